@@ -1,0 +1,112 @@
+"""The plain data that the passes produce and the renderers read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Verdict = Literal["confirmed", "not-reproduced", "not-run"]
+Phase = Literal["value", "gradient"]
+
+
+class Span(NamedTuple):
+    """Lines and columns count from 1, columns in code points. The end column is one past the last character."""
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+
+class Note(NamedTuple):
+    """One step on the way from the cause to the failing operation, in the same file."""
+
+    span: Span
+    text: str
+
+
+class Edit(NamedTuple):
+    """Replace `span` with `text`, whose line ends are LF. An empty span inserts."""
+
+    span: Span
+    text: str
+
+
+@dataclass(frozen=True)
+class Fix:
+    title: str
+    edits: tuple[Edit, ...]
+    equivalent: bool  # means the same wherever the old code was finite, so plain --fix applies it
+    tested: bool = False
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A run in which the operation failed. It holds no positions, so it outlives edits elsewhere in the file."""
+
+    device: str  # "cpu", "cuda:0"
+    dtype: str  # of the witness
+    fails_in: tuple[str, ...]  # of float32, float16 and bfloat16
+    phase: Phase
+    effect: str  # "NaN in the result"
+    inputs: tuple[tuple[str, str], ...]  # name and printed value
+    assumptions: tuple[str, ...] = ()
+    script: str = ""  # for `numlint.repro.render`
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What confirmation made of one finding."""
+
+    verdict: Verdict
+    reason: str = ""  # why it was not run
+    proof: Proof | None = None
+    fix_trials: tuple[bool | None, ...] = ()  # for each of `Finding.fixes`: passed, failed, or could not be run
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    path: str
+    span: Span
+    message: str
+    advice: str = ""
+    function: str = ""  # qualified name of the enclosing definition; empty at module level
+    statement: tuple[int, int] = (0, 0)  # first and last line of the statement, or of a compound one's header
+    notes: tuple[Note, ...] = ()  # the cause first
+    fixes: tuple[Fix, ...] = ()  # untested candidates, the best first
+    entries: tuple[str, ...] = ()  # the definitions from which confirmation can reach the operation
+    digest: str = ""  # of all the source that the outcome depends on; unchanged when lines only move
+    outcome: Outcome = Outcome("not-run", "confirmation is off")
+
+    @property
+    def fix(self) -> Fix | None:
+        """The repair to offer: one that passed its trial, or else one that could not be run. Never a failed one."""
+        trials = self.outcome.fix_trials or (None,) * len(self.fixes)
+        for wanted in (True, None):
+            for fix, trial in zip(self.fixes, trials, strict=False):
+                if trial is wanted:
+                    return Fix(fix.title, fix.edits, fix.equivalent, tested=bool(trial))
+        return None
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings that change what the passes find."""
+
+    dtype: str = "float32"
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class Analysis:
+    findings: tuple[Finding, ...]
+    dependencies: tuple[str, ...] = ()  # other files that were read or looked for, as absolute paths
+
+
+class SourceError(Exception):
+    """The text is not Python that numlint can read."""
+
+    def __init__(self, message: str, line: int = 1, column: int = 1) -> None:
+        super().__init__(message, line, column)
+        self.message, self.line, self.column = message, line, column
