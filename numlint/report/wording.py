@@ -1,0 +1,81 @@
+"""The sentences that every format shares."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from numlint.finding import Finding, Fix
+from numlint.report.listing import Listing
+from numlint.report.model import Entry, Report
+from numlint.report.plain import counted
+
+
+def place(finding: Finding, listing: Listing) -> str:
+    cell, line = listing.locate(finding.span.line)
+    in_cell = "" if cell is None else f"cell {cell}:"
+    return f"{finding.path}:{in_cell}{line}:{finding.span.column}"
+
+
+def evidence(finding: Finding) -> list[str]:
+    """What confirmation found: the verdict, then the witness and what it rests on."""
+    outcome, proof = finding.outcome, finding.outcome.proof
+    if outcome.verdict == "not-reproduced":
+        return ["not reproduced: the code that feeds this operation ran, and no input broke it"]
+    if proof is None:
+        return [f"not run: {outcome.reason}"]
+    lines = [f"confirmed on {proof.device}, {proof.dtype}: {proof.effect}"]
+    lines += [f"with {name} = {value}" for name, value in proof.inputs]
+    lines += [f"assuming {assumption}" for assumption in proof.assumptions]
+    if proof.fails_in:
+        lines.append(f"fails in {', '.join(proof.fails_in)}")
+    return lines
+
+
+def fix_flags(fix: Fix) -> str | None:
+    """The options that apply `fix`. Nothing applies an untested fix that changes results."""
+    if fix.equivalent:
+        return "--fix"
+    return "--fix --unsafe-fixes" if fix.tested else None
+
+
+def fix_heading(fix: Fix) -> str:
+    return f"fix ({'tested' if fix.tested else 'untested'}; {fix_flags(fix) or 'apply by hand'}): {fix.title}"
+
+
+def explanation(entry: Entry) -> list[str]:
+    """A whole finding in lines of plain text, for formats that show no source."""
+    finding = entry.finding
+    lines = [finding.message]
+    if not entry.problem:
+        lines += evidence(finding)
+    if finding.advice:
+        lines.append(f"help: {finding.advice}")
+    if finding.fix:
+        lines.append(fix_heading(finding.fix))
+    return lines
+
+
+def totals(report: Report) -> list[str]:
+    """The lines that close a report."""
+    sentences = [f"Fixed {counted(report.fixed, 'finding')}."] if report.fixed else []
+    files = counted(report.files, "file")
+    if report.entries:
+        verdicts = Counter(entry.finding.outcome.verdict for entry in report.entries if not entry.problem)
+        shares = ", ".join(f"{count} {verdict.replace('-', ' ')}" for verdict, count in sorted(verdicts.items()))
+        sentences.append(f"{counted(len(report.entries), 'finding')} in {files}{': ' * bool(shares)}{shares}.")
+    else:
+        sentences.append(f"No findings in {files}.")
+    more = " more" * bool(report.entries)
+    if report.not_reproduced:
+        sentences.append(f"{report.not_reproduced}{more} tried and not reproduced (see --show-all).")
+    if report.baselined:
+        sentences.append(f"{report.baselined}{more} in the baseline.")
+    fixable = Counter(flags for entry in report.entries if (flags := applicable_flags(entry.finding)))
+    hints = ", ".join(f"{count} with {flags}" for flags, count in sorted(fixable.items()))
+    return [" ".join(sentences), *([f"Fixable: {hints}."] if hints else [])]
+
+
+def applicable_flags(finding: Finding) -> str | None:
+    """The options that repair `finding`, if any do. Code that could not be broken is left as it is."""
+    fix = finding.fix
+    return fix_flags(fix) if fix and finding.outcome.verdict != "not-reproduced" else None
