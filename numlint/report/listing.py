@@ -42,7 +42,7 @@ def apply_edits(lines: Sequence[str], edits: Iterable[Edit], first_line: int = 1
     """The text of `lines`, which start at `first_line`, after edits that do not overlap. Every line ends in LF."""
     text = "".join(f"{line}\n" for line in lines)
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
-    for span, replacement in reversed(sorted(edits, key=lambda edit: edit.span)):
+    for span, replacement in sorted(edits, key=lambda edit: edit.span)[::-1]:
         start = starts[span.line - first_line] + span.column - 1
         end = starts[span.end_line - first_line] + span.end_column - 1
         text = text[:start] + replacement + text[end:]

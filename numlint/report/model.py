@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from numlint.finding import Finding
+from numlint.finding import Finding, Span
 from numlint.report.listing import Listing
 
 Level = Literal["error", "warning", "note"]
@@ -31,6 +31,11 @@ class Entry(NamedTuple):
     @property
     def level(self) -> Level:
         return self.problem or verdict_level(self.finding)
+
+    @property
+    def file_span(self) -> Span:
+        """Where CI services can point. They show a notebook as JSON, in which a cell's lines mean nothing."""
+        return Span(1, 1, 1, 1) if self.listing.cells else self.finding.span
 
 
 class Report(NamedTuple):

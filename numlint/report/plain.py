@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+import os
+import re
 
 
 def printable(text: str) -> str:
@@ -10,6 +13,14 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def without_runner_commands(text: str) -> str:
+    """In a GitHub Actions log, brackets text that the runner would otherwise take for commands."""
+    if "GITHUB_ACTIONS" not in os.environ or not re.search(r"^\s*::|##\[", text, re.MULTILINE):
+        return text
+    token = hashlib.sha256(ascii(text).encode()).hexdigest()  # no text can hold its own hash
+    return f"::stop-commands::{token}\n{text}::{token}::\n"
 
 
 def to_json(value: object) -> str:

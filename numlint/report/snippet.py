@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
 from typing import NamedTuple
 
 from numlint.finding import Edit, Fix, Span
@@ -62,7 +61,7 @@ def fix_rows(listing: Listing, fix: Fix) -> list[Row]:
         while old and new and old[0] == new[0]:
             del old[0], new[0]
             first += 1
-        change = len(commonprefix([*old[:1], *new[:1]])) if old and new else 0
+        change = edits[0].span.column - 1
         sides: tuple[tuple[list[str], Role, str], ...] = ((old, "removed", "-"), (new, "added", "+"))
         for lines, role, sign in sides:
             for number, line in enumerate(lines, listing.locate(first)[1]):

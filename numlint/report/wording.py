@@ -16,6 +16,10 @@ def place(finding: Finding, listing: Listing) -> str:
     return f"{finding.path}:{in_cell}{line}:{finding.span.column}"
 
 
+def verdict(finding: Finding) -> str:
+    return finding.outcome.verdict.replace("-", " ")
+
+
 def evidence(finding: Finding) -> list[str]:
     """What confirmation found: the verdict, then the witness and what it rests on."""
     outcome, proof = finding.outcome, finding.outcome.proof
@@ -60,8 +64,8 @@ def totals(report: Report) -> list[str]:
     sentences = [f"Fixed {counted(report.fixed, 'finding')}."] if report.fixed else []
     files = counted(report.files, "file")
     if report.entries:
-        verdicts = Counter(entry.finding.outcome.verdict for entry in report.entries if not entry.problem)
-        shares = ", ".join(f"{count} {verdict.replace('-', ' ')}" for verdict, count in sorted(verdicts.items()))
+        verdicts = Counter(verdict(entry.finding) for entry in report.entries if not entry.problem)
+        shares = ", ".join(f"{count} {name}" for name, count in sorted(verdicts.items()))
         sentences.append(f"{counted(len(report.entries), 'finding')} in {files}{': ' * bool(shares)}{shares}.")
     else:
         sentences.append(f"No findings in {files}.")
@@ -79,3 +83,9 @@ def applicable_flags(finding: Finding) -> str | None:
     """The options that repair `finding`, if any do. Code that could not be broken is left as it is."""
     fix = finding.fix
     return fix_flags(fix) if fix and finding.outcome.verdict != "not-reproduced" else None
+
+
+def cell_prefix(entry: Entry) -> str:
+    """The place in a notebook, for formats whose positions cannot name a cell."""
+    cell, line = entry.listing.locate(entry.finding.span.line)
+    return "" if cell is None else f"cell {cell}, line {line}: "

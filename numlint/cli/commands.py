@@ -1,0 +1,30 @@
+"""`numlint rule` and `numlint clean`."""
+
+from __future__ import annotations
+
+from numlint.cli.output import say, write_stdout
+from numlint.report.plain import counted
+from numlint.workflow.cache import cache_folder, remove_entries
+from numlint.workflow.errors import UsageError, unknown
+from numlint.workflow.problems import PROBLEMS
+from numlint.workflow.selection import catalogue
+
+
+def rule(name: str | None) -> int:
+    rules = catalogue()
+    if name is None:
+        width = max(map(len, rules))
+        rows = {each: f"{each:{width}}  {rules[each].summary}\n" for each in rules}
+        hazards = "".join(row for each, row in rows.items() if each not in PROBLEMS)
+        write_stdout(f"{hazards}\nAbout the file itself:\n{''.join(rows[each] for each in PROBLEMS)}")
+    elif name in rules:
+        write_stdout(f"{rules[name].documentation.strip()}\n")
+    else:
+        raise UsageError(unknown("rule", name, rules))
+    return 0
+
+
+def clean(chosen_folder: str | None) -> int:
+    folder = cache_folder(chosen_folder)
+    say(f"Removed {counted(remove_entries(folder), 'cached result')} from {folder}.")
+    return 0

@@ -1,0 +1,113 @@
+"""From the results of a check to the report that the options ask for."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from numlint.cli.arguments import version
+from numlint.cli.output import say, write_file, write_stdout
+from numlint.finding import Finding
+from numlint.report.model import Entry, Report
+from numlint.report.plain import counted, without_runner_commands
+from numlint.report.style import stdout_takes_colour
+from numlint.workflow.checker import Checked
+from numlint.workflow.document import Document
+from numlint.workflow.paths import shown_from
+from numlint.workflow.problems import PROBLEMS
+from numlint.workflow.selection import catalogue
+from numlint.workflow.settings import working_root
+
+if TYPE_CHECKING:
+    from numlint.workflow.fixing import Repair
+
+
+def shown_findings(options: Namespace, results: Sequence[Checked]) -> Iterator[tuple[Document, Finding, str]]:
+    for result in results:
+        for finding, code in result.flagged:
+            if options.show_all or finding.outcome.verdict != "not-reproduced":
+                yield result.document, finding, code
+
+
+def build_report(options: Namespace, results: Sequence[Checked], fixes: int) -> Report:
+    """Also writes the repro scripts, whose names the report gives."""
+    writer = None
+    if options.repro_dir:
+        from numlint.workflow.repros import ReproWriter
+
+        writer = ReproWriter(options.repro_dir)
+    root = os.path.realpath(working_root())
+    entries = []
+    for document, found, code in shown_findings(options, results):
+        finding = replace(found, path=document.shown_path)
+        problem = PROBLEMS[finding.rule].level if finding.rule in PROBLEMS else None
+        repro = writer.write(document, finding) if writer and finding.outcome.proof else None
+        repository_path = shown_from(root, os.path.realpath(document.path))
+        entries.append(Entry(finding, document.listing, repository_path, code, problem, repro))
+    return Report(
+        entries,
+        files=len(results),
+        not_reproduced=sum(len(result.flagged) for result in results) - len(entries),
+        baselined=sum(result.baselined for result in results),
+        fixed=fixes,
+        colour=_takes_colour(options),
+    )
+
+
+def publish(options: Namespace, report: Report, stdout_is_taken: bool) -> None:
+    text = _render(options, report)
+    if options.output_file:
+        write_file(options.output_file, text)
+    else:
+        if options.output_format != "github":
+            text = without_runner_commands(text)
+        (sys.stderr.write if stdout_is_taken else write_stdout)(text)
+    summary_file = os.environ.get("GITHUB_STEP_SUMMARY")
+    if options.output_format == "github" and summary_file:
+        from numlint.report.github import SUMMARY_LIMIT, job_summary
+
+        used = os.path.getsize(summary_file) if os.path.exists(summary_file) else 0
+        write_file(summary_file, job_summary(report, SUMMARY_LIMIT - used), append=True)
+
+
+def publish_diff(options: Namespace, repairs: Sequence[Repair]) -> None:
+    from numlint.report import diff
+
+    changed = [(repair.before.document, repair.after.document) for repair in repairs if repair.fixes]
+    patch = b"".join(diff.patch(old.shown_path, old.data, new.data) for old, new in changed)
+    if options.output_file:
+        write_file(options.output_file, patch)
+    elif _takes_colour(options) or sys.stdout.isatty():
+        write_stdout(without_runner_commands(diff.for_reading(patch, _takes_colour(options))))
+    else:
+        write_stdout(without_runner_commands(patch.decode("latin-1")).encode("latin-1"))  # keeps every byte
+    for repair in repairs:
+        if failure := repair.before.failure:
+            say(f"warning: {repair.before.document.shown_path} was not checked: {failure.message}")
+    fixes = sum(repair.fixes for repair in repairs)
+    say(f"Would fix {counted(fixes, 'finding')} in {counted(len(changed), 'file')}.")
+
+
+def _render(options: Namespace, report: Report) -> str:
+    name = options.output_format
+    if options.statistics:
+        from numlint.report import statistics
+
+        return statistics.render_json(report) if name == "json" else statistics.render(report)
+    if name == "sarif":
+        from numlint.report import sarif
+
+        return sarif.render(report, catalogue(), version())
+    text: str = import_module(f"numlint.report.{'json_format' if name == 'json' else name}").render(report)
+    return text
+
+
+def _takes_colour(options: Namespace) -> bool:
+    if options.color == "auto":
+        return not options.output_file and stdout_takes_colour()
+    return bool(options.color == "always")

@@ -1,0 +1,64 @@
+"""Everything about each finding, for other programs."""
+
+from __future__ import annotations
+
+from numlint.finding import Fix, Proof, Span
+from numlint.report.listing import Listing
+from numlint.report.model import Entry, Report
+from numlint.report.plain import to_json
+
+FORMAT_VERSION = 1
+
+
+def render(report: Report) -> str:
+    summary = {
+        "files": report.files,
+        "findings": len(report.entries),
+        "not_reproduced": report.not_reproduced,
+        "baselined": report.baselined,
+        "fixed": report.fixed,
+    }
+    findings = [_finding(entry) for entry in report.entries]
+    return to_json({"version": FORMAT_VERSION, "findings": findings, "summary": summary})
+
+
+def _finding(entry: Entry) -> dict[str, object]:
+    finding, listing = entry.finding, entry.listing
+    return {
+        "rule": finding.rule,
+        "path": finding.path,
+        **_position(finding.span, listing),
+        "function": finding.function,
+        "level": entry.level,
+        "message": finding.message,
+        "advice": finding.advice,
+        "verdict": finding.outcome.verdict,
+        "reason": finding.outcome.reason,
+        "proof": finding.outcome.proof and _proof(finding.outcome.proof),
+        "notes": [{**_position(note.span, listing), "text": note.text} for note in finding.notes],
+        "fix": finding.fix and _fix(finding.fix, listing),
+        "repro": entry.repro,
+    }
+
+
+def _position(span: Span, listing: Listing) -> dict[str, object]:
+    cell, line = listing.locate(span.line)
+    end_line = line + span.end_line - span.line
+    return {"cell": cell, "line": line, "column": span.column, "end_line": end_line, "end_column": span.end_column}
+
+
+def _proof(proof: Proof) -> dict[str, object]:
+    return {
+        "device": proof.device,
+        "dtype": proof.dtype,
+        "fails_in": proof.fails_in,
+        "phase": proof.phase,
+        "effect": proof.effect,
+        "inputs": dict(proof.inputs),
+        "assumptions": proof.assumptions,
+    }
+
+
+def _fix(fix: Fix, listing: Listing) -> dict[str, object]:
+    edits = [{**_position(edit.span, listing), "text": edit.text} for edit in fix.edits]
+    return {"title": fix.title, "equivalent": fix.equivalent, "tested": fix.tested, "edits": edits}

@@ -1,0 +1,134 @@
+"""Results from earlier runs, as one small JSON file each.
+
+The default folder is the user's own and not the project's, where a pull request could plant results and fixes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+from numlint.workflow.paths import write_atomically
+
+_DAY = 24 * 60 * 60
+_KEEP_SECONDS = 30 * _DAY
+_OWN_FILE = r"[0-9a-f]{32}\.numlint|\.numlint-[0-9a-f]{16}\.tmp"
+_TAG = "CACHEDIR.TAG"
+_MARKERS = {".gitignore": b"*\n", _TAG: b"Signature: 8a477f597d28d172789f06886806bc55\n"}
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def cache_folder(chosen: str | None) -> str:
+    folder = chosen or os.environ.get("NUMLINT_CACHE_DIR")
+    if not folder:
+        from platformdirs import user_cache_dir
+
+        folder = user_cache_dir("numlint", appauthor=False)
+    return os.path.join(os.path.abspath(folder), "results")
+
+
+class Cache:
+    """A slot holds one value, which is valid for one key. Trouble with the disk only ever makes a miss."""
+
+    def __init__(self, folder: str | None) -> None:
+        self._folder = folder
+        self._is_prepared = False
+
+    @property
+    def is_on(self) -> bool:
+        return self._folder is not None
+
+    def get(self, slot: object, key: object = ()) -> Any:
+        if self._folder is None:
+            return None
+        try:
+            with open(_path(self._folder, slot), "rb") as file:
+                seal, _, payload = file.read().partition(b"\n")
+        except OSError:
+            return None
+        return json.loads(payload) if seal == _seal(slot, key, payload) else None
+
+    def put(self, slot: object, value: object, key: object = ()) -> None:
+        if self._folder is None:
+            return
+        payload = json.dumps(value, default=vars, separators=(",", ":")).encode()
+        with contextlib.suppress(OSError):
+            if not self._is_prepared:
+                self._is_prepared = True
+                _prepare(self._folder)
+            path = _path(self._folder, slot)
+            write_atomically(path, _seal(slot, key, payload) + b"\n" + payload, follow_links=False)
+
+
+def remove_entries(folder: str, older_than: float = 0) -> int:
+    """Deletes only files that numlint wrote, and returns how many."""
+    removed = 0
+    for entry in os.scandir(folder) if os.path.isdir(folder) else ():
+        with contextlib.suppress(FileNotFoundError):  # another run may be pruning too
+            if re.fullmatch(_OWN_FILE, entry.name) and time.time() - entry.stat().st_mtime >= older_than:
+                os.unlink(entry.path)
+                removed += 1
+    return removed
+
+
+def installed_build(package: str, version_file: str) -> str | None:
+    """The text of a package's version file, read without importing it. None when it is not installed."""
+    spec = find_spec(package)
+    if spec is None or spec.origin is None:
+        return None
+    try:
+        with open(os.path.join(os.path.dirname(spec.origin), version_file), encoding="utf-8") as file:
+            return file.read()
+    except OSError:
+        return f"{spec.origin} {os.path.getmtime(spec.origin)}"
+
+
+def _prepare(folder: str) -> None:
+    """Creates the folder, and prunes it once a day."""
+    tag = os.path.join(folder, _TAG)
+    if os.path.exists(tag) and time.time() - os.path.getmtime(tag) < _DAY:
+        return
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    for name, content in _MARKERS.items():
+        write_atomically(os.path.join(folder, name), content, follow_links=False)
+    remove_entries(folder, older_than=_KEEP_SECONDS)
+
+
+def _path(folder: str, slot: object) -> str:
+    return os.path.join(folder, f"{digest(ascii(slot).encode())}.numlint")
+
+
+def _seal(slot: object, key: object, payload: bytes) -> bytes:
+    """Differs when the entry is damaged, is for another key, or comes from another numlint."""
+    return digest(ascii((_numlint_build(), slot, key)).encode() + payload).encode()
+
+
+@cache
+def _numlint_build() -> str:
+    """A hash of numlint's own source, which unlike its version number changes with every edit."""
+    hashes = [sys.version, installed_build("libcst", "_version.py")]
+    for path in _own_source_files():
+        with open(path, "rb") as file:
+            hashes.append(digest(file.read()))
+    return digest(ascii(hashes).encode())
+
+
+def _own_source_files() -> Iterator[str]:
+    for package in ("numlint", "numlint.rules"):  # in a checkout, the rules are in a folder of their own
+        spec = find_spec(package)
+        for top in (spec and spec.submodule_search_locations) or ():
+            for folder, subfolders, names in os.walk(top):
+                subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+                yield from (os.path.join(folder, name) for name in sorted(names) if name.endswith(".py"))

@@ -1,0 +1,35 @@
+"""Just enough of Python's lexical grammar to tell code from strings and comments.
+
+`tokenize` would stop at IPython's magics and at syntax newer than the running Python.
+"""
+
+from __future__ import annotations
+
+import re
+
+TOKEN = re.compile(
+    r"""
+      (?P<string>
+          \"{3} (?: [^"\\] | \\. | "(?!"") )*+ \"{3}
+        | '{3} (?: [^'\\] | \\. | '(?!'') )*+ '{3}
+        | " (?: [^"\\\n] | \\. )*+ "
+        | ' (?: [^'\\\n] | \\. )*+ '
+      )
+    | (?P<comment> \# [^\n]* )
+    | (?P<opening> [(\[{] )
+    | (?P<closing> [)\]}] )
+    | (?P<continuation> \\\n )
+    | (?P<newline> \n )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def end_of_logical_line(text: str, start: int) -> int:
+    """The offset just past the newline that ends the logical line beginning at `start`."""
+    depth = 0
+    for token in TOKEN.finditer(text, start):
+        depth += (token.lastgroup == "opening") - (token.lastgroup == "closing")
+        if token.lastgroup == "newline" and depth <= 0:
+            return token.end()
+    return len(text)

@@ -1,0 +1,43 @@
+"""How files are named in output, and how they are written."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(os.path.join(folder, ""))
+
+
+def shown_from(folder: str, path: str) -> str:
+    """The absolute `path`, made relative if it lies in `folder`, with forward slashes."""
+    return path.removeprefix(os.path.join(folder, "")).replace(os.sep, "/")
+
+
+def shown(path: str) -> str:
+    return shown_from(os.getcwd(), path)
+
+
+def write_atomically(path: str, data: bytes, *, follow_links: bool = True) -> None:
+    """Readers see the old content or the new, never a part. The mode and the owner are kept."""
+    target = os.path.realpath(path) if follow_links else path
+    temporary = os.path.join(os.path.dirname(target), f".numlint-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            if os.path.exists(target):
+                _copy_access(os.stat(target), temporary)
+            file.write(data)
+        os.replace(temporary, target)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def _copy_access(original: os.stat_result, path: str) -> None:
+    if hasattr(os, "chown"):
+        with contextlib.suppress(PermissionError):  # only root may give a file away
+            os.chown(path, original.st_uid, original.st_gid)
+    os.chmod(path, stat.S_IMODE(original.st_mode))

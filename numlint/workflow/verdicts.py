@@ -1,0 +1,143 @@
+"""Confirmation of many findings: from the cache where possible, and otherwise in workers that hold torch."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from numlint.finding import Finding, Options, Outcome
+from numlint.workflow.cache import Cache, digest, installed_build
+from numlint.workflow.decoding import outcome_from
+from numlint.workflow.document import Document
+from numlint.workflow.errors import UsageError, describe
+from numlint.workflow.progress import with_progress
+
+if TYPE_CHECKING:
+    from numlint.workflow.workers import Pool
+
+SECONDS_PER_FINDING = 60.0
+_FINDINGS_PER_WORKER = 4  # below this, another process costs more than it saves
+_NO_TORCH = "torch is not installed"
+_HOW_TO_CONFIRM = f"{_NO_TORCH}, so nothing was confirmed: install it beside numlint, or pass --no-confirm"
+
+Request = tuple[Document, Finding]
+
+
+class Confirmer:
+    def __init__(self, device: str, cache: Cache, jobs: int, warn: Callable[[str], None]) -> None:
+        self._cache, self._jobs, self._warn = cache, jobs, warn
+        self._torch = installed_build("torch", "version.py")
+        has_no_gpu_support = len(re.findall(r"^(?:cuda|hip)\b.*= None$", self._torch or "", re.MULTILINE)) == 2
+        self._requested = "cpu" if device == "auto" and has_no_gpu_support else device
+
+    def outcomes(self, requests: Sequence[Request]) -> list[Outcome]:
+        insists_on_gpu = self._requested.startswith("cuda")
+        if self._torch is None:
+            if insists_on_gpu:
+                raise UsageError(f"--device {self._requested} needs torch, which is not installed")
+            if requests:
+                self._warn(_HOW_TO_CONFIRM)
+            return [Outcome("not-run", _NO_TORCH)] * len(requests)
+
+        known = self._cached(requests)
+        if len(known) < len(requests) or (insists_on_gpu and not self._cache.get(self._device_slot())):
+            known = self._run(requests, known)
+        return [known[index] for index in range(len(requests))]
+
+    def _cached(self, requests: Sequence[Request]) -> dict[int, Outcome]:
+        entries = (self._cache.get(self._slot(request)) for request in requests)
+        return {index: outcome_from(entry) for index, entry in enumerate(entries) if entry}
+
+    def _run(self, requests: Sequence[Request], known: dict[int, Outcome]) -> dict[int, Outcome]:
+        from numlint.workflow.workers import FORKS, Failure, Pool, Task
+
+        # The tensors are tiny, so threads only slow them down, and a thread pool does not survive a fork.
+        os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+        if FORKS:
+            _import_torch()
+        with Pool(1, SECONDS_PER_FINDING) as pool:
+            device = self._resolve_device(pool)
+            if device == "cpu" and self._requested != "cpu":
+                self._requested = "cpu"  # what `auto` fell back to must not pass for a GPU's verdict later
+                known = self._cached(requests)
+            by_document: dict[Document, list[Task[int]]] = defaultdict(list)
+            for index, (document, finding) in enumerate(requests):
+                if index not in known:
+                    arguments = (document.source.text, document.path, document.settings.options, finding, device)
+                    by_document[document].append(Task(index, arguments))
+            total = len(requests) - len(known)
+            if device == "cpu":  # each worker on a GPU would need a context of its own there
+                pool.size = min(self._jobs, total // _FINDINGS_PER_WORKER + 1)
+            longest_first = sorted(by_document.values(), key=len, reverse=True)
+            results = pool.run(_confirm, longest_first)
+            failures = {}
+            for index, result in with_progress(results, total, "Confirming", "finding"):
+                if isinstance(result, Failure):
+                    failures[index] = result.reason
+                    known[index] = Outcome("not-run", f"confirmation failed: {result.reason}")
+                else:
+                    known[index] = result
+                    self._cache.put(self._slot(requests[index]), result)
+        for index, reason in sorted(failures.items()):
+            self._warn(f"could not confirm a finding in {requests[index][0].shown_path}: {reason}")
+        return known
+
+    def _resolve_device(self, pool: Pool) -> str:
+        from numlint.workflow.workers import Failure
+
+        answer = pool.call(_resolve, self._requested)
+        if isinstance(answer, Failure) and self._requested == "auto":
+            answer = "cpu", f"could not start on the GPU ({answer.reason}), so confirmation runs on the CPU"
+        if isinstance(answer, Failure):
+            raise UsageError(f"could not start torch on {self._requested}: {answer.reason}")
+        device, notice = answer
+        if device is None:
+            raise UsageError(notice)
+        if notice:
+            self._warn(notice)
+        self._cache.put(self._device_slot(), device)
+        return device
+
+    def _device_slot(self) -> object:
+        visible = None if self._requested == "cpu" else os.environ.get("CUDA_VISIBLE_DEVICES")
+        return "device", self._torch, self._requested, visible
+
+    def _slot(self, request: Request) -> object:
+        document, finding = request
+        source = finding.digest or (digest(document.data), finding.span)
+        return "verdict", finding.rule, source, document.settings.options, self._device_slot()
+
+
+def _import_torch() -> None:
+    """Once, for all the workers that are forked later."""
+    import warnings
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # torch warns when NumPy, which we do not need, is absent
+            import_module("torch")
+    except (ImportError, OSError) as error:
+        raise UsageError(f"torch does not import ({describe(error)}): repair it, or pass --no-confirm") from None
+    import_module("numlint.confirm.session")
+
+
+def _resolve(requested: str) -> tuple[str | None, str]:
+    """Runs in a worker, since CUDA cannot be started before a fork. Gives no device when it is absent."""
+    from numlint.confirm.session import resolve_device
+
+    try:
+        return resolve_device(requested)
+    except ValueError as error:
+        return None, str(error)
+
+
+def _confirm(text: str, path: str, options: Options, finding: Finding, device: str) -> Outcome:
+    """Runs in a worker."""
+    from pathlib import Path
+
+    from numlint.confirm.session import confirm
+
+    return confirm(text, Path(path), options, finding, device)
