@@ -1,0 +1,18 @@
+# Essential options are in `entry`, because a user's `args` replaces ours.
+# `require_serial` leaves the cores to numlint's own workers, and imports torch once.
+- id: numlint
+  name: numlint
+  description: Find operations that give NaN or Inf in PyTorch code, and confirm each one in torch.
+  entry: numlint check --force-exclude
+  language: python
+  additional_dependencies: ["torch>=2.11"]
+  types_or: [python, jupyter]
+  require_serial: true
+
+- id: numlint-static
+  name: numlint (static)
+  description: Find operations that give NaN or Inf in PyTorch code, without installing torch.
+  entry: numlint check --force-exclude --no-confirm
+  language: python
+  types_or: [python, jupyter]
+  require_serial: true
