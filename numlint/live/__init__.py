@@ -1,0 +1,1 @@
+"""Check code that is really running: `probe`, `watch` and `numlint run`."""

@@ -1,0 +1,96 @@
+"""What the live checks need to know about the ATen operators that a dispatch mode sees."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from numlint.ops.table import canonical
+
+# Their schemas do not say that they only make another view, or do not touch values at all.
+_UNDECLARED_VIEWS = re.compile(r"_unsafe_view|unsafe_split.*|_reshape_alias|record_stream|set_|resize_(as_)?|sym_.*")
+_ALLOCATES = re.compile(r"(new_)?empty(_like|_strided|_permuted)?")
+_OVERWRITES = re.compile(r"(_foreach_)?(copy|fill|zero|uniform|normal|bernoulli|random|exponential|cauchy|geometric)_")
+_READS_ONLY_SHAPE = re.compile(r".*_like|new_.*")
+# After the result, these return tables and scratch space in which anything may lie.
+_PRIVATE_OUTPUTS = re.compile(r"(?!.*backward).*(ctc_loss|attention|rnn|lstm|_norm).*")
+_COLLECTIVES = frozenset({"c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd"})
+_VARIANT = re.compile(r"^_*(foreach_|linalg_|special_|safe_|native_)?|(2d)?_forward$|_ex$|_$")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operator:
+    overload: OpOverload
+    name: str  # the operation table's, where it has one
+    parameters: tuple[str, ...]
+    inert: bool  # computes nothing
+    written: tuple[str, ...]  # parameters that it changes in place
+    unread: tuple[str, ...]  # parameters whose old values do not matter
+    statistics: tuple[str, ...]  # running averages, which batch norm changes without declaring it
+    allocates: bool
+    random: bool
+    pointwise: bool
+    private_outputs: bool
+    collective: bool
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(zip(self.parameters, args, strict=False)) | dict(kwargs)
+
+
+def _describe(overload: OpOverload) -> Operator:
+    schema = overload._schema
+    spelling = schema.name.partition("::")[2]
+    parameters = tuple(argument.name for argument in schema.arguments)
+    written = tuple(a.name for a in schema.arguments if a.alias_info is not None and a.alias_info.is_write)
+    unread = tuple(argument.name for argument in schema.arguments if argument.is_out)
+    if _OVERWRITES.fullmatch(spelling) or _READS_ONLY_SHAPE.fullmatch(spelling):
+        unread += parameters[:1]
+    plain = _VARIANT.sub("", spelling)
+    return Operator(
+        overload,
+        canonical(plain) or plain,
+        parameters,
+        inert=overload.is_view
+        or torch.Tag.inplace_view in overload.tags
+        or overload.namespace in ("profiler", "prim")
+        or bool(_UNDECLARED_VIEWS.fullmatch(spelling)),
+        written=written,
+        unread=unread,
+        statistics=tuple(p for p in parameters if p in ("running_mean", "running_var") and "backward" not in spelling),
+        allocates=bool(_ALLOCATES.fullmatch(spelling)),
+        random=torch.Tag.nondeterministic_seeded in overload.tags,
+        pointwise=torch.Tag.pointwise in overload.tags,
+        private_outputs=bool(_PRIVATE_OUTPUTS.fullmatch(spelling)) and "foreach" not in spelling,
+        collective=overload.namespace in _COLLECTIVES,
+    )
+
+
+# By identity, since hashing an overload runs Python code. Each entry keeps its overload alive.
+KNOWN: dict[int, Operator] = {}
+
+
+def operator_of(overload: OpOverload) -> Operator:
+    if id(overload) not in KNOWN:
+        KNOWN[id(overload)] = _describe(overload)
+    return KNOWN[id(overload)]
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """The tensors in an operator's argument or result, which nests only lists and tuples."""
+    if isinstance(value, Tensor):
+        return [value]
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return []
+
+
+def map_tensors(change: Any, value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return change(value)
+    return [map_tensors(change, item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,65 @@
+"""The base of numlint's dispatch modes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+from torch._C._dynamo import eval_frame
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode, _push_mode
+
+from numlint.live.aten import KNOWN, Operator, operator_of
+from numlint.live.values import PLAIN_TYPES
+
+
+class Observer(TorchDispatchMode):
+    """Sees each operation that computes something, on ordinary tensors, below autograd and autocast."""
+
+    supports_higher_order_operators = True
+    _paused = False
+
+    def run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def pause(self) -> None:
+        """Step aside at no cost to the operations that follow. Under another mode, stay."""
+        if _get_current_dispatch_mode() is self:
+            _pop_mode()
+            self._paused = True
+
+    def resume(self) -> None:
+        if self._paused:
+            _push_mode(self)
+            self._paused = False
+
+    def __exit__(self, *error: Any) -> None:
+        self.resume()
+        super().__exit__(*error)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # torch's wrapper for that imports dynamo and slows every operation: see the end of this file
+
+    def __torch_dispatch__(
+        self,
+        func: Any,
+        types: tuple[type[Tensor], ...],
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        operator = KNOWN.get(id(func))
+        if operator is None:
+            if not isinstance(func, OpOverload):
+                return func(*args, **(kwargs or {}))
+            operator = operator_of(func)
+        if types and any(kind not in PLAIN_TYPES for kind in types):
+            return NotImplemented  # a subclass such as DTensor comes back as operations on what it wraps
+        if operator.inert:
+            return func._op(*args, **kwargs) if kwargs else func._op(*args)
+        return self.run(operator, args, kwargs or {})
+
+
+# Inside a compiled function, dynamo would otherwise try to compile the observer.
+_SKIP = eval_frame._FrameAction.SKIP
+eval_frame.set_code_exec_strategy(Observer.__torch_dispatch__.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP))

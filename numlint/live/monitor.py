@@ -1,0 +1,126 @@
+"""What `numlint run` puts around a script: it stops the run at the first NaN in a loss or a gradient."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
+
+from torch import Tensor
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from numlint.live.aten import Operator, tensors_in
+from numlint.live.origins import Origin
+from numlint.live.replay import replay
+from numlint.live.sites import calling_site
+from numlint.live.tape import Tape
+from numlint.live.tracker import Harm
+from numlint.live.training import Failure, TrainingObserver
+from numlint.live.values import dense_parts, non_finite, unobserved
+from numlint.live.watch import CloseObserver
+
+Stop = Callable[[list[Harm]], NoReturn]
+Warn = Callable[[list[Harm]], None]
+
+
+class CloseMonitor(CloseObserver):
+    """Checks every operation. Slower, but it does not depend on running the step again."""
+
+    def __init__(self, stop: Stop) -> None:
+        super().__init__()
+        self._stop = stop
+
+    def after_backward(self, failures: list[Failure], graph_kept: bool) -> None:
+        super().after_backward(failures, graph_kept)
+        if failures and (harms := [harm for harm in self.tracker.harms if harm.sink in ("loss", "gradient")]):
+            self._stop(harms)
+
+    def harms_in(self, tensors: list[Tensor]) -> list[Harm]:
+        with unobserved():
+            for tensor in non_finite(tensors):
+                self.tracker.blame(tensor, "error", calling_site())
+        return self.tracker.harms
+
+
+class TapeMonitor(TrainingObserver):
+    """Checks only losses and gradients, and replays the step when one of them is bad."""
+
+    def __init__(self, stop: Stop, warn: Warn) -> None:
+        super().__init__()
+        self._stop, self._warn = stop, warn
+        self._tape = Tape()
+        self._skipping = False  # the GradScaler is about to skip this step, or has
+        self._warned: set[object] = set()
+
+    def run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = self._tape.record(operator, self.locator.locate(operator), args, kwargs)
+        if type(result) is float and math.isnan(result) and not self._skipping:
+            self._read_nan(tensors_in(args))
+        return result
+
+    def after_backward(self, failures: list[Failure], graph_kept: bool) -> None:
+        self._skipping = bool(failures)
+        if failures:
+            excuse = self.scale_can_overflow
+            harms = replay(self._tape, failures, calling_site(), excuse_scaling=excuse)
+            if harms is None and not (excuse and failures[0].sink == "gradient"):
+                harms = [Harm(Origin("untraced", calling_site()), failures[0].sink, masked_too_late=False)]
+            if harms:
+                self._stop(harms)
+        if not graph_kept:
+            self._tape.restart()
+
+    def harms_in(self, tensors: list[Tensor]) -> list[Harm]:
+        with unobserved():
+            failures = [Failure(tensor, "error") for tensor in non_finite(tensors)]
+        if self._skipping or not failures:
+            return []
+        return replay(self._tape, failures, calling_site(), excuse_scaling=True) or []
+
+    @contextmanager
+    def hooks(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(super().hooks())
+            stack.enter_context(register_optimizer_step_pre_hook(self._before_step))
+            stack.enter_context(register_optimizer_step_post_hook(self._after_step))
+            yield
+
+    def _read_nan(self, tensors: list[Tensor]) -> None:
+        """One that carries a gradient is a loss. Another may be a metric that is undefined for this batch."""
+        site = calling_site()
+        is_loss = any(tensor.requires_grad for tensor in tensors)
+        if is_loss or site.position not in self._warned:
+            self._warned.add(site.position)
+            failures = [Failure(tensor, "loss" if is_loss else "number") for tensor in tensors]
+            if harms := replay(self._tape, failures, site, excuse_scaling=True):
+                (self._stop if is_loss else self._warn)(harms)
+
+    def _before_step(
+        self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """An optimizer's many small writes are not recorded. A closure, which holds a whole step, is."""
+        self.pause()
+
+        def recorded(closure: Any) -> Any:
+            def call() -> Any:
+                self._tape.restart()
+                self.resume()
+                try:
+                    return closure()
+                finally:
+                    self.pause()
+
+            return call if callable(closure) else closure
+
+        args = (*args[:1], *map(recorded, args[1:2]), *args[2:])
+        return args, {name: recorded(value) if name == "closure" else value for name, value in kwargs.items()}
+
+    def _after_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._tape.restart()
+        site = calling_site()
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                for part in dense_parts(parameter):
+                    self._tape.note_writer(part, "optimizer", site)
+        self.resume()

@@ -1,0 +1,127 @@
+"""Run the part of a tape that leads to some bad tensors again, under the tracker. The user's tensors are only read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import UntypedStorage
+
+from numlint.live.aten import tensors_in
+from numlint.live.sites import Site
+from numlint.live.tape import Blank, Cell, Entry, Tape, View
+from numlint.live.tracker import Harm, Tracker
+from numlint.live.training import Failure
+from numlint.live.values import non_finite, unobserved
+
+
+def replay(tape: Tape, failures: Sequence[Failure], site: Site, *, excuse_scaling: bool) -> list[Harm] | None:
+    """The origins of the failures. None when they do not come about again, as after a write that was not recorded."""
+    with unobserved():
+        sinks = [(tape.encode(tensor), sink) for tensor, sink in failures]
+        player = _Player(tape)
+        try:
+            player.play(_slice(tape.entries, {cell for view, _ in sinks for cell in _cells(view)}))
+            again = [Failure(player.decode(view), sink) for view, sink in sinks]
+        except (RuntimeError, IndexError, KeyError):
+            return None
+        again = [failure for failure in again if non_finite([failure.tensor])]
+        for tensor, sink in again:
+            player.tracker.blame(tensor, sink, site, excuse_scaling=excuse_scaling)
+        return player.tracker.harms if again else None
+
+
+def _cells(value: Any) -> Iterator[Cell]:
+    if isinstance(value, View):
+        yield value[0]
+    elif isinstance(value, list):
+        for item in value:
+            yield from _cells(item)
+
+
+def _changed(entry: Entry, names: Sequence[str]) -> list[Cell]:
+    operator, _, args, kwargs, _, _ = entry
+    arguments = operator.bind(args, kwargs)
+    return list(_cells([arguments.get(name) for name in names]))
+
+
+def _slice(entries: Sequence[Entry], needed: set[Cell]) -> list[tuple[Entry, set[Cell]]]:
+    """The entries that the needed cells depend on, each with the cells that are not used after it."""
+    kept = []
+    for entry in reversed(entries):
+        operator, _, args, kwargs, results, _ = entry
+        made = {cell for cell in results if cell is not None}
+        if not needed.isdisjoint([*made, *_changed(entry, operator.written)]):
+            used = set() if operator.allocates else set(_cells([args, list(kwargs.values())]))
+            kept.append((entry, (used | made) - needed))
+            needed |= used
+    return kept[::-1]
+
+
+class _Player:
+    def __init__(self, tape: Tape) -> None:
+        self.tracker = Tracker()
+        self._tape = tape
+        self._storages: dict[Cell, UntypedStorage] = {}
+        self._changing: set[Cell] = set()
+
+    def play(self, steps: list[tuple[Entry, set[Cell]]]) -> None:
+        for entry, _ in steps:
+            self._changing.update(_changed(entry, entry[0].written + entry[0].statistics))
+        for entry, finished in steps:
+            if entry[0].collective:
+                self._receive(entry)
+            elif not entry[0].allocates:
+                self._execute(entry)
+            for cell in finished:  # so that the replay needs no more memory than the step did
+                self._storages.pop(cell, None)
+
+    def decode(self, value: Any) -> Any:
+        if not isinstance(value, View):
+            return [self.decode(item) for item in value] if isinstance(value, list) else value
+        cell, dtype, offset, size, stride, conjugate = value
+        storage = self._storage(cell)
+        tensor = torch.empty(0, dtype=dtype, device=storage.device)
+        extent = offset + sum((length - 1) * step for length, step in zip(size, stride, strict=True)) + 1
+        if size.numel() and extent * dtype.itemsize > storage.nbytes() and storage is self._tape.sources.get(cell):
+            raise RuntimeError("the storage has been freed")  # and `set_` would allocate it again
+        tensor.set_(storage, offset, size, stride)
+        return tensor.conj() if conjugate else tensor
+
+    def _storage(self, cell: Cell) -> UntypedStorage:
+        if cell not in self._storages:
+            source = self._tape.sources[cell]
+            if isinstance(source, Blank):
+                storage = torch.zeros(source.size, dtype=torch.uint8, device=source.device).untyped_storage()
+            else:
+                storage = source.clone() if cell in self._changing else source
+            kind, site = self._tape.first_writers.get(cell, (cell.kind, cell.site))
+            self.tracker.declare(storage, kind, site)
+            self._storages[cell] = storage
+        return self._storages[cell]
+
+    def _execute(self, entry: Entry) -> None:
+        operator, site, args, kwargs, cells, random = entry
+        decoded = tuple(self.decode(args)), {name: self.decode(value) for name, value in kwargs.items()}
+        if random is None:
+            result = self.tracker.execute(operator, site, *decoded)
+        else:
+            generator, then = random
+            now = generator.get_state()
+            generator.set_state(then)
+            try:
+                result = self.tracker.execute(operator, site, *decoded)
+            finally:
+                generator.set_state(now)
+        for cell, tensor in zip(cells, tensors_in(result), strict=False):
+            if cell is not None:
+                self._storages[cell] = tensor.untyped_storage()
+
+    def _receive(self, entry: Entry) -> None:
+        """What a collective returns is the fault of this rank if what this rank sent was bad."""
+        _, _, args, _, cells, _ = entry
+        for sent in _cells(args):
+            for cell in cells if sent in self._storages else ():
+                if cell is not None:
+                    self.tracker.inherit(self._storage(cell), self._storages[sent])

@@ -1,0 +1,139 @@
+"""`numlint run`: run a script as Python would, and stop it at the first NaN in a loss or a gradient."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import os
+import runpy
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType, TracebackType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numlint.live.session import Session
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="numlint run",
+        usage="%(prog)s [options] (SCRIPT | -m MODULE) [ARG ...]",
+        description="Run a training script, stop it at the first NaN or Inf that reaches a loss or a gradient, and "
+        "name the operation that made it. Exits 1 then, and otherwise as the script does.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
+    parser.add_argument("--save-inputs", type=Path, metavar="FILE", help="save the failing operation's inputs there")
+    parser.add_argument(
+        "--every-operation",
+        action="store_true",
+        help="check each result as it is made, instead of running the bad step again (slower)",
+    )
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script and its arguments")
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    parser = _parser()
+    options = parser.parse_args(argv)
+    as_module = options.module is not None
+    command = [*options.module, *options.command] if as_module else options.command
+    command = command[command[:1] == ["--"] :]
+    if not command:
+        parser.error("name a script, or a module with -m")
+    if not as_module and not os.path.exists(command[0]):
+        parser.error(f"cannot open {command[0]}: no such file")
+    if options.save_inputs and not options.save_inputs.parent.is_dir():
+        parser.error(f"--save-inputs: no such folder: {options.save_inputs.parent}")
+    if importlib.util.find_spec("torch") is None:
+        parser.error("PyTorch is not installed in numlint's environment")
+    save_to = options.save_inputs and options.save_inputs.absolute()  # the script may change folder
+    sessions: list[Session] = []
+
+    def start() -> None:
+        from numlint.live.session import Session
+
+        sessions.append(Session(every_operation=options.every_operation, save_to=save_to))
+
+    try:
+        with _once_imported("torch", start):
+            _execute(command, as_module)
+        status = 0
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        status = 1 if any(session.found_nan for session in sessions) else _exit_status(error)
+        for session in sessions:
+            if status and not session.found_nan:
+                session.explain(error)
+    finally:
+        for session in sessions:
+            session.close()
+    return 1 if any(session.found_nan for session in sessions) else status
+
+
+def _execute(command: list[str], as_module: bool) -> None:
+    sys.argv = list(command)
+    folder = os.getcwd() if as_module else os.path.dirname(os.path.realpath(command[0]))
+    if not sys.flags.safe_path:
+        sys.path[0] = folder
+    if as_module:
+        runpy.run_module(command[0], run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(command[0], run_name="__main__")
+
+
+def _exit_status(error: BaseException) -> int:
+    """Print what Python would on this uncaught exception, and return its status."""
+    if not isinstance(error, SystemExit):
+        own = _without_launcher(error.__traceback__)
+        sys.excepthook(type(error), error.with_traceback(own), own)
+        return 1
+    if error.code is None or isinstance(error.code, int):
+        return error.code or 0
+    print(error.code, file=sys.stderr)
+    return 1
+
+
+def _without_launcher(traceback: TracebackType | None) -> TracebackType | None:
+    while traceback and traceback.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        traceback = traceback.tb_next
+    return traceback
+
+
+@contextmanager
+def _once_imported(name: str, callback: Callable[[], None]) -> Iterator[None]:
+    """The script imports torch itself, so that what it sets first, such as OMP_NUM_THREADS, takes effect."""
+
+    class Finder:
+        def find_spec(self, wanted: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+            if wanted != name:
+                return None
+            others = (finder.find_spec(wanted, path, target) for finder in sys.meta_path if finder is not self)
+            spec = next(filter(None, others), None)
+            if spec is not None and spec.loader is not None:
+                loader: Any = spec.loader
+                execute = loader.exec_module
+
+                def execute_then_call(module: ModuleType) -> None:
+                    del loader.exec_module
+                    execute(module)
+                    callback()
+
+                loader.exec_module = execute_then_call
+            return spec
+
+    if name in sys.modules:
+        callback()
+        yield
+        return
+    finder = Finder()
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)

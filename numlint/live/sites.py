@@ -1,0 +1,176 @@
+"""Where in the user's code an operation runs. This is on the path of every operation, so it resolves little."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import os
+import sys
+import sysconfig
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+from torch import nn
+
+from numlint.finding import Span
+from numlint.live.aten import Operator
+
+Position = tuple[CodeType, int]  # and the offset of the instruction in it
+Modules = tuple["weakref.ref[nn.Module]", "Modules"] | None  # the running modules, the innermost first
+
+_INTERNAL, _LIBRARY, _USER, _CALLER = range(4)
+_LIVE = os.path.dirname(__file__)
+# The code that these call is what is being checked. The code that called them is not.
+_CALLERS = (os.path.join(_LIVE, "training.py"), os.path.join(_LIVE, "trials.py"))
+_INTERNALS = tuple(folder + os.sep for folder in (os.path.dirname(torch.__file__), os.path.dirname(_LIVE)))
+_REMEMBERED_NODES = 200_000
+_current_node = torch._C._current_autograd_node
+_next_node_number = torch.autograd._get_sequence_nr
+
+
+class Site(NamedTuple):
+    position: Position | None  # in the user's own code, if any is running
+    library: Position | None  # in the installed package that it called
+    modules: Modules
+    operator: Operator | None  # of the forward pass
+    node: str | None = None  # the autograd node, in a backward pass
+    scaled: bool = False  # by a GradScaler
+
+
+class _Owners(dict[str, int]):
+    def __missing__(self, path: str) -> int:
+        if path in _CALLERS:
+            owner = _CALLER
+        elif path.startswith((*_INTERNALS, "<frozen")):
+            owner = _INTERNAL
+        elif "site-packages" in path or "dist-packages" in path or path.startswith("<eval_with_key>"):
+            owner = _LIBRARY
+        else:
+            owner = _INTERNAL if path.startswith(sysconfig.get_path("stdlib") + os.sep) else _USER
+        self[path] = owner
+        return owner
+
+
+class _Running(threading.local):
+    modules: Modules = None
+
+
+_owners = _Owners()
+_running = _Running()
+
+
+@contextmanager
+def following_modules() -> Iterator[None]:
+    """Keep track of which modules are running. Hooks would do, but they turn off some of torch's fast paths."""
+    call = nn.Module._call_impl
+
+    def followed(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        outer = _running.modules
+        _running.modules = (weakref.ref(module), outer)
+        try:
+            return call(module, *args, **kwargs)
+        finally:
+            _running.modules = outer
+
+    with mock.patch.object(nn.Module, "_call_impl", followed):
+        yield
+
+
+def _positions(frame: FrameType | None) -> tuple[Position | None, Position | None]:
+    library = None
+    while frame is not None:
+        owner = _owners[frame.f_code.co_filename]
+        if owner:
+            if owner == _USER:
+                return (frame.f_code, frame.f_lasti), library
+            if owner == _CALLER:
+                break
+            library = library or (frame.f_code, frame.f_lasti)
+        frame = frame.f_back
+    return library, None
+
+
+def calling_site() -> Site:
+    """The user's line that led to the present call."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and _owners[frame.f_code.co_filename] in (_INTERNAL, _CALLER):
+        frame = frame.f_back
+    return Site(*_positions(frame), _running.modules, None)
+
+
+class Locator:
+    """Gives each operation its site. One in a backward pass gets that of the forward operation it belongs to."""
+
+    def __init__(self) -> None:
+        self.scaled = False
+        self._thread = threading.get_ident()
+        self._forward: dict[int, Site] = {}  # by the autograd node's sequence number
+        self._recomputed: dict[int, Site] = {}  # autograd's device threads number their nodes separately
+
+    def locate(self, operator: Operator) -> Site:
+        frame = sys._getframe(2).f_back  # past the mode. A device thread has no such frame.
+        position, library = _positions(frame)
+        node = _current_node()
+        differentiable = torch.is_grad_enabled()
+        if node is None or (position and differentiable):  # the latter when a checkpoint recomputes
+            position = position or (frame and (frame.f_code, frame.f_lasti))
+            site = Site(position, library, _running.modules, operator, None, self.scaled and node is None)
+        else:
+            name = node.name()
+            forward = self._forward_site(node._sequence_nr(), name)
+            if position is None:
+                position, library = forward.position, forward.library
+            site = Site(position, library, forward.modules, forward.operator, name, self.scaled)
+        if differentiable or node is None:
+            # Autograd has just numbered this operation's node, if it has one.
+            sites = self._forward if threading.get_ident() == self._thread else self._recomputed
+            sites.setdefault(_next_node_number() - 1, site)
+            if len(sites) > _REMEMBERED_NODES:
+                for number in list(itertools.islice(sites, _REMEMBERED_NODES // 2)):
+                    del sites[number]
+        return site
+
+    def _forward_site(self, number: int, node: str) -> Site:
+        site = self._recomputed.get(number)
+        if site and site.operator and site.operator.name.replace("_", "") in node.lower():
+            return site
+        # The nodes of views, and of stores into views, have no site of their own.
+        for earlier in range(number, number - 32, -1):
+            if earlier in self._forward:
+                return self._forward[earlier]
+        return calling_site()
+
+
+def source_span(position: Position | None) -> tuple[str, Span]:
+    if position is None:
+        return "<unknown>", Span(1, 1, 1, 1)
+    code, offset = position
+    line, end_line, start, end = next(itertools.islice(code.co_positions(), offset // 2, None))
+    line = line or code.co_firstlineno
+    end_line = end_line or line
+
+    def column(number: int, byte: int | None) -> int:
+        text = linecache.getline(code.co_filename, number).encode()
+        return 1 + (len(text[: byte or 0].decode(errors="ignore")) if text else byte or 0)
+
+    return code.co_filename, Span(line, column(line, start), end_line, column(end_line, end))
+
+
+def module_path(modules: Modules) -> str:
+    """Such as `Net.blocks.0.attn (Attention)`, or empty outside any module."""
+    running: list[nn.Module] = []
+    while modules is not None:
+        reference, modules = modules
+        if (module := reference()) is not None:
+            running.append(module)
+    for owner in reversed(running):
+        for name, module in owner.named_modules():
+            if module is running[0]:
+                return f"{type(owner).__name__}.{name} ({type(module).__name__})" if name else type(module).__name__
+    return ""

@@ -1,0 +1,177 @@
+"""Record a training step cheaply, so that it can be run again under the tracker if it turns out to be bad.
+
+The tape checks nothing and keeps no intermediate result. It keeps only what it cannot compute again:
+the storages that came from outside the step, and the state of the random generator.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.nn import Parameter
+
+from numlint.live.aten import Operator, tensors_in
+from numlint.live.origins import Kind
+from numlint.live.sites import Site
+from numlint.live.values import covers_storage, has_storage
+
+# A loop with no backward pass never ends its step, so the tape starts again when it grows past these.
+_MOST_ENTRIES = 100_000
+_MOST_PINNED_BYTES = 256 << 20
+
+
+class Cell:
+    """Stands for one storage, which carries it as an attribute. It outlives the step, to name the last writer."""
+
+    __slots__ = ("kind", "site", "step")
+
+    def __init__(self, step: int, kind: Kind, site: Site | None) -> None:
+        self.step, self.kind, self.site = step, kind, site
+
+
+class View(tuple[Cell, torch.dtype, int, torch.Size, tuple[int, ...], bool]):
+    """A tensor argument: cell, dtype, offset, size, stride and conjugate bit. Views need no entries of their own."""
+
+    __slots__ = ()
+
+
+class Blank(NamedTuple):
+    """A storage whose earlier contents do not matter."""
+
+    size: int
+    device: torch.device
+
+
+# The operator, its site, its arguments, the cells of its results, and the generator's state.
+Entry = tuple[Operator, Site, list[Any], dict[str, Any], list[Cell | None], tuple[torch.Generator, Tensor] | None]
+
+
+def cell_of(storage: UntypedStorage) -> Cell | None:
+    return getattr(storage, "_numlint_cell", None)
+
+
+def _attach(storage: Any, cell: Cell) -> Cell:
+    storage._numlint_cell = cell
+    return cell
+
+
+class Tape:
+    def __init__(self) -> None:
+        self._step = 0
+        self.restart()
+
+    def restart(self) -> None:
+        self._step += 1
+        self.entries: list[Entry] = []
+        self.sources: dict[Cell, UntypedStorage | Blank] = {}  # what each cell from outside held at first
+        self.first_writers: dict[Cell, tuple[Kind, Site | None]] = {}  # of the sources that this step wrote to
+        self._borrowed: set[Cell] = set()  # sources that are the user's own storage, not a copy
+        self._unweighed_bytes = 0
+
+    def note_writer(self, tensor: Tensor, kind: Kind, site: Site) -> None:
+        """Say who wrote to a tensor while nothing was being recorded."""
+        if has_storage(tensor):
+            _attach(tensor.untyped_storage(), Cell(0, kind, site))
+
+    def record(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run an operation, and return its result."""
+        if self._unweighed_bytes > _MOST_PINNED_BYTES or len(self.entries) > _MOST_ENTRIES:
+            self._shed()
+        encode = self.encode
+        recorded = [encode(value) if isinstance(value, (Tensor, list)) else value for value in args]
+        keywords = {name: encode(value) for name, value in kwargs.items()} if kwargs else kwargs
+        if operator.written:
+            self._before_writing(operator, site, operator.bind(args, kwargs))
+        generator = _generator(args, kwargs) if operator.random else None
+        state = generator and (generator, generator.get_state())
+        result = operator.overload._op(*args, **kwargs)
+        if operator.collective or operator.allocates:
+            # Neither can be done again, and a custom kernel may fill fresh memory unseen.
+            kind: Kind = "remote" if operator.collective else "uninitialised"
+            filled = tensors_in([*args, result] if operator.collective else result)
+            cells = [self._borrow(tensor, kind, site) for tensor in filled]
+        elif isinstance(result, Tensor):
+            cells = [self._new_cell(result, site)]
+        else:
+            cells = [self._new_cell(tensor, site) for tensor in tensors_in(result)]
+        self.entries.append((operator, site, recorded, keywords, cells, state))
+        return result
+
+    def encode(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return [self.encode(item) for item in value] if isinstance(value, list) else value
+        try:
+            storage, stride = value.untyped_storage(), value.stride()
+        except RuntimeError:  # sparse or nested
+            return value
+        cell: Cell | None = getattr(storage, "_numlint_cell", None)
+        if cell is None or cell.step != self._step:
+            if not has_storage(value):
+                return value
+            if cell is None:
+                cell = _attach(storage, Cell(0, "parameter" if isinstance(value, Parameter) else "data", None))
+            self._hold(cell, storage)
+        return View((cell, value.dtype, value.storage_offset(), value.shape, stride, value.is_conj()))
+
+    def _hold(self, cell: Cell, storage: UntypedStorage) -> None:
+        cell.step = self._step
+        self.sources[cell] = storage
+        self._borrowed.add(cell)
+        self._unweighed_bytes += storage.nbytes()
+
+    def _new_cell(self, tensor: Tensor, site: Site) -> Cell | None:
+        try:
+            storage: Any = tensor.untyped_storage()
+        except RuntimeError:
+            return None
+        if hasattr(storage, "_numlint_cell"):  # it is an argument, changed in place
+            return None
+        storage._numlint_cell = cell = Cell(self._step, "earlier", site)
+        return cell
+
+    def _borrow(self, tensor: Tensor, kind: Kind, site: Site) -> Cell | None:
+        if not has_storage(tensor):
+            return None
+        cell = _attach(tensor.untyped_storage(), Cell(0, kind, site))
+        self._hold(cell, tensor.untyped_storage())
+        return cell
+
+    def _before_writing(self, operator: Operator, site: Site, arguments: dict[str, Any]) -> None:
+        for name in operator.written:
+            for tensor in filter(has_storage, tensors_in(arguments.get(name))):
+                storage = tensor.untyped_storage()
+                if (cell := cell_of(storage)) is None:
+                    continue
+                if cell in self._borrowed:
+                    self._borrowed.remove(cell)
+                    # A backward pass adds to gradients, which the last check found finite.
+                    forgettable = site.node is not None or (name in operator.unread and self._is_fresh(cell, tensor))
+                    self.sources[cell] = Blank(storage.nbytes(), storage.device) if forgettable else storage.clone()
+                    self.first_writers[cell] = cell.kind, cell.site
+                if cell.kind != "uninitialised" or covers_storage(tensor):
+                    cell.kind, cell.site = "earlier", site
+
+    @staticmethod
+    def _is_fresh(cell: Cell, tensor: Tensor) -> bool:
+        return cell.kind == "uninitialised" and covers_storage(tensor)
+
+    def _shed(self) -> None:
+        held = [source for source in self.sources.values() if isinstance(source, UntypedStorage)]
+        pinned = sum(storage.nbytes() for storage in held if torch._C._storage_Use_Count(storage._cdata) == 1)
+        self._unweighed_bytes = min(pinned, _MOST_PINNED_BYTES // 2)
+        if pinned > _MOST_PINNED_BYTES or len(self.entries) > _MOST_ENTRIES:
+            self.restart()
+
+
+def _generator(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Generator | None:
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, torch.Generator):
+            return value
+    device = torch.device(kwargs.get("device") or next((t.device for t in tensors_in(args)), "cpu"))
+    if device.type == "cuda":
+        index = torch.cuda.current_device() if device.index is None else device.index
+        capturing = torch.cuda.is_current_stream_capturing()
+        return None if capturing else torch.cuda.default_generators[index]
+    return torch.default_generator if device.type == "cpu" else None

@@ -1,0 +1,264 @@
+"""Follow each NaN and Inf from the operation that made it to where it does harm."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.nn import Parameter
+
+from numlint.live.aten import Operator, map_tensors, tensors_in
+from numlint.live.origins import Kind, Origin, Sink
+from numlint.live.sites import Site
+from numlint.live.values import can_be_non_finite, covers_storage, flat_view, has_storage, holds_nan, non_finite
+
+_MOST_ORIGINS = 8  # of one tensor
+_INVERTS = frozenset({"div", "rsqrt", "reciprocal", "pow"})
+_MOVES = frozenset({"to_copy", "clone", "copy", "index", "gather", "index_select", "stack", "cat"})
+
+
+class Harm(NamedTuple):
+    origin: Origin
+    sink: Sink
+    masked_too_late: bool
+
+
+@dataclass
+class _Taint:
+    """Why a storage may hold values that are not finite. It counts only where it really does."""
+
+    origins: tuple[Origin, ...]
+    dtype: torch.dtype
+    result: bool = True  # an operation put them there, and no other has taken them up yet
+    written: bool = True  # or else it came like this, or is fresh memory
+
+
+@dataclass
+class _Call:
+    operator: Operator
+    site: Site
+    arguments: dict[str, Any]  # with copies of what the operation changes
+    operands: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # each as it is, and as it was
+
+
+class Tracker:
+    """Runs operations, checks their results, and remembers the origins of the bad ones by storage."""
+
+    def __init__(self) -> None:
+        self._taints: WeakKeyDictionary[UntypedStorage, _Taint] = WeakKeyDictionary()
+        self._lineage: WeakKeyDictionary[UntypedStorage, tuple[str, ...]] = WeakKeyDictionary()
+        self._history: WeakKeyDictionary[UntypedStorage, tuple[Kind, Site | None]] = WeakKeyDictionary()
+        self._masked: set[tuple[object, ...]] = set()
+        self._harms: dict[tuple[object, ...], Harm] = {}
+
+    @property
+    def harms(self) -> list[Harm]:
+        """The cause first."""
+        return sorted(self._harms.values(), key=lambda harm: harm.origin.order)
+
+    def execute(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        given = operator.bind(args, kwargs)
+        call = _Call(operator, site, dict(given))
+        for name, value in given.items():
+            if name not in operator.unread:
+                if name in operator.written:
+                    call.arguments[name] = map_tensors(torch.clone, value)
+                pairs = zip(tensors_in(value), tensors_in(call.arguments[name]), strict=True)
+                call.operands += [pair for pair in pairs if can_be_non_finite(pair[0])]
+        result = operator.overload(*args, **kwargs)
+        if operator.collective:  # it may still be in flight
+            for tensor in filter(can_be_non_finite, tensors_in([*args, result])):
+                self.declare(tensor.untyped_storage(), "remote", site)
+                if (taint := self._taints.get(tensor.untyped_storage())) and not taint.written:
+                    del self._taints[tensor.untyped_storage()]
+            return result
+        outputs = tensors_in([given.get(name) for name in operator.written]) or tensors_in(result)
+        if operator.allocates:
+            for output in filter(can_be_non_finite, outputs):
+                origins = (Origin("uninitialised", site, operator),)
+                self._taints[output.untyped_storage()] = _Taint(origins, output.dtype, result=False, written=False)
+        else:
+            self._examine(call, outputs)
+        if isinstance(result, float) and not math.isfinite(result):
+            for operand, _ in call.operands:
+                self.blame(operand, "number", site)
+        return result
+
+    def declare(self, storage: UntypedStorage, kind: Kind, site: Site | None) -> None:
+        """Say who filled a storage out of the tracker's sight."""
+        self._history[storage] = kind, site
+
+    def inherit(self, storage: UntypedStorage, source: UntypedStorage) -> None:
+        """Give `storage` the origins of what was sent from `source`."""
+        taint = self._taints.get(source)
+        if taint and taint.written and non_finite([flat_view(source, taint.dtype)]):
+            self._taints[storage] = taint
+
+    def blame(self, tensor: Tensor, sink: Sink, site: Site, *, excuse_scaling: bool = True) -> None:
+        """Record that this tensor, which is not finite, got somewhere that matters."""
+        origins = self._origins(tensor, tensor, site, None)
+        unintended = [origin for origin in origins if not origin.intended]
+        # An intended infinity is a fault only when it gets all the way into the loss or a gradient.
+        last_resort = sink == "gradient" or (sink == "loss" and tensor.numel() == 1)
+        self._record(unintended or (origins if last_resort else ()), sink, excuse_scaling)
+
+    def blame_survivors(self, sink: Sink) -> None:
+        """Blame the bad results that are still in memory, except those that were masked away."""
+        for storage, taint in list(self._taints.items()):
+            open_ = [o for o in taint.origins if not o.intended and (taint.result or not o.masked)]
+            if open_ and taint.written and non_finite([flat_view(storage, taint.dtype)]):
+                self._record(open_, sink)
+
+    def _record(self, origins: Iterable[Origin], sink: Sink, excuse_scaling: bool = True) -> None:
+        for origin in origins:
+            if origin.key not in self._harms and not (excuse_scaling and origin.from_loss_scaling):
+                late = origin.site.node is not None and (
+                    origin.key[:2] in self._masked or any(cause.masked for cause in origin.causes)
+                )
+                self._harms[origin.key] = Harm(origin, sink, late)
+
+    def _examine(self, call: _Call, outputs: list[Tensor]) -> None:
+        operator = call.operator
+        if operator.private_outputs:
+            for private in filter(can_be_non_finite, outputs[1:]):
+                self._taints[private.untyped_storage()] = _Taint((), private.dtype)
+            outputs = outputs[:1]
+        bad = non_finite(outputs)
+        origins = [self._explain(call, output) for output in bad]
+        if call.site.node is None and any(output.is_floating_point() or output.is_complex() for output in outputs):
+            self._take_up(call, harmless=not bad)
+        lineage = self._lineage_of(call.operands[0][0]) if call.operands else ()
+        if operator.name not in _MOVES:
+            lineage = (operator.name, *lineage[:2])
+        for output in filter(has_storage, outputs):
+            self._lineage[output.untyped_storage()] = lineage
+            if not any(output is other for other in bad):
+                self._clean(output)
+        for output, found in zip(bad, origins, strict=True):
+            storage = output.untyped_storage()
+            if storage in self._taints and not covers_storage(output):
+                found += [origin for origin in self._taints[storage].origins if origin.kind != "uninitialised"]
+            self._taints[storage] = _Taint(_distinct(found), output.dtype)
+
+    def _clean(self, output: Tensor) -> None:
+        storage = output.untyped_storage()
+        taint = self._taints.get(storage)
+        if taint is None:
+            return
+        if covers_storage(output):
+            del self._taints[storage]
+            self._mask(taint.origins)
+        elif any(origin.kind == "uninitialised" for origin in taint.origins):
+            taint.written = True
+
+    def _take_up(self, call: _Call, harmless: bool) -> None:
+        for operand, _ in call.operands:
+            taint = self._taints.get(operand.untyped_storage())
+            if taint is None:
+                continue
+            taint.result = False
+            if harmless:
+                self._mask(taint.origins)
+                if call.operator.name in _INVERTS:
+                    self._record(filter(_is_half_overflow, taint.origins), "zero")
+
+    def _mask(self, origins: Iterable[Origin]) -> None:
+        for origin in origins:
+            origin.masked = True
+            if origin.kind == "computed" and origin.site.node is None:
+                self._masked.add(origin.key[:2])
+
+    def _explain(self, call: _Call, output: Tensor) -> list[Origin]:
+        """The origins of a result that is not finite: those of its operands, and perhaps this operation."""
+        operator = call.operator
+        spoiled = ~output.isfinite()
+        unexplained = spoiled
+        inherited: list[Origin] = []
+        nan_came_in = False
+        for operand, before in self._operands_of(call, output):
+            if not non_finite([before]):
+                continue
+            origins = self._origins(operand, before, call.site, operator)
+            if not origins:
+                continue
+            if operator.pointwise and before.device == output.device:
+                carried = ~before.isfinite()
+                if not (carried & spoiled).any():
+                    continue
+                unexplained = unexplained & ~carried
+            else:
+                unexplained = spoiled.new_zeros(())
+            inherited += origins
+            nan_came_in = nan_came_in or holds_nan(before)
+        nan = holds_nan(output)
+        constants = [v for v in call.arguments.values() if isinstance(v, float) and not math.isfinite(v)]
+        # A norm's order and a clamp's open end are infinite without being anyone's value.
+        if constants and "norm" not in operator.name and not (inherited and "clamp" in operator.name):
+            written = self._origin("written", call, output, nan=any(map(math.isnan, constants)))
+            nan_came_in = nan_came_in or written.nan
+            inherited.append(written)
+        elif unexplained.any():
+            return [*inherited, self._origin("computed", call, output, nan)]
+
+        faults = [origin for origin in inherited if not origin.intended]
+        worse = nan and not nan_came_in
+        if call.site.node is not None and faults:
+            # What the forward pass masked away comes back when the gradient is multiplied by it.
+            worse = all(origin.masked and origin.site.node is None for origin in faults)
+        if not worse:
+            return inherited
+        consequence = self._origin("computed", call, output, nan, causes=_distinct(inherited))
+        if not faults and "softmax" not in operator.name and "attention" not in operator.name:
+            faults = [replace(origin, harmful=True) for origin in inherited if origin.kind != "written"]
+        return [*faults, consequence]
+
+    @staticmethod
+    def _operands_of(call: _Call, output: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """An optimizer updates a whole list of tensors in one operation, each from the like-shaped ones."""
+        if call.operator.overload._schema.name.startswith(("aten::_foreach", "aten::_amp")) and output.dim():
+            return [pair for pair in call.operands if pair[0].shape in (output.shape, ())]
+        return call.operands
+
+    def _origin(self, kind: Kind, call: _Call, output: Tensor, nan: bool, causes: tuple[Origin, ...] = ()) -> Origin:
+        if kind == "written":
+            return Origin(kind, call.site, call.operator, nan=nan)
+        arguments = {name: map_tensors(torch.clone, value) for name, value in call.arguments.items()}
+        lineage = {name: self._lineage_of(v) for name, v in call.arguments.items() if isinstance(v, Tensor)}
+        count = int((~output.isfinite()).sum())
+        return Origin(kind, call.site, call.operator, arguments, lineage, output.dtype, nan, count, causes)
+
+    def _origins(self, tensor: Tensor, values: Tensor, site: Site, reader: Operator | None) -> tuple[Origin, ...]:
+        """Where the bad `values` of `tensor` came from. If nothing is known, they enter the run here."""
+        storage = tensor.untyped_storage()
+        if storage not in self._taints:
+            kind, writer = self._history.get(storage, ("data", None))
+            if kind == "data" and isinstance(tensor, Parameter):
+                kind = "parameter"
+            elif kind == "data" and (reader is None or site.node):
+                kind = "untraced"
+            elif kind == "data" and tensor.dim() == 0 and reader and reader.written:
+                kind = "written"  # how a Python number reaches a store
+            origin = Origin(kind, writer or site, reader, {"data": values.clone()}, dtype=tensor.dtype, nan=holds_nan(values))
+            self._taints[storage] = _Taint((origin,), tensor.dtype, written=False)
+        return self._taints[storage].origins
+
+    def _lineage_of(self, tensor: Tensor) -> tuple[str, ...]:
+        return self._lineage.get(tensor.untyped_storage(), ()) if has_storage(tensor) else ()
+
+
+def _distinct(origins: Iterable[Origin]) -> tuple[Origin, ...]:
+    earliest: dict[object, Origin] = {}
+    for origin in sorted(origins, key=lambda origin: (origin.intended, origin.order)):
+        earliest.setdefault(origin.key, origin)
+    return tuple(earliest.values())[:_MOST_ORIGINS]
+
+
+def _is_half_overflow(origin: Origin) -> bool:
+    """Dividing by it gives a wrong zero. After `exp`, as in a handwritten sigmoid, zero is the right answer."""
+    by_exp = origin.operator is not None and origin.operator.name.startswith("exp")
+    return origin.dtype is torch.float16 and not by_exp and not origin.site.scaled and bool(origin.overflowed)

@@ -1,0 +1,72 @@
+"""Look at the numbers in tensors without disturbing the run."""
+
+from __future__ import annotations
+
+import cmath
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+_HALF = (torch.float16, torch.bfloat16)
+_CHECKED = frozenset({*_HALF, torch.float32, torch.float64, torch.complex64, torch.complex128})
+PLAIN_TYPES = (Tensor, Parameter)
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """For numlint's own operations: no mode, subclass, autocast or autograd sees them."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.no_grad():
+        yield
+
+
+def has_storage(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested or tensor._is_zerotensor())
+
+
+def can_be_non_finite(tensor: Tensor) -> bool:
+    return tensor.dtype in _CHECKED and has_storage(tensor) and tensor.numel() > 0
+
+
+def covers_storage(tensor: Tensor) -> bool:
+    return tensor.numel() * tensor.element_size() >= tensor.untyped_storage().nbytes()
+
+
+def dense_parts(tensor: Tensor) -> list[Tensor]:
+    """The ordinary tensors that hold the numbers of a sparse, nested or distributed one."""
+    if hasattr(tensor, "__tensor_flatten__"):
+        inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+        return [part for item in inner if isinstance(item, Tensor) for part in dense_parts(item)]
+    return [tensor._values()] if tensor.is_sparse else [tensor]
+
+
+def _totals(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """For each tensor a number that is not finite if an element is not. It may also overflow."""
+    if tensors[0].is_cuda and len(tensors) > 1:
+        return torch._foreach_norm(list(tensors), 1, dtype=torch.float32 if tensors[0].dtype in _HALF else None)
+    return [tensor.sum(dtype=torch.float32) if tensor.dtype is torch.float16 else tensor.sum() for tensor in tensors]
+
+
+def non_finite(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """Those that hold NaN or Inf. When none does, this waits once for each device."""
+    checked = [tensor for tensor in tensors if can_be_non_finite(tensor)]
+    alike: dict[tuple[torch.device, torch.dtype], list[Tensor]] = defaultdict(list)
+    for tensor in checked:
+        alike[tensor.device, tensor.dtype].append(tensor)
+    totals: dict[torch.device, list[Tensor]] = defaultdict(list)
+    for (device, _), group in alike.items():
+        totals[device] += _totals(group)
+    if all(cmath.isfinite((torch.stack(t).sum() if len(t) > 1 else t[0]).item()) for t in totals.values()):
+        return []
+    return [tensor for tensor in checked if not tensor.isfinite().all()]
+
+
+def holds_nan(tensor: Tensor) -> bool:
+    return bool(tensor.isnan().any())
+
+
+def flat_view(storage: torch.UntypedStorage, dtype: torch.dtype) -> Tensor:
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
