@@ -69,7 +69,9 @@ class Notebook:
         if not spans:
             return json.dumps(new, ensure_ascii=escapes_unicode)
         spelled = {json.loads(literal[start:end]): literal[start:end] for start, end in spans}
-        items = [spelled.get(line) or json.dumps(line, ensure_ascii=escapes_unicode) for line in _LINE.findall(new)]
+        # Jupyter also splits at form feeds and Unicode line separators, and other editors do not.
+        lines = new.splitlines(keepends=True) if len(spans) > len(_LINE.findall(old)) else _LINE.findall(new)
+        items = [spelled.get(line) or json.dumps(line, ensure_ascii=escapes_unicode) for line in lines]
         opening, closing = literal[: spans[0][0]], literal[spans[-1][1] :]
         separator = literal[spans[0][1] : spans[1][0]] if len(spans) > 1 else f",{opening[1:]}"
         return opening + separator.join(items) + closing

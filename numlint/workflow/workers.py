@@ -42,7 +42,12 @@ class _Worker:
         context: Any = multiprocessing.get_context("fork" if FORKS else "spawn")
         self.connection, far_end = context.Pipe()
         self.process = context.Process(target=_live, args=(far_end,), daemon=True)
-        self.process.start()
+        # Ctrl-C reaches the whole process group. The worker ignores it from birth, and is killed by its parent.
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            self.process.start()
+        finally:
+            signal.signal(signal.SIGINT, handler)
         far_end.close()
         self.queue: deque[Task[Any]] = deque()
         self.key: Any = None
@@ -143,7 +148,6 @@ def _death(exit_code: int) -> str:
 
 def _live(connection: Connection) -> None:
     """A worker's main thread, which ends the process as soon as its parent has gone, however that happened."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(2 if debugging() else nowhere, 1)
     os.dup2(1, 2)

@@ -1,0 +1,85 @@
+import subprocess
+
+from .support import LOG_SIGMOID, MASKED_MEAN, PROGRAMS, SAFE_MEAN, needs_linux
+
+HELPER = "def count(mask):\n    return mask.sum()\n"
+CALLER = MASKED_MEAN.replace("import torch", "import torch\nfrom helper import count").replace(
+    "mask.sum()", "count(mask)"
+)
+
+
+def heavy_imports(project, *arguments):
+    """The report, and which of the slow libraries the command itself loaded."""
+    done = project.check(*arguments, confirm=True, env={"PYTHONPROFILEIMPORTTIME": "1", "NUMLINT_DEBUG": "1"})
+    loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    return done.stdout, loaded & {"torch", "libcst"}
+
+
+def test_a_second_run_prints_the_same_and_loads_nothing_heavy(project):
+    project.write("a.py", MASKED_MEAN)
+    project.write("b.py", LOG_SIGMOID)
+    fresh, loaded = heavy_imports(project)
+    assert loaded == {"torch", "libcst"}
+    assert heavy_imports(project) == (fresh, set())
+    assert sorted(path.name for path in project.root.iterdir()) == ["a.py", "b.py"]
+
+
+def test_an_edit_elsewhere_in_the_file_keeps_the_verdict(project):
+    project.write("loss.py", MASKED_MEAN)
+    project.check(confirm=True)
+    project.write("loss.py", MASKED_MEAN.replace("def ", "def other():\n    pass\n\n\ndef "))
+    report, loaded = heavy_imports(project)
+    assert ("loss.py:9:12" in report, "1 confirmed" in report, loaded) == (True, True, {"libcst"})
+
+
+def test_torch_is_not_loaded_with_nothing_to_confirm(project):
+    project.write("loss.py", SAFE_MEAN)
+    assert "torch" not in heavy_imports(project)[1]
+
+
+def test_a_helper_that_appears_or_changes_invalidates_its_caller(project):
+    project.write("loss.py", CALLER)
+    project.check("loss.py")
+    project.write("helper.py", HELPER)
+    assert project.found("path", arguments=["loss.py"]) == ["loss.py"]
+    project.write("helper.py", HELPER.replace("sum()", "sum().clamp(min=1)"))
+    assert project.findings("loss.py") == []
+
+
+def test_a_damaged_entry_is_a_miss(project):
+    project.write("loss.py", MASKED_MEAN)
+    fresh = project.check().stdout
+    [entry] = project.cache.rglob("*.numlint")
+    intact = entry.read_bytes()
+    for damaged in (intact[:50], intact.replace(b"[5,12,", b"[4,12,"), b"\xff\0"):
+        assert damaged != intact
+        entry.write_bytes(damaged)
+        assert project.check().stdout == fresh
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(project):
+    project.write("loss.py", MASKED_MEAN)
+    done = project.check("--cache-dir", "loss.py/cache")
+    assert (done.returncode, done.stderr) == (1, "")
+    assert project.check("--no-cache").stdout == done.stdout
+    assert not project.cache.exists()
+
+
+@needs_linux
+def test_the_default_cache_is_outside_the_project_and_clean_empties_it(project, tmp_path):
+    project.write("loss.py", MASKED_MEAN)
+    project.env |= {"NUMLINT_CACHE_DIR": "", "XDG_CACHE_HOME": str(tmp_path / "home")}
+    project.check()
+    [entry] = (tmp_path / "home").rglob("*.numlint")
+    entry.with_name("notes.txt").write_text("not numlint's")
+    assert "Removed 1 " in project.numlint("clean").stderr
+    assert (entry.exists(), entry.with_name("notes.txt").exists()) == (False, True)
+
+
+def test_concurrent_runs_share_a_cache(project):
+    for number in range(20):
+        project.write(f"loss_{number}.py", MASKED_MEAN)
+    command = [PROGRAMS / "numlint", "check", "--no-confirm"]
+    runs = [subprocess.Popen(command, cwd=project.root, env=project.env, stdout=subprocess.PIPE) for _ in range(3)]
+    outputs = {run.communicate()[0].decode() for run in runs}
+    assert outputs == {project.check().stdout}
