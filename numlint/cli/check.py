@@ -34,6 +34,8 @@ def check(options: Namespace) -> int:
     _refuse_clashes(options)
     warn = Warnings()
     flags = {key: value for key in config.KEYS if (value := getattr(options, key.replace("-", "_"), None)) is not None}
+    if options.update_baseline:  # it holds every static finding, so that it is the same with and without torch
+        flags["confirm"] = False
     projects = Projects(config.validated(flags, key_prefix="--"), options.config, options.isolated)
     piped = _piped_document(options, projects)
     if piped is None:
@@ -93,8 +95,7 @@ def _piped_document(options: Namespace, projects: Projects) -> Document | None:
 def _checker(options: Namespace, documents: Sequence[Document], settings: Settings, warn: Warnings) -> Checker:
     cache = Cache(None if options.no_cache else cache_folder(options.cache_dir))
     jobs = options.jobs or _allowed_cores()
-    # A baseline holds every static finding, so that it is the same with and without torch.
-    confirms = not options.update_baseline and any(document.settings.confirm for document in documents)
+    confirms = any(document.settings.options.confirming for document in documents)
     confirmer = Confirmer(settings.device, cache, jobs, warn) if confirms else None
     return Checker(cache, jobs, confirmer, use_baselines=not (options.no_baseline or options.update_baseline))
 

@@ -30,20 +30,20 @@ class Row(NamedTuple):
 
 
 def marked_rows(listing: Listing, marks: Sequence[Mark]) -> list[Row]:
-    """The lines that `marks` touch, each followed by its underlines."""
+    """The lines that `marks` touch, each followed by its underlines. The first mark is the main one."""
     by_line: dict[int, list[Mark]] = {}
     for mark in marks:
         for piece in _by_line(listing, mark):
             by_line.setdefault(piece.span.line, []).append(piece)
     rows: list[Row] = []
-    current_cell = listing.locate(marks[-1].span.line)[0]
+    current_cell = listing.locate(marks[0].span.line)[0]
     for number, pieces in sorted(by_line.items()):
         cell, shown_number = listing.locate(number)
         if cell != current_cell:
             rows.append(Row("", f"cell {cell}", "gutter", ":"))
             current_cell = cell
         line = listing.line(number)
-        start = _window_start(line, pieces[-1].span.column - 1)
+        start = _window_start(line, pieces[0].span.column - 1)
         rows.append(Row(str(shown_number), _window(line, start)))
         rows += [_underline(line, start, piece) for piece in pieces]
     return rows

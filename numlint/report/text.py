@@ -41,7 +41,7 @@ def render_entry(entry: Entry, *, colour: bool = False, evidence: Sequence[str] 
         evidence = () if entry.problem else wording.evidence(finding)
 
     marks = [Mark(note.span, "-", "note", note.text) for note in finding.notes]
-    rows = marked_rows(listing, [*marks, Mark(finding.span, "^", entry.level)])
+    rows = marked_rows(listing, [Mark(finding.span, "^", entry.level), *marks])
     if rows:
         rows.insert(0, Row("", ""))
     rows += [_remark(line, continues=index > 0) for index, line in enumerate(evidence)]

@@ -54,7 +54,7 @@ class Checker:
             slots = [
                 (result, index)
                 for result in results
-                if result.document.settings.confirm
+                if result.document.settings.options.confirming
                 for index, finding in enumerate(result.findings)
                 if finding.rule not in PROBLEMS
             ]

@@ -28,8 +28,7 @@ class Settings:
     def __init__(self, root: str, config: Table, flags: Table) -> None:
         merged = config | flags
         self.root = root
-        self.options = Options(dtype=merged.get("dtype", "float32"), strict=merged.get("strict", False))
-        self.confirm: bool = merged.get("confirm", True)
+        self.options = Options(merged.get("dtype", "float32"), merged.get("strict", False), merged.get("confirm", True))
         self.device: str = merged.get("device", "auto")
         self.fail_on: str = merged.get("fail-on", "any")
         self.force_exclude: bool = merged.get("force-exclude", False)

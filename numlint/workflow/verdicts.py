@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 from collections import defaultdict
@@ -140,4 +141,6 @@ def _confirm(text: str, path: str, options: Options, finding: Finding, device: s
 
     from numlint.confirm.session import confirm
 
+    if device != "cpu":
+        gc.collect()  # workers seldom collect, and the last finding's garbage may hold memory that a training run needs
     return confirm(text, Path(path), options, finding, device)

@@ -23,7 +23,7 @@ FORKS = sys.platform == "linux"  # elsewhere, system libraries do not survive a 
 _STACK_BYTES = 255 * 1024 * 1024  # Windows allows no more
 _RECURSION_LIMIT = 100_000
 # Syntax trees are many objects and little garbage: at the default thresholds, the collector keeps rescanning them.
-_GC_THRESHOLDS = (200_000, 4, 4)
+_GC_THRESHOLDS = (2_000_000, 1, 1)
 
 
 class Failure(NamedTuple):

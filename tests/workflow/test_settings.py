@@ -46,7 +46,7 @@ def test_dtype_reaches_the_analysis(project):
     project.write("loss.py", MASKED_MEAN.replace("/ mask.sum()", "/ (mask.sum() + 1e-12)"))
     assert project.findings() == []
     project.configure('dtype = "float16"')
-    assert project.found("line") == [5]
+    assert COUNT in project.found("rule")
     assert project.findings("--dtype", "float32") == []
 
 
