@@ -96,6 +96,7 @@ class Options:
 
     dtype: str = "float32"
     strict: bool = False
+    confirming: bool = True  # findings need a digest only if they will be confirmed
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,147 @@
+"""Ranges and events through branches, `where` and masked stores, and what a test rules out."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from numlint.analysis import shaping
+from numlint.analysis.values import Kind, Origin, Point, Value, Why, pruned
+from numlint.ops.dtypes import rounded
+from numlint.source.constants import truth
+from numlint.source.graph import Node, upstream
+
+if TYPE_CHECKING:
+    from numlint.analysis.ranges import Ranges, Transfer
+
+_SAFETY_SWITCH = re.compile(r"clamp|clip|safe|eps|stab|smooth|bound|limit|check|guard")
+
+
+def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
+    """What `test` gives when the point's event happens; None if the event does not bear on it."""
+    test = test.settled()
+    if test.op == "not":
+        inner = outcome(ranges, test.raw[0], point)
+        return None if inner is None else not inner
+    if test.op in ("and", "or", "branch"):
+        options = test.raw
+        if test.op == "branch":
+            taken = next((holds for choice, holds in point.choices if choice.identity() == options[0].identity()), None)
+            if taken is None:
+                taken = outcome(ranges, options[0], point)
+            options = options[1:] if taken is None else [options[1 if taken else 2]]
+            if taken is not None and (known := truth(options[0])) is not None:
+                return known
+        found = {outcome(ranges, option, point) for option in options} - {None}
+        decisive = test.op == "or"
+        return decisive if decisive in found else next(iter(found), None)
+    if test.op == "checked":
+        return outcome(ranges, test.raw[0], point)
+    if test.op in ("is", "in", "const") or (test.op == "python" and test.data not in ("any", "all", "bool", "int")):
+        return None
+    related = [other for other in ranges.of(test).points if not other.events.isdisjoint(point.events)]
+    closest = max(related, key=lambda other: other.events <= point.events, default=None)
+    return None if closest is None else bool(closest.value)
+
+
+def excludes(ranges: Ranges, test: Node, holds: bool, point: Point) -> bool:
+    """Whether the point's event cannot happen where `test` is `holds`."""
+    for choice, taken in point.choices:
+        if choice.identity() == test.identity() and taken != holds:
+            return True
+    return bool(point.events) and outcome(ranges, test, point) == (not holds)
+
+
+def select(ranges: Ranges, node: Node) -> Value:
+    test = node[0]
+    known = truth(test)
+    if known is None and (by_default := truth(test, defaults=True)) is not None:
+        switches = [leaf.data.name for leaf in upstream(test) if leaf.op == "input"]
+        known = by_default if any(map(_SAFETY_SWITCH.search, switches)) else None
+    if known is not None:
+        return ranges.of(node.raw[1 if known else 2])
+    sides = []
+    for holds, option in ((True, node[1]), (False, node[2])):
+        if option.op == "const" and option.data is None:
+            continue
+        value = ranges.of(option)
+        points = [point.moved(node) for point in value.points if not excludes(ranges, test, holds, point)]
+        for point in points:
+            point.choices |= {(test, holds)}
+        sides.append(replace(value, points=tuple(points)))
+        if value.empty is not None and excludes(ranges, test, holds, value.empty):
+            sides[-1].empty = None
+    value = ranges.union(node, sides)
+    if value.kind is Kind.FOREIGN and any(side.kind is Kind.TENSOR for side in sides):
+        value.kind = Kind.TENSOR
+    return value
+
+
+def checked(ranges: Ranges, node: Node) -> Value:
+    value = ranges.of(node.raw[0])
+    return replace(value, points=tuple(p for p in value.points if not (p.cause and excludes(ranges, node[1], True, p))))
+
+
+def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: Node) -> Value:
+    selector, sides = ranges.of(mask), [ranges.of(where_set), ranges.of(elsewhere)]
+    value = ranges.union(node, sides)
+    if node.op != "where":
+        value.dtype = sides[1].dtype
+    value.dtype = value.dtype or "float32"
+    value.kind = max(sides[1].kind, selector.kind) if node.op == "store" else Kind.TENSOR
+    value.low, value.high = rounded(value.low, value.dtype), rounded(value.high, value.dtype)
+    value.origin, value.form = max(value.origin, selector.origin), ""
+    value.has_gradient = value.has_gradient and not node.context.no_grad
+    points: list[Point] = []
+    for holds, side, other in ((True, *sides), (False, *sides[::-1])):
+        if (fill := side.typical) is not None:
+            taken = [p for p in selector.points if bool(p.value) == holds and p.cause and not p.partial]
+            filled = rounded(fill.value, value.dtype)
+            points += [p.moved(node, filled) for p in taken] or [fill.moved(node, filled, partial=True)]
+        # Filling in a non-zero number is how authors guard a zero, even where the mask's link to it is out of view.
+        guard = other.typical
+        is_guarded = guard is not None and guard.value != 0 and math.isfinite(guard.value) and selector.origin is not Origin.FIXED
+        for point in side.points:
+            if (point.events or point.partial) and not excludes(ranges, mask, holds, point) and not (is_guarded and point.value <= 0 and math.isfinite(point.value)):
+                keeps_row = selector.origin is not Origin.FIXED or (guard is not None and guard.value == point.value)
+                points.append(point.moved(node, partial=point.partial or not keeps_row))
+    value.points = pruned(points)
+    return value
+
+
+def _choice(ranges: Ranges, node: Node) -> Value:
+    params = ("condition", "input", "other") if node.op == "where" else ("mask", "value", "input")
+    mask, where_set, elsewhere = map(node.get, params)
+    if mask is None or where_set is None or elsewhere is None:
+        return ranges.result(node, [])
+    return _masked(ranges, node, mask, where_set, elsewhere)
+
+
+def store(ranges: Ranges, node: Node) -> Value:
+    target, index, stored = node.args
+    parts = index.args if index.op == "sequence" else [index]
+    mask = next((p for p in parts if p.op not in ("const", "slice", "name") and shaping.is_mask(ranges, p)), None)
+    if mask is not None:
+        return _masked(ranges, node, mask, stored, target)
+    old, new = ranges.of(target), ranges.of(stored)
+    value = ranges.union(node, [old, new])
+    value.dtype, value.kind, value.empty = old.dtype, old.kind, None
+    # The new elements may well have replaced the old ones that were at fault.
+    kept = [point for point in old.points if not point.cause or point.cause.why is Why.EMPTY or not math.isfinite(point.value)]
+    value.points = pruned(point.moved(node, partial=point.value != new.constant) for point in (*kept, *new.points) if point.events or not math.isfinite(point.value))
+    if new.constant:
+        value.points = tuple(point for point in value.points if point.value != 0)
+    return value
+
+
+def _repair(ranges: Ranges, node: Node) -> Value:
+    source = ranges.of(node.raw[0])
+    value = ranges.result(node, [source], [point.moved(node) for point in source.points if math.isfinite(point.value)])
+    if len(node.raw) == 1 and not node.named and math.isfinite(source.low + source.high):
+        value.low, value.high = min(source.low, 0), max(source.high, 0)
+    return value
+
+
+FAMILIES: dict[str, Transfer] = {"choice": _choice, "repair": _repair}

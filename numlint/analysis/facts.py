@@ -1,0 +1,193 @@
+"""The questions that rules ask about a graph."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from math import inf
+
+from numlint.analysis.fate import Fate, fate_of, gradient_returns
+from numlint.analysis.ranges import Ranges
+from numlint.analysis.relations import base, family
+from numlint.analysis.roles import words_of
+from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event
+from numlint.finding import Options, Phase
+from numlint.source.constants import truth
+from numlint.source.graph import Graph, Node, conditions, upstream
+
+# Words by which authors mark code that is not trained through.
+_UNTRAINED = frozenset(
+    "metric metrics eval evaluate evaluation evaluator postprocess post preprocess visualize visualise plot draw "
+    "processor generate inference predict init initialize reset stats statistics optimizer scheduler test".split()
+)
+_MIRRORED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
+_NEGATED = {"gt": "le", "ge": "lt", "lt": "ge", "le": "gt"}
+
+
+@dataclass
+class Hazard:
+    """An operation that an ordinary event makes fail."""
+
+    node: Node
+    operand: Node
+    point: Point  # the operand's value under the event
+    cause: Cause
+    phase: Phase
+    masked_by: Node | None = None  # hides the bad value afterwards, but not its gradient
+
+
+class Facts:
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.graph, self.options = graph, options
+        self.ranges = Ranges(options.dtype)
+        self.singularities: dict[Node, Hazard | None] = {}
+        self.undecided: set[Node] = set()  # operations that only a caller's arguments could break
+
+    def of(self, node: Node) -> Value:
+        return self.ranges.of(node)
+
+    def is_torch(self, node: Node) -> bool:
+        """Whether the operation is torch's, and not Python's or NumPy's."""
+        kind = self.of(node).kind
+        if kind is Kind.UNSURE:
+            definition = node.site.definition
+            return "torch" in definition.file.text and not re.search(r"\bnp\.|numpy|ndarray", definition.text)
+        return kind is Kind.TENSOR
+
+    def is_trained(self, node: Node, *operands: Node) -> bool:
+        """Whether a gradient flows through the operation to one of `operands`."""
+        if node.context.no_grad or not any(self.of(operand).has_gradient for operand in operands):
+            return False
+        block = node.site.definition.block
+        names = [self.graph.entry, *(block.owner.bases if block and block.owner else ())]
+        words = {word for name in names for word in words_of(name)}
+        return ("loss" in words or not words & _UNTRAINED) and gradient_returns(node)
+
+    def leave_to_callers(self, node: Node, operand: Node) -> None:
+        """Note that the operation is safe or not depending on the arguments."""
+        if self.of(operand).origin in (Origin.DATA, Origin.LEARNED) and node.site.depth == 0:
+            self.undecided.add(node)
+
+    def is_reachable(self, node: Node) -> bool:
+        return all(link.is_check or truth(link.test) in (None, link.holds) for link in conditions(node.path))
+
+    def can_happen(self, node: Node, point: Point) -> bool:
+        """Whether the point's event gets past the conditions on the way to `node`."""
+        on_trail = {step.node for step in point.trail()}
+        for link in conditions(node.path):
+            test = link.test.settled()
+            if self.ranges.excludes(test, link.holds, point):
+                return False
+            called = test[0] if test.op == "not" else test
+            if called.op == "unknown" and called.data not in ("hasattr", "callable") and on_trail.intersection(called.args):
+                return False
+        return True
+
+    def reaching(self, node: Node, operand: Node, accept: Callable[[Point], bool]) -> list[Point]:
+        """The operand's accepted points that can happen at `node`, those with evidence first."""
+        points = [point for point in self.of(operand).points if point.events and accept(point)]
+        points = [point for point in points if self.can_happen(node, point)]
+        if points and (stated := self._stated_ranges(node)):
+            narrowed = Ranges(self.options.dtype, stated).of(operand)
+            points = [point for point in points if narrowed.low <= point.value <= narrowed.high]
+        return sorted(points, key=lambda point: point.cause is None)
+
+    def _stated_ranges(self, node: Node) -> dict[int, tuple[float, float]]:
+        stated: dict[int, tuple[float, float]] = {}
+
+        def note(test: Node, holds: bool) -> None:
+            test = test.settled()
+            if test.op == "not":
+                note(test[0], not holds)
+            elif test.op in (("and", "all", "logical_and") if holds else ("or", "any", "logical_or")):
+                for part in test.raw[: 1 if test.op in ("all", "any") else None]:
+                    note(part, holds)
+            elif test.op in _MIRRORED and len(test.raw) == 2:
+                relation = test.op if holds else _NEGATED[test.op]
+                for subject, limit, side in ((test[0], test[1], relation), (test[1], test[0], _MIRRORED[relation])):
+                    if (bound := self.of(limit).constant) is not None and subject.op != "const":
+                        state(subject, side, bound)
+
+        def state(subject: Node, relation: str, bound: float) -> None:
+            is_floor = relation in ("gt", "ge")
+            if relation in ("gt", "lt"):
+                bound += math.copysign(max(abs(bound) * 1e-6, 1e-30), is_floor - 0.5)
+            low, high = stated.get(subject.identity(), (-inf, inf))
+            stated[subject.identity()] = (max(low, bound), high) if is_floor else (low, min(high, bound))
+            if subject.op in (("min", "amin", "item") if is_floor else ("max", "amax", "item", "abs")):
+                state(subject[0], "ge" if is_floor else "le", bound)
+            if subject.op == "abs" and not is_floor:
+                state(subject[0], "ge", -bound)
+
+        for link in conditions(node.path):
+            note(link.test, link.holds)
+        return stated
+
+    def size_is_tested(self, node: Node, tensor: Node) -> bool:
+        """Whether a condition on the way to `node` looks at how many elements `tensor`, or its source, has."""
+        sources = {step.identity() for step in upstream(tensor, stop=lambda step: step.op in ("unknown", "layer"))[:40]}
+        for link in conditions(node.path):
+            for test in upstream(link.test, stop=lambda step: family(step) in ("size", "unknown"))[:30]:
+                if test.op in ("gt", "ge", "lt", "le", "eq", "ne") and any(side.literal() in (1, 2) for side in test.args):
+                    counts = [base(side) for side in test.args]
+                    for count in counts:
+                        is_count = count.op in ("size", "len", "numel", "shape", "sum") and count[0].op not in ("shape", "size")
+                        if is_count and not sources.isdisjoint((count[0].identity(), base(count[0]).identity())):
+                            return True
+        return False
+
+    def fate(self, node: Node, bad: float) -> Fate:
+        return fate_of(self.ranges, node, bad)
+
+    def value_hazard(self, node: Node, operand: Node, point: Point | None, bad: float = math.nan) -> Hazard | None:
+        """A hazard for an operation whose gradient is harmless, so that repairing its result is enough."""
+        if point is None or point.cause is None or not self.is_torch(node) or not self.can_happen(node, point):
+            return None
+        return Hazard(node, operand, point, point.cause, "value") if self.fate(node, bad).escapes else None
+
+    def hazard(
+        self,
+        node: Node,
+        operand: Node,
+        points: Iterable[Point],
+        result: Callable[[Point], float],
+        trained: Iterable[Node] = (),
+        whys: Iterable[Why] = Why,
+    ) -> Hazard | None:
+        """The first of `points` that is evidence and does harm. `result` is finite where only the gradient fails."""
+        trained, whys = tuple(trained) or (operand,), frozenset(whys)
+        for point in points:
+            if not self.is_torch(node):
+                return None
+            cause = point.cause if point.cause and point.cause.why in whys else None
+            bad = result(point)
+            fate = self.fate(node, bad if not math.isfinite(bad) else math.nan)
+            if cause is None:
+                # That the author masks this very value afterwards shows that it happens.
+                is_masked = fate.mask is not None and any(self.ranges.excludes(fate.mask, side, point) for side in (True, False))
+                if is_masked or (fate.is_expected and fate.masked_by is not None):
+                    cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
+                elif self.options.strict:
+                    cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
+                else:
+                    continue
+            if not math.isfinite(bad) and fate.escapes and not (fate.is_expected and fate.masked_by):
+                return Hazard(node, operand, point, cause, "value")
+            if self.is_trained(node, *trained):
+                return Hazard(node, operand, point, cause, "gradient", None if math.isfinite(bad) else fate.masked_by)
+        return None
+
+    def unproven(self, operand: Node, edges: Iterable[float]) -> list[Point]:
+        """With --strict, the edges that the operand's range does not rule out."""
+        value = self.of(operand)
+        if not self.options.strict or value.origin is Origin.FIXED or value.kind is Kind.NUMBER:
+            return []
+        return [event(operand, edge) for edge in edges if value.low <= edge <= value.high]
+
+
+def _describe(value: float) -> str:
+    if value == 0 or abs(value) == 1:
+        return f"can be {value:g}"
+    return "can be negative" if value < 0 else "can be large"

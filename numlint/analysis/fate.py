@@ -1,0 +1,140 @@
+"""Follow a bad value forward: does it leave the function, is it masked first, and does a gradient come back?"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from numlint.analysis import shaping
+from numlint.analysis.ranges import Ranges
+from numlint.analysis.relations import family
+from numlint.ops.table import OPERATIONS
+from numlint.source.graph import Node, upstream
+
+EXITS = frozenset({"sink", "unknown", "instance", "partial"})
+_NO_VALUE = frozenset({"size", "comparison", "test", "logic", "progression", "not", "is", "in", "slice", "finfo"})
+_NO_GRADIENT = frozenset({"detach", "item", "tolist", "tensor", "sign", "floor", "ceil", "round", "long", "int", "bool"})
+
+
+@dataclass
+class Fate:
+    escapes: bool = False  # the value is returned, stored or passed on
+    masked_by: Node | None = None
+    mask: Node | None = None  # what `masked_by` selects with
+    is_expected: bool = False  # the code tests the result for NaN or Inf
+
+
+def carries_value(user: Node, operand: Node) -> bool:
+    """Whether `user`'s elements come from `operand`'s, rather than from its shape or from a test of it."""
+    kind = family(user)
+    if kind in _NO_VALUE or user.op in ("argmax", "argmin", "argsort", "nonzero", "any", "all"):
+        return False
+    if user.op == "python":
+        return user.data not in ("dtype", "device", "isinstance", "is_tensor", "bool", "finfo")
+    if kind == "creation":
+        return "full" in user.op and user.get("fill_value") is operand
+    if kind == "overwrite":
+        return user[0] is not operand
+    if kind == "cast" or user.op.endswith("_as") or user.op in ("getitem", "checked", "after"):
+        return user[0] is operand
+    if user.op in ("branch", "where"):
+        return any(option is operand for option in user.operands[1:])
+    return user.op != "refilled"
+
+
+def onward(node: Node) -> list[Node]:
+    return [user for user in node.graph.users(node) if carries_value(user, node)]
+
+
+def is_finiteness_test(node: Node) -> bool:
+    if family(node) == "test":
+        return node.op != "logical_not"
+    if family(node) != "comparison" or len(node.raw) != 2:
+        return False
+    limit = node[1].literal()
+    return node[0].identity() == node[1].identity() or (isinstance(limit, float) and math.isinf(limit))
+
+
+def mask_of(ranges: Ranges, user: Node) -> Node | None:
+    """The mask by which `user` drops some of its operand's elements."""
+    if family(user) in ("choice", "selection"):
+        return user.get("condition" if user.op == "where" else "mask")
+    if user.op in ("store", "getitem"):
+        parts = user[1].args if user[1].op == "sequence" else [user[1]]
+        return next((p for p in parts if p.op not in ("const", "slice", "name") and shaping.is_mask(ranges, p)), None)
+    return None
+
+
+def _through(ranges: Ranges, user: Node, operand: Node, bad: float) -> float:
+    """What becomes of the bad value in `user`."""
+    kind = family(user)
+    if kind == "repair" or (math.isnan(bad) and kind in ("sum", "mean") and user.data[1].startswith("nan")):
+        return 0.0
+    if math.isnan(bad):
+        return bad
+    if kind == "pointwise" and (function := OPERATIONS[user.op].function):
+        return function(bad)
+    if kind == "bound":
+        limit = user.get("max" if bad > 0 else "min")
+        return 0.0 if limit is not None else bad
+    if (user.op == "div" and user[0] is not operand) or user.op in ("min", "amin")[: 2 * (bad > 0)]:
+        return 0.0
+    if user.op in ("mul", "sub", "div"):
+        other = ranges.of(user.operands[0] if user[0] is not operand else user.operands[-1])
+        flips = user[0] is not operand if user.op == "sub" else other.high < 0
+        return -bad if flips else bad if user.op == "sub" or other.typical else math.nan
+    return bad
+
+
+def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
+    fate, pending, seen = Fate(), [(node, bad)], {node}
+    while pending:
+        current, value = pending.pop()
+        fate.is_expected |= any(map(is_finiteness_test, current.graph.users(current)))
+        for user in onward(current):
+            if user in seen:
+                continue
+            seen.add(user)
+            if user.op in EXITS:
+                fate.escapes |= not _is_skipped_when_bad(user, seen)
+            elif user.op == "branch" and _tests_finiteness(user[0], seen):
+                fate.masked_by = fate.masked_by or user
+            elif (mask := mask_of(ranges, user)) is not None and not (user.op == "store" and user[2] is current and user[0].op == "store"):
+                if fate.masked_by is None:
+                    fate.masked_by, fate.mask = user, mask
+            elif math.isfinite(after := _through(ranges, user, current, value)):
+                fate.masked_by = fate.masked_by or user
+                fate.is_expected |= family(user) in ("repair", "sum", "mean")
+            else:
+                pending.append((user, after))
+    return fate
+
+
+def _tests_finiteness(test: Node, tainted: set[Node]) -> bool:
+    steps = upstream(test, stop=lambda step: step in tainted or step.op in ("input", "unknown"))[:8]
+    return any(is_finiteness_test(step) and step[0] in tainted for step in steps)
+
+
+def _is_skipped_when_bad(exit_node: Node, tainted: set[Node]) -> bool:
+    link = exit_node.path
+    while link is not None:
+        if not link.is_check and link.test.op not in ("lazy", "alias") and _tests_finiteness(link.test, tainted):
+            return True
+        link = link.outer
+    return False
+
+
+def gradient_returns(node: Node) -> bool:
+    """Whether the result is used in a way that can send a gradient back to it."""
+    pending, seen = [node], {node}
+    while pending:
+        for user in onward(pending.pop()):
+            if user in seen or user.context.no_grad or user.op in _NO_GRADIENT or user.op == "python" and user.data in ("format", "int"):
+                continue
+            if user.op in EXITS:
+                if user.data not in ("numpy", "print"):
+                    return True
+            else:
+                seen.add(user)
+                pending.append(user)
+    return False

@@ -1,0 +1,156 @@
+"""Values whose origin is out of view, judged by the author's own hints: names, annotations and defaults."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from math import inf
+from typing import TYPE_CHECKING
+
+from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
+from numlint.analysis.values import Kind, Origin, Point, Value, Why, event
+from numlint.ops.dtypes import FLOATS
+from numlint.source.graph import Node
+
+if TYPE_CHECKING:
+    from numlint.analysis.ranges import Ranges
+
+# Stand-ins for numbers that the source does not show. They are chosen to be harmless.
+TYPICAL_SETTING, TYPICAL_SIZE, TYPICAL_EPSILON = 0.37, 8.0, 0.01
+
+_FOREIGN = re.compile(r"ndarray|NDArray|\bnp\.|numpy|Path|\bstr\b|DataFrame|Series|Image\b")
+_NUMBER = re.compile(r"(Optional\[|Union\[|None|int|float|bool|[\s|,\]])+")
+_FOREIGN_LIBRARIES = ("numpy.", "pathlib.", "os.", "scipy.", "pandas.", "PIL.", "cv2.", "jax.", "tensorflow.", "mlx.")
+_FOREIGN_METHODS = ("numpy", "astype", "str", "resolve", "joinpath", "format", "join")
+_SIZE = re.compile(r"(^|_)(dims?|size|heads|channels|features|width|height|len|length|rank|steps|groups|[bhwcdnk])$|^(num|n|d)_")
+_SETTING = re.compile(r"(^|_)(temperature|temp|tau|gamma|lr|margin|thr|thresh|threshold|momentum|factor|rate|coef)$")
+_DENSE_WORDS = frozenset("emb embs embed embeds embedding embeddings hidden query key q k weight latent latents z".split())
+_UNTRAINED_WORDS = frozenset("target targets tgt gt true truth label labels ref reference teacher old grad".split())
+
+
+def is_size_name(name: str) -> bool:
+    return _SIZE.search(name.lower()) is not None
+
+
+def number(node: Node, typical: float, low: float = -inf, high: float = inf) -> Value:
+    return Value(low, high, (Point(typical, node),), Kind.NUMBER)
+
+
+def size(node: Node) -> Value:
+    single = event(node, 1.0, Why.SINGLE, "is 1 for a dimension of size one")
+    return Value(0, inf, (Point(TYPICAL_SIZE, node), single), Kind.NUMBER)
+
+
+def cosine_points(node: Node, dtype: str | None) -> list[Point]:
+    beyond = 1 + FLOATS.get(dtype or "", FLOATS["float32"]).eps
+    return [
+        event(node, 1.0, Why.ALIGNED, "is 1 for aligned inputs"),
+        event(node, -1.0, Why.SIGNED, "is -1 for opposite inputs"),
+        event(node, beyond, Why.ROUNDING, "can round to just above 1"),
+    ]
+
+
+def unbounded_points(node: Node, text: str) -> list[Point]:
+    return [event(node, sign * LEGAL_MAGNITUDE, Why.UNBOUNDED, text) for sign in (1, -1)]
+
+
+def probability_points(node: Node) -> list[Point]:
+    return [event(node, edge, Why.PROBABILITY, f"can be exactly {edge:g}", partial=True) for edge in (0.0, 1.0)]
+
+
+def by_role(node: Node, role: Role, base: Value) -> Value:
+    """`base`, with the range and the events that the role implies."""
+    low, high, points = -inf, inf, list(base.points)
+    trained = base.has_gradient
+    match role:
+        case Role.EPSILON:
+            return number(node, TYPICAL_EPSILON, 0)
+        case Role.MASK:
+            low, high, trained = 0, 1, False
+            points = [event(node, 0.0, Why.EMPTY, "can be all 0"), event(node, 1.0, Why.EMPTY, "can be all 1")]
+        case Role.COUNT:
+            low, trained = 0, False
+            points = [event(node, 0.0, Why.EMPTY, "can be 0")]
+        case Role.INDEX:
+            trained = False
+            points = [point for point in points if point.value == 0]
+        case Role.PROBABILITY:
+            low, high, points = 0, 1, probability_points(node)
+        case Role.MAGNITUDE:
+            low = 0
+            points = [event(node, 0.0, Why.FLAT, "can be exactly 0"), event(node, LEGAL_MAGNITUDE)]
+        case Role.WEIGHT | Role.PIXELS:
+            points = [point for point in points if point.value >= 0]
+        case Role.SCORE | Role.LOG_SCALE:
+            points = unbounded_points(node, "has no upper bound")
+        case Role.LOG_PROBABILITY:
+            high = 0
+            points = [
+                event(node, 0.0, Why.SATURATED, "is 0 for a certain prediction", partial=True),
+                event(node, -LEGAL_MAGNITUDE, Why.UNBOUNDED, "has no lower bound", partial=True),
+            ]
+        case Role.COSINE | Role.ROTATION:
+            points = cosine_points(node, base.dtype)
+    origin = base.origin if role is Role.REAL else max(base.origin, Origin.OPAQUE)
+    return replace(base, low=low, high=high, points=tuple(points), has_gradient=trained, origin=origin)
+
+
+def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
+    """A tensor that the caller supplies."""
+    words = set(words_of(node.label))
+    is_dense = bool(words & _DENSE_WORDS)
+    possible = [event(node, value) for value in (0.0, LEGAL_MAGNITUDE, -LEGAL_MAGNITUDE)[is_dense:]]
+    origin = Origin.LEARNED if is_dense else Origin.DATA
+    base = Value(-inf, inf, tuple(possible), kind, dtype, origin, not words & _UNTRAINED_WORDS)
+    return by_role(node, role_of(node.label), base)
+
+
+def opaque(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
+    role = role_of(node.label)
+    if role is Role.REAL and kind is Kind.UNSURE and is_size_name(node.label):
+        return number(node, TYPICAL_SIZE)
+    return by_role(node, role, Value(kind=kind, dtype=dtype, origin=Origin.OPAQUE, has_gradient=True))
+
+
+def of_input(ranges: Ranges, node: Node) -> Value:
+    name, origin, annotation, default, owner = node.data
+    is_tensor = "Tensor" in annotation
+    if not is_tensor and _FOREIGN.search(annotation):
+        return Value(kind=Kind.FOREIGN)
+    if default is not None and (fallback := ranges.of(default)).kind is Kind.NUMBER and fallback.points:
+        # Off by default, as in `smooth=0.0`, stays 0; a flag says nothing about its value.
+        return Value(kind=Kind.NUMBER) if isinstance(default.literal(), bool) else fallback
+    role = role_of(name)
+    if role is Role.EPSILON:
+        return number(node, TYPICAL_EPSILON, 0)
+    if not is_tensor and (_NUMBER.fullmatch(annotation) or _SETTING.search(name) or (role is Role.REAL and is_size_name(name) and len(name) > 1)):
+        if origin == "argument" and re.search(r"width|height|^[hw]$", name):
+            return size(node)
+        return number(node, TYPICAL_SIZE if "int" in annotation or is_size_name(name) else TYPICAL_SETTING)
+    if origin == "argument":
+        return data(node, ranges.dtype, Kind.TENSOR if is_tensor else Kind.UNSURE)
+    root = owner
+    while root is not None and root.op == "input" and root.data.owner is not None:
+        root = root.data.owner
+    is_config = owner is not None and re.search(r"config|cfg|args|params|opts?$", owner.label) is not None
+    if root is not None and root.op == "input" and root.data.origin == "argument" and not is_config:
+        return replace(data(node, ranges.dtype), kind=max(Kind.UNSURE, ranges.of(root).kind))
+    if role in (Role.MASK, Role.LOG_SCALE, Role.SCORE) and origin == "attribute" and not is_config:
+        return opaque(node, ranges.dtype) if role is not Role.MASK else Value(0, 1, dtype=ranges.dtype)
+    if role is Role.MAGNITUDE and owner is not None and "running" in owner.label + name:
+        return opaque(node, ranges.dtype)
+    return number(node, TYPICAL_SIZE if is_size_name(name) else TYPICAL_SETTING)
+
+
+def of_unknown(ranges: Ranges, node: Node) -> Value:
+    called = node.data or ""
+    if called.startswith(_FOREIGN_LIBRARIES) or called in _FOREIGN_METHODS:
+        return Value(kind=Kind.FOREIGN)
+    return opaque(node, ranges.dtype, Kind.TENSOR if called.startswith("torch.") else Kind.UNSURE)
+
+
+def of_parameter(ranges: Ranges, node: Node) -> Value:
+    learned = Value(kind=Kind.TENSOR, dtype=ranges.dtype, origin=Origin.LEARNED, has_gradient=True)
+    if role_of(node.label) is Role.LOG_SCALE:
+        return replace(learned, points=tuple(unbounded_points(node, "is learned, and nothing bounds it")))
+    return learned

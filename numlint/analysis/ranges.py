@@ -1,0 +1,210 @@
+"""Work out a node's value on demand, from the values of what it is computed from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import inf
+
+from numlint.analysis import choices, leaves, pointwise, reductions, shaping
+from numlint.analysis.roles import Role, role_of
+from numlint.analysis.values import Kind, Origin, Point, Value, pruned
+from numlint.ops.dtypes import DTYPES, FLOATS, promoted
+from numlint.ops.table import AUTOCAST_HALF, AUTOCAST_WIDE, OPERATIONS, SHARED_METHODS
+from numlint.source.graph import Node
+
+Transfer = Callable[["Ranges", Node], Value]
+
+
+class Ranges:
+    def __init__(self, dtype: str, stated: dict[int, tuple[float, float]] | None = None) -> None:
+        self.dtype = dtype  # of tensors whose dtype the code does not show
+        self._stated = stated  # ranges that the code asserts, by node identity
+        self._values: dict[Node, Value] = {}
+
+    def of(self, node: Node) -> Value:
+        value = self._values.get(node)
+        if value is None:
+            target = node.settled()
+            value = self._values.get(target) or self._compute(target)
+            self._values[node] = self._values[target] = value
+        return value
+
+    def _compute(self, node: Node) -> Value:
+        op = OPERATIONS.get(node.op)
+        transfer = _FAMILIES[op.family] if op else _STRUCTURES.get(node.op, _foreign)
+        self._values[node] = Value()  # what a cycle through an object's attributes sees
+        value = transfer(self, node)
+        if self._stated and (bounds := self._stated.get(node.identity())):
+            low, high = max(value.low, bounds[0]), min(value.high, bounds[1])
+            return replace(value, low=low, high=high, points=tuple(p for p in value.points if low <= p.value <= high))
+        return value
+
+    def excludes(self, test: Node, holds: bool, point: Point) -> bool:
+        return choices.excludes(self, test, holds, point)
+
+    def result(self, node: Node, operands: Sequence[Value], points: Sequence[Point | None] = ()) -> Value:
+        """What follows for a table operation from its operands alone. Its family then narrows the range."""
+        op = OPERATIONS[node.op]
+        kind, origin, dtype, has_gradient, empty = Kind.NUMBER, Origin.FIXED, None, False, None
+        for operand in operands:
+            kind, origin = max(kind, operand.kind), max(origin, operand.origin)
+            dtype = operand.dtype if dtype is None else promoted(dtype, operand.dtype)
+            has_gradient, empty = has_gradient or operand.has_gradient, empty or operand.empty
+        namespace = node.data[0]
+        if namespace == "math":
+            kind, dtype, has_gradient = Kind.NUMBER, None, False
+        elif namespace.startswith("torch"):
+            kind = Kind.TENSOR
+        elif namespace == "method" and kind is not Kind.FOREIGN:
+            is_torch = node.data[1] not in SHARED_METHODS or "dim" in node.named or "keepdim" in node.named
+            kind = Kind.TENSOR if is_torch else max(kind, Kind.UNSURE)
+        if kind is not Kind.NUMBER:
+            dtype = self._dtype(node, op.dtype, dtype)
+        has_gradient = has_gradient and not node.context.no_grad and dtype in FLOATS
+        return Value(op.low, op.high, pruned(points), kind, dtype, origin, has_gradient, "", empty)
+
+    def _dtype(self, node: Node, rule: str | None, operands: str | None) -> str:
+        if node.context.autocast is not None and operands != "float64":
+            device, half = node.context.autocast
+            if node.op in AUTOCAST_HALF:
+                return half
+            if device == "cuda" and node.op in AUTOCAST_WIDE and operands in FLOATS:
+                return "float32"
+        if rule == "float":
+            return operands if operands in FLOATS else "float32"
+        return rule or operands or self.dtype
+
+    def dtype_named_by(self, node: Node | None) -> str | None:
+        """The dtype that a `dtype=` argument or `to`'s argument stands for."""
+        node = node and node.settled()
+        if node is None:
+            return None
+        if node.op == "name":
+            name = node.data.rpartition(".")[2]
+            return DTYPES.get(name.removesuffix("Tensor").lower())
+        if node.op == "python" and node.data == "dtype":
+            return self.of(node.raw[0]).dtype or self.dtype
+        if node.op == "input" and node.data.default is not None:
+            return self.dtype_named_by(node.data.default)
+        return None
+
+    def union(self, node: Node, values: Sequence[Value]) -> Value:
+        """A value that may be any one of `values`."""
+        if not values:
+            return Value()
+        dtype = None
+        for value in values:
+            dtype = promoted(dtype, value.dtype)
+        return Value(
+            min(value.low for value in values),
+            max(value.high for value in values),
+            pruned(point.moved(node) for value in values for point in value.points),
+            max(value.kind for value in values),
+            dtype,
+            max(value.origin for value in values),
+            any(value.has_gradient for value in values),
+            values[0].form if len({value.form for value in values}) == 1 else "",
+            next((value.empty for value in values if value.empty), None),
+        )
+
+
+def _foreign(_ranges: Ranges, _node: Node) -> Value:
+    return Value(kind=Kind.FOREIGN)
+
+
+def _const(_: Ranges, node: Node) -> Value:
+    if not isinstance(node.data, int | float):
+        return Value(kind=Kind.NUMBER if node.data is None else Kind.FOREIGN)
+    value = float(node.data) if abs(node.data) < 1e308 or isinstance(node.data, float) else inf
+    return leaves.number(node, value) if math.isnan(value) else leaves.number(node, value, value, value)
+
+
+def _name(_: Ranges, node: Node) -> Value:
+    is_epsilon = role_of(node.data.rpartition(".")[2]) is Role.EPSILON
+    return leaves.number(node, leaves.TYPICAL_EPSILON if is_epsilon else leaves.TYPICAL_SETTING)
+
+
+def _finfo(ranges: Ranges, node: Node) -> Value:
+    dtype = ranges.dtype_named_by(node.raw[0] if node.raw else None) or ranges.dtype
+    limits = FLOATS.get(dtype, FLOATS["float32"])
+    value = {"max": limits.max, "min": -limits.max, "tiny": limits.tiny, "smallest_normal": limits.tiny}.get(
+        node.data, limits.eps
+    )
+    return leaves.number(node, value, value, value)
+
+
+def _sequence(ranges: Ranges, node: Node) -> Value:
+    items = [ranges.of(item) for item in node.raw]
+    return ranges.union(node, [item for item in items if item.low <= item.high]) if items else Value(inf, -inf, kind=Kind.NUMBER)
+
+
+def _carried(ranges: Ranges, node: Node) -> Value:
+    """The first pass sees the initial value. Of later ones, only that a running total keeps its sign is assumed."""
+    first = ranges.of(node.raw[0])
+    if first.low > first.high:
+        return first
+    points = [point.moved(node) for point in first.points]
+    return replace(first, low=0 if first.low >= 0 else -inf, high=inf, points=tuple(points), form="")
+
+
+def _element(ranges: Ranges, node: Node) -> Value:
+    iterable = node.data.iterable.settled()
+    if iterable.op == "python":
+        return leaves.opaque(node, ranges.dtype)
+    return shaping.element_of(ranges, node, iterable)
+
+
+def _python(ranges: Ranges, node: Node) -> Value:
+    if node.data in ("int", "bool", "list", "tuple", "reversed", "sorted", "sum", "any", "all", "min", "max") and node.raw:
+        inner = ranges.of(node.raw[0])
+        if node.data in ("int", "bool"):
+            kept = tuple(point.moved(node) for point in inner.points if not point.events or point.value in (0, 1))
+            return Value(0 if inner.low >= 0 else -inf, inf, kept, Kind.NUMBER, origin=inner.origin)
+        if node.data == "sum":
+            kept = tuple(point.moved(node) for point in inner.points if point.value == 0 and not point.partial)
+            return replace(inner, low=0 if inner.low >= 0 else -inf, high=inf, points=kept, empty=None)
+        return inner
+    return Value(kind=Kind.FOREIGN if node.data == "format" else Kind.NUMBER)
+
+
+def _either(ranges: Ranges, node: Node) -> Value:
+    """`a or b` as a value: `a` is kept only when it is not zero."""
+    values = [ranges.of(operand) for operand in node.raw]
+    if node.op == "or":
+        values[:-1] = [replace(v, points=tuple(p for p in v.points if p.value != 0)) for v in values[:-1]]
+    return ranges.union(node, values)
+
+
+def _layer(ranges: Ranges, node: Node) -> Value:
+    dtype = node.context.autocast[1] if node.context.autocast else ranges.dtype
+    is_linear = node.data.startswith(("Linear", "Conv"))
+    points = tuple(leaves.unbounded_points(node, "is a layer's raw output, which nothing bounds")) if is_linear else ()
+    return Value(-inf, inf, points, Kind.TENSOR, dtype, Origin.LEARNED, not node.context.no_grad)
+
+
+_STRUCTURES: dict[str, Transfer] = {
+    "const": _const,
+    "name": _name,
+    "finfo": _finfo,
+    "input": leaves.of_input,
+    "unknown": leaves.of_unknown,
+    "parameter": leaves.of_parameter,
+    "refilled": lambda ranges, _: Value(kind=Kind.TENSOR, dtype=ranges.dtype),
+    "sequence": _sequence,
+    "mapping": _sequence,
+    "star": lambda ranges, node: ranges.of(node.raw[0]),
+    "after": lambda ranges, node: ranges.of(node.raw[0]),
+    "carried": _carried,
+    "element": _element,
+    "python": _python,
+    "and": _either,
+    "or": _either,
+    "layer": _layer,
+    "getitem": shaping.getitem,
+    "store": choices.store,
+    "branch": choices.select,
+    "checked": choices.checked,
+}
+_FAMILIES: dict[str, Transfer] = pointwise.FAMILIES | reductions.FAMILIES | shaping.FAMILIES | choices.FAMILIES

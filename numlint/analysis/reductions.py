@@ -1,0 +1,271 @@
+"""Ranges and events through operations that combine many elements."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import TYPE_CHECKING
+
+from numlint.analysis import leaves, pointwise
+from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of
+from numlint.analysis.values import Origin, Point, Value, Why, event, pruned
+from numlint.ops import scalar
+from numlint.ops.dtypes import FLOATS, rounded
+from numlint.source.graph import Node
+
+if TYPE_CHECKING:
+    from numlint.analysis.ranges import Ranges, Transfer
+
+
+def _whole(node: Node, source: Value) -> list[Point]:
+    """The points that a whole row can take at once."""
+    return [point.moved(node) for point in source.points if not point.partial]
+
+
+def _reduced(ranges: Ranges, node: Node, source: Value, points: list[Point]) -> Value:
+    value = ranges.result(node, [source], points)
+    value.dtype = ranges.dtype_named_by(node.named.get("dtype")) or value.dtype
+    if node.option("dim", 0) == 0:
+        value.empty = None
+    return value
+
+
+def _sum(ranges: Ranges, node: Node) -> Value:
+    source, points = ranges.of(node.raw[0]), []
+    for point in _whole(node, source):
+        why = point.cause.why if point.cause else None
+        if point.value == 0 and why is Why.EMPTY:
+            points.append(point.because(why, "is 0 when nothing is counted"))
+        elif point.value == 0 and why is None and point.events:
+            points.append(point.because(Why.ZERO, "is 0 when every term is"))
+        elif point.value == 0 or not point.events:
+            points.append(point)
+        elif abs(point.value) >= LEGAL_MAGNITUDE or (point.value < 0 and why is Why.SIGNED):
+            points.append(point.moved(node, point.value * leaves.TYPICAL_SIZE))
+    if source.empty is not None:
+        points.append(source.empty.moved(node, 0.0).because(Why.EMPTY, "is 0 when nothing is selected"))
+    value = _reduced(ranges, node, source, points)
+    value.low, value.high = 0 if source.low >= 0 else -inf, 0 if source.high <= 0 else inf
+    if node.op == "count_nonzero":
+        value.low, value.high, value.dtype, value.has_gradient = 0, inf, "int64", False
+    value.dtype = "int64" if value.dtype == "bool" else value.dtype
+    if source.form == "aligned":
+        return _as_cosine(node, value)
+    value.form = source.form if source.form != "unit" else ""
+    return value
+
+
+def _mean(ranges: Ranges, node: Node) -> Value:
+    source = ranges.of(node.raw[0])
+    points = _whole(node, source)
+    if source.high <= 0:
+        # Every token of a short sequence can be certain at once.
+        points += [point.moved(node) for point in source.points if point.partial and point.value == 0]
+    for point in points:
+        if point.value == 0 and point.cause and point.cause.why is Why.EMPTY:
+            point.because(Why.EMPTY, "is 0 when nothing is counted")
+    value = _reduced(ranges, node, source, points)
+    pointwise.set_range(value, [source.low, source.high] + [0.0] * ("pool" in node.op), 4)
+    value.form = source.form if source.form in ("square", "product") else ""
+    return value
+
+
+def _extreme(ranges: Ranges, node: Node) -> Value:
+    source = ranges.of(node.raw[0])
+    takes_high = node.op not in ("min", "amin", "all")
+    middle = (max(source.low, -1.0) + min(source.high, 1.0)) / 2
+    points = []
+    for point in source.points:
+        decides = (point.value > middle) == takes_high
+        if decides or not point.partial:
+            points.append(point.moved(node, float(bool(point.value)) if node.op in ("any", "all") else None, partial=False))
+            if point.value == 0 and point.events and not point.cause and node.op in ("max", "amax"):
+                points[-1].because(Why.FLAT, "is 0 for an all-zero input")
+    if source.empty is not None and node.op in ("any", "all"):
+        points.append(source.empty.moved(node, float(node.op == "all")))
+    value = _reduced(ranges, node, source, points)
+    if node.op not in ("any", "all"):
+        value.low, value.high = source.low, source.high
+    return value
+
+
+def _product(ranges: Ranges, node: Node) -> Value:
+    source = ranges.of(node.raw[0])
+    value = _reduced(ranges, node, source, [p.moved(node, partial=False) for p in source.points if p.value == 0])
+    if source.low >= 0:
+        value.low, value.high = 0, 1 if source.high <= 1 else inf
+    return value
+
+
+def _norm(ranges: Ranges, node: Node) -> Value:
+    source = ranges.of(node.raw[0])
+    points = [point for point in _whole(node, source) if point.value == 0 or point.value >= LEGAL_MAGNITUDE]
+    for point in points:
+        if point.value == 0 and point.events:
+            is_equal = point.cause and point.cause.why is Why.EQUAL
+            point.because(Why.FLAT, "is 0 when the two points coincide" if is_equal else "is 0 for a zero vector")
+    return _reduced(ranges, node, source, points)
+
+
+def _spread(ranges: Ranges, node: Node) -> Value:
+    source = ranges.of(node.raw[0])
+    is_data = source.origin in (Origin.DATA, Origin.OPAQUE) or any(p.value == 0 and p.cause for p in source.points)
+    return _reduced(ranges, node, source, [event(node, 0.0, Why.FLAT, "is 0 for a constant input")] * is_data)
+
+
+def _distance(ranges: Ranges, node: Node) -> Value:
+    operands = [ranges.of(operand) for operand in node.raw[:2]]
+    value = ranges.result(node, operands, [event(node, 0.0, Why.EQUAL, "is 0 for equal inputs")])
+    value.empty = value.empty if node.named.get("reduction", node).literal() == "none" else None
+    return value
+
+
+def _softmax(ranges: Ranges, node: Node) -> Value:
+    source = ranges.of(node.raw[0])
+    value = ranges.result(node, [source])
+    value.dtype = ranges.dtype_named_by(node.named.get("dtype")) or value.dtype
+    gap = min(source.high - source.low, LEGAL_MAGNITUDE)
+    if source.origin is Origin.FIXED:
+        return value
+    points = []
+    if node.op == "log_softmax":
+        points.append(event(node, -gap, Why.UNBOUNDED, "has no lower bound", partial=True))
+    elif rounded(scalar.exp(-gap), value.dtype) == 0:
+        points.append(event(node, 0.0, Why.SATURATED, "underflows to exactly 0 for an unlikely class", partial=True))
+    if rounded(scalar.sigmoid(gap), value.dtype) == 1:
+        text = f"saturates to exactly {value.high:g} for a confident prediction"
+        points.append(event(node, value.high, Why.SATURATED, text, partial=True))
+    value.points = tuple(points)
+    return value
+
+
+def _normalize(ranges: Ranges, node: Node) -> Value:
+    source = ranges.of(node.raw[0])
+    value = ranges.result(node, [source], [point.moved(node) for point in source.points if point.value == 0 and not point.cause])
+    pointwise.set_range(value, [-1.0 if source.low < 0 else 0.0, 1.0], 4)
+    value.form = "unit" if node.option("p", 2) == 2 else ""
+    return value
+
+
+def _as_cosine(node: Node, value: Value) -> Value:
+    pointwise.set_range(value, [-1.0, 1.0], 16)
+    value.points, value.form = tuple(leaves.cosine_points(node, value.dtype)), ""
+    return value
+
+
+def _cosine(ranges: Ranges, node: Node) -> Value:
+    return _as_cosine(node, ranges.result(node, [ranges.of(operand) for operand in node.raw[:2]]))
+
+
+def _contraction(ranges: Ranges, node: Node) -> Value:
+    factors = [ranges.of(factor) for factor in (node.raw[1:] if node.op == "einsum" else node.raw[:2])]
+    value = ranges.result(node, factors)
+    value.empty = None
+    if node.op in ("linear", "conv1d", "conv2d", "conv3d") and node.get("bias") is not None:
+        value.origin, value.points = Origin.LEARNED, tuple(leaves.unbounded_points(node, "has no upper bound"))
+        return value
+    if len(factors) == 2 and all(factor.form == "unit" for factor in factors) and node.op != "cross":
+        return _as_cosine(node, value)
+    if all(factor.low >= 0 for factor in factors) and node.op != "cross":
+        value.low = 0
+    points = [point for factor in factors for point in _whole(node, factor) if point.value == 0 and point.events]
+    if value.low == 0 and not points:
+        # Each term vanishes where either factor does, and the two may vanish in different places.
+        zeros = [[p for p in factor.points if p.value == 0 and p.cause] for factor in factors]
+        points = [zeros[0][0].moved(node, partial=False)] if all(zeros) else []
+    varying = [factor for factor in factors if factor.origin is not Origin.FIXED]
+    if len(varying) == 1 and node.op != "cross":
+        value.form = varying[0].form if varying[0].form in ("square", "product") else ""
+    elif len(varying) > 1 or node.op == "einsum":
+        value.form = "square" if node.op.startswith("conv") and factors[0].form == "square" else "product"
+        if all(factor.low == -inf and factor.form != "unit" for factor in factors) and not node.op.startswith(("conv", "cross")):
+            points += leaves.unbounded_points(node, "is an inner product that nothing bounds")[:1]
+    value.points = pruned(points)
+    return value
+
+
+def _accumulated_product(ranges: Ranges, node: Node) -> Value:
+    operands = [ranges.of(operand) for operand in node.raw]
+    is_expansion = operands[0].form == "square" and node.named.get("alpha", node).literal() == -2
+    return ranges.result(node, operands, pointwise.cancellation(node) if is_expansion else [])
+
+
+def _determinant(ranges: Ranges, node: Node) -> Value:
+    value = ranges.result(node, [ranges.of(node.raw[0])])
+    if value.origin is not Origin.FIXED:
+        value.points = (
+            event(node, -FLOATS["float32"].eps, Why.ROUNDING, "can round to below 0 for a nearly singular matrix"),
+            event(node, 0.0, Why.FLAT, "is 0 for a singular matrix"),
+        )
+    return value
+
+
+def _linear_map(ranges: Ranges, node: Node) -> Value:
+    operands = [ranges.of(operand) for operand in node.raw[: 1 + (node.op == "complex")]]
+    return ranges.result(node, operands, [point for point in _whole(node, operands[0]) if point.value == 0])
+
+
+def _scatter(ranges: Ranges, node: Node) -> Value:
+    source = node.get("src") or node.named.get("value") or node.named.get("source")
+    target, added = ranges.of(node.raw[0]), ranges.of(source) if source else Value()
+    value = ranges.result(node, [target, added])
+    value.dtype, value.empty = target.dtype, None
+    if min(target.low, added.low) >= 0:
+        value.low = 0
+    if node.op in ("scatter", "index_copy"):
+        value.low, value.high = min(target.low, added.low), max(target.high, added.high)
+        value.points = pruned(point.moved(node, partial=True) for point in (*target.points, *added.points))
+    elif target.constant == 0:
+        value.origin = Origin.DATA
+        value.points = (event(node, 0.0, Why.EMPTY, "is 0 for an index that never occurs", partial=True),)
+    return value
+
+
+def _counts(ranges: Ranges, node: Node) -> Value:
+    text = "is 0 for a value that never occurs"
+    is_partial = node.op == "one_hot"
+    value = ranges.result(node, [ranges.of(node.raw[0])], [event(node, 0.0, Why.EMPTY, text, partial=is_partial)])
+    if node.op == "bincount" and node.get("weights") is not None:
+        value.low, value.dtype = -inf, "float32"
+    return value
+
+
+def _other(ranges: Ranges, node: Node) -> Value:
+    tensors = node.raw[:2] if node.op not in ("nonzero", "argwhere") else node.raw[:1]
+    value = ranges.result(node, [ranges.of(operand) for operand in tensors])
+    value.low, value.high = min(value.low, rounded(value.low, value.dtype)), max(value.high, rounded(value.high, value.dtype))
+    if node.op in ("nonzero", "argwhere"):
+        value.empty = emptiness(node, ranges.of(node.raw[0]))
+    elif node.named.get("reduction", node).literal() != "none":
+        value.empty = None
+    if node.op in ("cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits"):
+        value.origin = min(value.origin, Origin.OPAQUE)
+    if role_of(node.label) is not Role.REAL and value.low == -inf:
+        return leaves.by_role(node, role_of(node.label), value)
+    return value
+
+
+def emptiness(node: Node, mask: Value) -> Point | None:
+    """The event in which selecting by `mask` keeps nothing."""
+    nothing = next((p for p in mask.points if p.value == 0 and p.cause and not p.partial), None)
+    return nothing and nothing.moved(node).because(Why.EMPTY, "is empty when no element is selected")
+
+
+FAMILIES: dict[str, Transfer] = {
+    "sum": _sum,
+    "mean": _mean,
+    "extreme": _extreme,
+    "product": _product,
+    "norm": _norm,
+    "spread": _spread,
+    "distance": _distance,
+    "softmax": _softmax,
+    "normalize": _normalize,
+    "cosine": _cosine,
+    "contraction": _contraction,
+    "accumulated_product": _accumulated_product,
+    "determinant": _determinant,
+    "linear_map": _linear_map,
+    "scatter": _scatter,
+    "counts": _counts,
+    "other": _other,
+}

@@ -1,0 +1,91 @@
+"""The few relations between two operands that ranges alone cannot see."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from numlint.analysis.roles import words_of
+from numlint.ops.table import OPERATIONS
+from numlint.source.graph import Node, upstream
+
+_MAXIMA = frozenset({"max", "amax", "logsumexp", "topk", "kthvalue", "maximum"})
+_MINIMA = frozenset({"min", "amin"})
+_ORDER_STATISTICS = _MAXIMA | _MINIMA | {"sort", "median", "quantile", "mean", "argmax", "unique", "cumsum"}
+
+
+def family(node: Node) -> str:
+    return OPERATIONS[node.op].family if node.op in OPERATIONS else node.op
+
+
+def views(node: Node, *also: str) -> Iterator[Node]:
+    """`node`, then each tensor that it is only a rearrangement, part or cast of."""
+    while True:
+        node = node.settled()
+        yield node
+        if family(node) not in ("view", "cast", "getitem", "checked", "after", *also) or not node.raw:
+            return
+        node = node.raw[0]
+
+
+def base(node: Node, *also: str) -> Node:
+    return list(views(node, *also))[-1]
+
+
+def _extreme(node: Node) -> str:
+    for step in views(node, "bound", "choice", "repair"):
+        words = [*words_of(step.label), *words_of(step.data if step.op == "unknown" and step.data else "")]
+        if step.op in _MAXIMA or {"max", "maxes", "maximum", "amax", "lse", "logsumexp"} & set(words):
+            return "max"
+        if step.op in _MINIMA or {"min", "mins", "minimum"} & set(words):
+            return "min"
+        if step.op == "mean":
+            return "mean"
+    return ""
+
+
+def shift(difference: Node) -> str:
+    """What is subtracted: the "max", "min" or "mean"; a minimum from a maximum ("range"); or an overlap ("union")."""
+    right = difference.get("other")
+    if right is None or right.op == "const":
+        return ""
+    found = _extreme(right)
+    if found == "min" and _extreme(difference[0]) == "max":
+        return "range"
+    if found == "min" and base(right).op not in _MINIMA:
+        return ""
+    return found or ("union" if difference[0].op == "add" else "")
+
+
+def normaliser(quotient: Node) -> str | None:
+    """ "norm" for x / |x| and "sum" for x / sum(x), with or without a floor on the divisor."""
+    divisor = quotient.get("other")
+    if divisor is None:
+        return None
+    divisor = base(divisor, "bound")
+    if divisor.op == "add" and divisor[1].op in ("const", "input", "finfo"):
+        divisor = base(divisor[0])
+    whole = {"norm": "norm", "vector_norm": "norm", "sqrt": "norm", "sum": "sum"}.get(divisor.op)
+    if whole is None:
+        return None
+    inner = base(divisor[0], "sum", "even", "power") if divisor.op == "sqrt" else base(divisor[0])
+    return whole if inner.identity() == base(quotient[0]).identity() else None
+
+
+def is_position_test(comparison: Node) -> bool:
+    """`arange(n) < lengths`: what it selects is decided by the lengths alone."""
+    return any(base(operand).op == "arange" for operand in comparison.operands)
+
+
+def always_matches_somewhere(comparison: Node) -> bool:
+    """A tensor compared with itself, with its own maximum, or with one of its own unique values."""
+    operands = comparison.operands
+    if len(operands) != 2 or any(operand.op == "const" for operand in operands):
+        return False
+    for own, other in (operands, operands[::-1]):
+        if base(own).identity() == base(other).identity():
+            return True
+        sources = upstream(other, stop=lambda node: node.op in ("input", "unknown", "layer"))[:12]
+        is_statistic = any(node.op in _ORDER_STATISTICS for node in sources)
+        if is_statistic and any(base(node).identity() == base(own).identity() for node in sources):
+            return True
+    return False

@@ -1,0 +1,230 @@
+"""Ranges and events through operations that make, move or cast elements without computing on them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from math import inf
+from typing import TYPE_CHECKING
+
+from numlint.analysis import leaves, reductions
+from numlint.analysis.roles import Role, role_of
+from numlint.analysis.values import Kind, Origin, Point, Value, Why, event, pruned
+from numlint.ops.dtypes import DTYPES, FLOATS, rounded
+from numlint.source.graph import Node
+
+if TYPE_CHECKING:
+    from numlint.analysis.ranges import Ranges, Transfer
+
+
+def _like(ranges: Ranges, node: Node, source: Value) -> Value:
+    value = ranges.result(node, [source])
+    value.low, value.high, value.form = source.low, source.high, source.form
+    value.points = tuple(point.moved(node) for point in source.points)
+    return value
+
+
+def _view(ranges: Ranges, node: Node) -> Value:
+    source = ranges.of(node.raw[0])
+    value = _like(ranges, node, source)
+    if node.op == "detach":
+        value.has_gradient = False
+    elif node.op.startswith("dropout") or node.op == "diag":
+        value.low, value.high = min(value.low, 0), max(value.high, 0)
+        if node.op != "diag":
+            value.low, value.high = -inf if value.low < 0 else 0, inf
+    if node.op in ("diag", "diagonal") and source.origin is not Origin.FIXED:
+        # A diagonal is special: a matrix's own entries can vanish where its diagonal does not.
+        value.points = tuple(p for p in value.points if not (p.cause and p.cause.why in (Why.EMPTY, Why.SATURATED)))
+    return value
+
+
+def is_mask(ranges: Ranges, index: Node) -> bool:
+    value = ranges.of(index)
+    return value.dtype == "bool" or (role_of(index.settled().label) is Role.MASK and value.high == 1)
+
+
+def element_of(ranges: Ranges, node: Node, container: Node) -> Value:
+    """One element of a tensor or a list. Of an unknown tuple, the name it is given says more than the tuple's."""
+    source = ranges.of(container)
+    if container.op in ("shape", "size"):
+        return source if source.empty is None else _size(ranges, container)
+    if source.kind in (Kind.NUMBER, Kind.FOREIGN) and container.op != "input":
+        return source
+    is_unpacked = node.op == "element" or node.data is not None or node[1].op == "const"
+    if container.op in ("input", "unknown", "element") and is_unpacked and source.kind is not Kind.FOREIGN:
+        if role_of(node.label) is not Role.REAL or (container.op != "input" and node.data is not None):
+            is_data = source.origin is Origin.DATA
+            return leaves.data(node, ranges.dtype) if is_data else leaves.opaque(node, ranges.dtype)
+    return replace(source, points=tuple(point.moved(node) for point in source.points))
+
+
+def getitem(ranges: Ranges, node: Node) -> Value:
+    container, index = node[0], node[1]
+    if container.op == "element" and container.data.iterable.settled().op == "python" and index.op == "const":
+        walker = container.data.iterable.settled()
+        if walker.data == "zip" and isinstance(index.data, int) and 0 <= index.data < len(walker.raw):
+            return element_of(ranges, node, walker[index.data])
+        if walker.data == "enumerate":
+            return element_of(ranges, node, walker[0]) if index.data else leaves.number(node, leaves.TYPICAL_SIZE, 0)
+    if container.op in ("max", "min", "sort", "topk", "median", "kthvalue") and index.literal() == 1:
+        return Value(0, inf, (), Kind.TENSOR, "int64", ranges.of(container).origin)
+    if container.op in ("shape", "size") and index.literal() not in (0, None):
+        return leaves.size(node)
+    value = element_of(ranges, node, container)
+    for part in index.args if index.op == "sequence" else [index]:
+        if part.op in ("const", "slice", "name"):
+            continue
+        if is_mask(ranges, part):
+            kept = tuple(point for point in value.points if not ranges.excludes(part, True, point))
+            value = replace(value, points=kept, empty=reductions.emptiness(node, ranges.of(part)), kind=max(value.kind, ranges.of(part).kind))
+        elif (empty := ranges.of(part).empty) is not None:
+            kept = tuple(point for point in value.points if not _selected_against(ranges, part, point))
+            value = replace(value, points=kept, empty=empty.moved(node).because(Why.EMPTY, "is empty when no element is selected"))
+        elif ranges.of(part).kind is not Kind.NUMBER:
+            # A count gathered by the very indices that were counted is never zero.
+            value = replace(value, points=tuple(p for p in value.points if not _counts(p, part)))
+    return value
+
+
+def _selected_against(ranges: Ranges, indices: Node, point: Point) -> bool:
+    while indices.op not in ("nonzero", "argwhere") and indices.raw:
+        indices = indices[0]
+    return bool(indices.raw) and ranges.excludes(indices[0], True, point)
+
+
+def _counts(point: Point, index: Node) -> bool:
+    source = point.trail()[0].node
+    if point.value != 0 or source.op in ("input", "const"):
+        return False
+    return any(operand.identity() == index.identity() for operand in source.operands)
+
+
+def _selection(ranges: Ranges, node: Node) -> Value:
+    value, mask = _like(ranges, node, ranges.of(node.raw[0])), node.get("mask")
+    if mask is not None:
+        value.points = tuple(point for point in value.points if not ranges.excludes(mask, True, point))
+        value.empty = reductions.emptiness(node, ranges.of(mask))
+    return value
+
+
+def _join(ranges: Ranges, node: Node) -> Value:
+    listing = node[0]
+    value = _like(ranges, node, ranges.of(listing))
+    if listing.op == "sequence" and len(listing.raw) > 1:
+        parts = [ranges.of(part) for part in listing.raw]
+        everywhere = set.intersection(*({p.value for p in part.points if not p.partial} for part in parts))
+        value.points = tuple(p.moved(node, partial=p.partial or p.value not in everywhere) for p in value.points)
+        value.empty = value.empty if all(part.empty for part in parts) else None
+    value.form = value.form if value.form != "unit" else ""
+    return value
+
+
+def _padding(ranges: Ranges, node: Node) -> Value:
+    source = ranges.of(node.raw[0])
+    value = _like(ranges, node, source)
+    filler = node.get("value") if node.op in ("pad", "fill_diagonal", "index_fill") else None
+    fill = ranges.of(filler) if filler else leaves.number(node, 0.0, 0.0, 0.0)
+    value.low, value.high = min(value.low, rounded(fill.low, value.dtype)), max(value.high, rounded(fill.high, value.dtype))
+    points = [p.moved(node, partial=p.value != fill.constant or (p.partial and node.op != "fill_diagonal")) for p in source.points]
+    if node.op == "pad" and node.option("mode", "constant") != "constant":
+        points = list(value.points)
+    elif fill.constant and node.op == "fill_diagonal":
+        points = [point for point in points if point.value != 0]
+    value.points, value.empty = pruned(points), None
+    return value
+
+
+def _overwrite(ranges: Ranges, node: Node) -> Value:
+    filler = node.get("value") if node.op != "zero" else None
+    source = ranges.of(filler) if filler else leaves.number(node, 0.0, 0.0, 0.0)
+    return _converted(ranges, node, source, ranges.of(node.raw[0]).dtype)
+
+
+def _converted(ranges: Ranges, node: Node, source: Value, dtype: str | None) -> Value:
+    value = _like(ranges, node, source)
+    value.dtype, value.kind = dtype or ranges.dtype, Kind.TENSOR
+    value.has_gradient = value.has_gradient and value.dtype in FLOATS
+    if value.dtype == "bool":
+        value.low, value.high = 0, 1
+        value.points = pruned(point.moved(node, float(bool(point.value))) for point in source.points)
+    elif value.dtype == "int64" and source.dtype not in ("bool", "int64"):
+        value.low, value.high = (float(math.trunc(end)) if math.isfinite(end) else end for end in (source.low, source.high))
+        value.points = tuple(point for point in value.points if point.value.is_integer() or not point.events)
+    else:
+        value.low, value.high = rounded(source.low, value.dtype), rounded(source.high, value.dtype)
+        converted = [(point, point.moved(node, rounded(point.value, value.dtype))) for point in source.points]
+        value.points = pruned(new for old, new in converted if math.isfinite(new.value) == math.isfinite(old.value))
+    return value
+
+
+def _cast(ranges: Ranges, node: Node) -> Value:
+    source = ranges.of(node.raw[-1 if node.op == "new_tensor" else 0])
+    if node.op in ("item", "tolist"):
+        return replace(source, kind=Kind.NUMBER, dtype=None, has_gradient=False)
+    dtype = DTYPES.get(node.op) or ranges.dtype_named_by(node.named.get("dtype"))
+    if node.op in ("to", "type", "type_as") and dtype is None:
+        for argument in node.args[1:]:
+            is_tensor = node.op == "type_as" or ranges.of(argument).kind is Kind.TENSOR
+            dtype = dtype or (ranges.of(argument).dtype if is_tensor else ranges.dtype_named_by(argument))
+        if dtype is None and ("dtype" in node.named or any("dtype" in argument.label for argument in node.args[1:])):
+            dtype = ranges.dtype
+    if node.op == "new_tensor":
+        dtype = dtype or ranges.of(node.raw[0]).dtype
+    value = _converted(ranges, node, source, dtype or source.dtype or "float32")
+    if node.op in ("tensor", "new_tensor"):
+        value.has_gradient = False
+    if source.kind is Kind.FOREIGN:
+        value.origin = Origin.OPAQUE
+    return value
+
+
+def _size(ranges: Ranges, node: Node) -> Value:
+    value = leaves.size(node)
+    if node.op in ("dim", "ndim", "numel"):
+        value.points = value.points[:1]
+    is_leading = node.op != "size" or node.option("dim", 0) == 0
+    if is_leading and node.op not in ("dim", "ndim") and (empty := ranges.of(node.raw[0]).empty) is not None:
+        value.points += (empty.moved(node, 0.0).because(Why.EMPTY, "is 0 when nothing is selected"),)
+    return value
+
+
+def _creation(ranges: Ranges, node: Node) -> Value:
+    like = node.get("like") if node.op.endswith("_like") or node.op.startswith("new_") else None
+    value = ranges.result(node, [])
+    given = ranges.dtype_named_by(node.named.get("dtype"))
+    value.dtype = given or (like and ranges.of(like).dtype) or ("int64" if value.dtype == "int64" else "float32")
+    value.kind = Kind.TENSOR
+    if "full" in node.op and (fill := node.get("fill_value")) is not None:
+        return replace(_converted(ranges, node, ranges.of(fill), value.dtype), has_gradient=False)
+    if value.constant is not None:
+        value.points = (Point(float(value.low), node),)
+    elif node.op in ("rand", "rand_like"):
+        value.points = (event(node, 0.0, Why.PROBABILITY, "can draw exactly 0", partial=True),)
+    return value
+
+
+def _progression(ranges: Ranges, node: Node) -> Value:
+    ends = [ranges.of(end) for end in node.raw[:2]]
+    value = ranges.result(node, [])
+    if node.op == "range":
+        return leaves.number(node, leaves.TYPICAL_SIZE, 0 if len(node.raw) == 1 else -inf)
+    value.dtype = ranges.dtype_named_by(node.named.get("dtype")) or ("float32" if node.op == "linspace" else "int64")
+    if node.op == "arange" and len(node.raw) == 1:
+        value.low = 0
+    elif len(ends) == 2 and all(end.low >= 0 for end in ends):
+        value.low = rounded(min(end.low for end in ends), value.dtype)
+    return value
+
+
+FAMILIES: dict[str, Transfer] = {
+    "view": _view,
+    "selection": _selection,
+    "join": _join,
+    "padding": _padding,
+    "overwrite": _overwrite,
+    "cast": _cast,
+    "size": _size,
+    "creation": _creation,
+    "progression": _progression,
+}

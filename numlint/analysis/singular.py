@@ -1,0 +1,109 @@
+"""Operations with a pole or a limited domain: division, logarithms, roots and inverse trigonometry."""
+
+from __future__ import annotations
+
+import math
+from math import inf, nan
+
+from numlint.analysis.facts import Facts, Hazard
+from numlint.analysis.relations import base
+from numlint.analysis.values import Kind, Point, Why
+from numlint.ops import scalar
+from numlint.ops.dtypes import FLOATS
+from numlint.ops.table import OPERATIONS
+from numlint.source.graph import Node
+
+DIVISIONS = ("div", "reciprocal", "rsqrt", "pow")
+LOGARITHMS = ("log", "log2", "log10", "log1p", "logit", "xlogy", "entr")
+# The events that can take a value out of a domain. The others only reach its edge.
+_OVERSHOOTING = frozenset({Why.SIGNED, Why.ROUNDING, Why.UNBOUNDED, Why.CLAMPED})
+
+
+def exponent_of(facts: Facts, node: Node) -> float | None:
+    """The power to which the operation raises its critical operand. A learned or listed one counts as fractional."""
+    if node.op != "pow":
+        return {"div": -1.0, "reciprocal": -1.0, "rsqrt": -0.5, "sqrt": 0.5}.get(node.op)
+    exponent = node.get("other")
+    if exponent is None:
+        return None
+    value = facts.of(exponent)
+    if value.constant is not None:
+        return value.constant
+    is_inverse = exponent.op == "reciprocal" or (exponent.op == "div" and facts.of(exponent[0]).constant == 1)
+    return 0.5 if is_inverse or (value.kind is Kind.TENSOR and 0 < value.low <= value.high < 1) else None
+
+
+def is_division(facts: Facts, hazard: Hazard) -> bool:
+    return hazard.point.value >= 0 and (exponent_of(facts, hazard.node) or 0) < 0
+
+
+def critical_operand(node: Node) -> Node | None:
+    op = OPERATIONS[node.op]
+    return node.get(op.params[op.critical])
+
+
+def singularity(facts: Facts, node: Node) -> Hazard | None:
+    if node not in facts.singularities:
+        facts.singularities[node] = _find(facts, node)
+    return facts.singularities[node]
+
+
+def _result(facts: Facts, node: Node, power: float | None, point: Point) -> float:
+    if node.op == "div":
+        zeros = (p for p in facts.of(node[0]).points if p.value == 0 and not p.events.isdisjoint(point.events))
+        return nan if any(zeros) else inf
+    if power is not None:
+        return scalar.power(point.value, power)
+    function = OPERATIONS[node.op].function
+    return function(point.value) if function else 0.0 if point.value == 0 else nan
+
+
+def _overflows_gradient(facts: Facts, node: Node, power: float | None, operand: float) -> bool:
+    """An epsilon can be large enough for the value and too small for its gradient."""
+    limits = FLOATS.get(facts.of(node).dtype or "")
+    if limits is None or operand <= 0 or (node.op == "div" and not facts.of(node[0]).constant):
+        return False
+    if power is None:
+        return node.op in ("log", "log2", "log10") and 1 / operand > limits.max
+    return scalar.power(operand, power - 1) > limits.max
+
+
+def _blocks_gradient(operand: Node, point: Point) -> bool:
+    """`relu` and a filled-in constant send no gradient back from their zeros."""
+    source = base(operand)
+    is_filled = source.op in ("where", "masked_fill", "store") and point.cause is not None and point.cause.why is Why.EMPTY
+    return is_filled or source.op in ("relu", "relu6")
+
+
+def _find(facts: Facts, node: Node) -> Hazard | None:
+    op, operand, power = OPERATIONS[node.op], critical_operand(node), exponent_of(facts, node)
+    if operand is None or operand.op == "const" or (node.op == "pow" and power is None):
+        return None
+    edges, (low, high) = op.singular, op.domain
+    if node.op == "pow" and power is not None:
+        edges = edges if power < 1 and power != 0 else ()
+        low = -inf if power.is_integer() else 0.0
+    if not edges and low == -inf:
+        return None
+
+    def is_bad(point: Point) -> bool:
+        if point.value in edges:
+            return True
+        if not low <= point.value <= high:
+            return math.isfinite(point.value) and (point.cause is None or point.cause.why in _OVERSHOOTING)
+        return point.cause is not None and _overflows_gradient(facts, node, power, point.value)
+
+    def result(point: Point) -> float:
+        return _result(facts, node, power, point) if point.value in edges or not low <= point.value <= high else 0.0
+
+    value = facts.of(operand)
+    if value.low < low or any(value.low <= edge <= value.high for edge in edges):
+        facts.leave_to_callers(node, operand)
+    points = facts.reaching(node, operand, is_bad) + facts.unproven(operand, edges)
+    points = [point for point in points if not (math.isfinite(result(point)) and _blocks_gradient(operand, point))]
+    if node.op in LOGARITHMS:
+        # Below zero the logarithm's own gradient is finite, so masking its result afterwards is enough.
+        escapes = bool(points) and facts.is_torch(node) and facts.fate(node, nan).escapes
+        points = [point for point in points if escapes or point.value in edges]
+    points.sort(key=lambda point: (point.cause is None, math.isfinite(result(point))))
+    return facts.hazard(node, operand, points, result, node.operands if node.op == "div" else ())

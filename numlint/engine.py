@@ -1,0 +1,145 @@
+"""The static pass over one file: pick definitions, lower them, apply the rules, and keep one finding a cause."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from numlint import explain
+from numlint.analysis.facts import Facts, Hazard
+from numlint.analysis.roles import Role, role_of
+from numlint.editor import Editor
+from numlint.finding import Analysis, Finding, Fix, Options
+from numlint.ops.dtypes import HALVES
+from numlint.registry import all_rules
+from numlint.rule import Rule
+from numlint.source.files import Project, SourceFile
+from numlint.source.graph import Node, conditions
+from numlint.source.outline import Block
+from numlint.triage import Triage, matches
+
+_MOST_ENTRIES = 3
+
+
+class Suspect(NamedTuple):
+    rule: Rule
+    facts: Facts
+    hazard: Hazard
+    message: str
+
+
+class FileCheck:
+    def __init__(self, text: str, path: Path, options: Options) -> None:
+        self.file, self.options, self.project = SourceFile(text, path), options, Project()
+        is_half = options.dtype in HALVES
+        self.rules = [rule for rule in all_rules().values() if is_half or matches(rule.requires, text)]
+        self.triage = Triage(self.file, self.rules)
+
+    def examine(self, block: Block | None) -> tuple[Facts, list[Suspect]]:
+        """Lower one entry point and apply the rules to its operations, those of this file's helpers included."""
+        from numlint.source.inlining import lower_entry  # libcst is slow to import, and most commits need none
+
+        graph = lower_entry(self.file, block, self.project, self.triage.eager, lambda name: role_of(name) is not Role.REAL)
+        facts, suspects = Facts(graph, self.options), []
+        nodes = [node for node in graph.nodes if not node.discarded and node.site.definition.file is self.file]
+        text = "\n".join({node.site.definition: node.site.definition.text for node in nodes}.values())
+        rules_for = defaultdict(list)
+        for rule in self.rules:
+            if self.options.dtype in HALVES or matches(rule.trigger, text):
+                for op in rule.operations:
+                    rules_for[op].append(rule)
+        for node in nodes:
+            for rule in rules_for.get(node.op, ()):
+                if (hit := rule.check(facts, node)) and facts.is_reachable(node):
+                    suspects.append(Suspect(rule, facts, *hit))
+                    break
+        return facts, suspects
+
+    def suspects(self, exhaustive: bool) -> list[list[Suspect]]:
+        """The suspects by operation: one for each entry point from which it fails."""
+        blocks: list[Block | None] = [*(self.file.outline.functions if exhaustive else self.triage.risky)]
+        if self.file.outline.script and (exhaustive or self.triage.script_is_risky()):
+            blocks.append(None)
+        results = {block: self.examine(block) for block in blocks}
+        # A caller can supply the event that breaks a helper, or the guard that saves it.
+        undecided = {block.name for block, (facts, _) in results.items() if block and facts.undecided}
+        results |= {block: self.examine(block) for block in self.triage.callers(undecided) if block not in results}
+        inlined = {node.site.syntax for facts, _ in results.values() for node in facts.graph.nodes if node.site.depth and not node.discarded}
+        by_syntax = defaultdict(list)
+        for _, found in results.values():
+            for suspect in _one_for_each_cause(found):
+                by_syntax[suspect.hazard.node.site.syntax].append(suspect)
+        failing_when_called = {s.hazard.node.site.syntax for _, found in results.values() for s in found if s.hazard.node.site.depth}
+        return [
+            sorted(group, key=lambda suspect: suspect.hazard.node.site.depth)
+            for syntax, group in by_syntax.items()
+            if syntax in failing_when_called or syntax not in inlined or not _is_private(group[0].hazard.node)
+        ]
+
+    def finding(self, group: list[Suspect]) -> Finding:
+        rule, facts, hazard, message = group[0]
+        site = hazard.node.site
+        entries = [suspect for suspect in group if suspect.rule is rule][:_MOST_ENTRIES]
+        fixes = self.fixes(group[0])
+        return Finding(
+            rule.name,
+            str(self.file.path),
+            site.span,
+            message,
+            rule.advice,
+            site.definition.block.qualified_name if site.definition.block else "",
+            site.statement_lines,
+            explain.notes(hazard),
+            fixes,
+            tuple(dict.fromkeys(suspect.facts.graph.entry for suspect in entries)),
+            self.digest(entries, fixes) if self.options.confirming else "",
+        )
+
+    @staticmethod
+    def fixes(suspect: Suspect) -> tuple[Fix, ...]:
+        return tuple(dict.fromkeys(fix for fix in suspect.rule.repairs(Editor(suspect.facts, suspect.hazard)) if fix))
+
+    def digest(self, entries: list[Suspect], fixes: tuple[Fix, ...]) -> str:
+        site = entries[0].hazard.node.site
+        line, column, _, end_column = site.span
+        parts = [entries[0].rule.name, site.definition.text, f"{line - site.definition.first_line} {column} {end_column}"]
+        parts += [edit.text for fix in fixes for edit in fix.edits]
+        for suspect in entries:
+            graph = suspect.facts.graph
+            for node in graph.nodes:  # grows as calls are lowered
+                node.settled()
+            parts += [graph.entry, *{node.site.definition: node.site.definition.text for node in graph.nodes}.values()]
+            # Which names resolve to what, and which attributes change, depends on text outside these definitions.
+            parts += [f"{node.op} {node.data if node.op in ('name', 'const') else ''}" for node in graph.nodes]
+        return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()
+
+
+def _is_private(node: Node) -> bool:
+    block = node.site.definition.block
+    return block is not None and block.name.startswith("_") and not block.name.endswith("__")
+
+
+def _one_for_each_cause(suspects: list[Suspect]) -> list[Suspect]:
+    """Of the operations that one event breaks on one path, the first; a bad value goes before a bad gradient."""
+    kept: list[Suspect] = []
+    for suspect in sorted(suspects, key=lambda suspect: suspect.hazard.phase != "value"):
+        if not any(_same_cause(earlier.hazard, suspect.hazard) for earlier in kept):
+            kept.append(suspect)
+    return kept
+
+
+def _same_cause(first: Hazard, second: Hazard) -> bool:
+    early, late = sorted((first.node, second.node), key=lambda node: node.id)
+    branch = next((link for link in conditions(early.path) if not link.is_check), None)
+    always_runs_before = branch is None or any(link is branch for link in conditions(late.path))
+    return always_runs_before and first.cause.node is second.cause.node and first.point.events == second.point.events
+
+
+def analyse(text: str, path: Path, options: Options, *, exhaustive: bool = False) -> Analysis:
+    """Check one file's text. `exhaustive` turns triage off, which must change nothing but the time it takes."""
+    check = FileCheck(text, path, options)
+    groups = check.suspects(exhaustive or options.strict or options.dtype in HALVES)
+    findings = sorted(map(check.finding, groups), key=lambda finding: (finding.span, finding.rule))
+    return Analysis(tuple(findings), tuple(map(str, check.project.consulted)))

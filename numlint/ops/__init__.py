@@ -1,0 +1,1 @@
+"""Everything that numlint knows about each tensor operation, said once."""

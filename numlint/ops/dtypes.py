@@ -1,0 +1,53 @@
+"""Rounding and promotion in torch's dtypes, without torch."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+
+class Format(NamedTuple):
+    bits: int  # of precision
+    tiny: float  # the smallest normal number
+    max: float
+
+    @property
+    def eps(self) -> float:
+        return math.ldexp(1.0, 1 - self.bits)
+
+
+FLOATS = {
+    "float16": Format(11, 2.0**-14, 65504.0),
+    "bfloat16": Format(8, 2.0**-126, (2 - 2.0**-7) * 2.0**127),
+    "float32": Format(24, 2.0**-126, (2 - 2.0**-23) * 2.0**127),
+    "float64": Format(53, 2.0**-1022, 1.7976931348623157e308),
+}
+HALVES = ("float16", "bfloat16")
+_INTEGERS = ("long", "int", "int64", "int32", "int16", "int8", "uint8", "short", "byte")
+# By the name of torch's dtype attribute or casting method.
+DTYPES = {
+    **{name: name for name in (*FLOATS, "bool")},
+    **dict.fromkeys(_INTEGERS, "int64"),
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+}
+_ORDER = (None, "bool", "int64", "float16", "bfloat16", "float32", "float64")
+
+
+def rounded(value: float, dtype: str | None) -> float:
+    """The nearest number of a floating dtype. Other dtypes, and Python numbers (None), leave it alone."""
+    if value == 0 or dtype not in FLOATS or dtype == "float64" or not math.isfinite(value):
+        return value
+    bits, tiny, largest = FLOATS[dtype]
+    if abs(value) >= 2 * largest:
+        return math.copysign(math.inf, value)
+    exponent = math.frexp(max(abs(value), tiny))[1] - bits
+    nearest = math.ldexp(round(math.ldexp(value, -exponent)), exponent)
+    return nearest if abs(nearest) <= largest else math.copysign(math.inf, value)
+
+
+def promoted(first: str | None, second: str | None) -> str | None:
+    if first != second and first in HALVES and second in HALVES:
+        return "float32"
+    return max(first, second, key=_ORDER.index)

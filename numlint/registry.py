@@ -1,0 +1,18 @@
+"""Find the rules: every module of `numlint.rules` defines one, as `RULE`."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from functools import cache
+
+from numlint.rule import Rule
+
+_PACKAGE = "numlint.rules"
+
+
+@cache
+def all_rules() -> dict[str, Rule]:
+    modules = pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__)
+    rules: list[Rule] = [importlib.import_module(f"{_PACKAGE}.{module.name}").RULE for module in modules]
+    return {rule.name: rule for rule in sorted(rules, key=lambda rule: rule.name)}

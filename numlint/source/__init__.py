@@ -1,0 +1,1 @@
+"""Turn Python source into a flow graph, without running any of it."""

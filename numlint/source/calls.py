@@ -1,0 +1,341 @@
+"""Lower calls: tell the spellings of an operation apart, and look into the project's own functions and classes."""
+
+from __future__ import annotations
+
+import re
+
+import libcst as cst
+
+from numlint.ops.layers import LAYERS
+from numlint.ops.table import NAMESPACES, OPERATIONS, SHARED_METHODS, canonical
+from numlint.source import expressions, inlining, names, statements
+from numlint.source.builder import Builder
+from numlint.source.graph import Node
+
+Keywords = dict[str, Node]
+
+_BUILTIN_OPERATIONS = {"len": "len", "abs": "abs", "float": "item", "range": "range", "pow": "pow", "round": "round"}
+_BUILTINS = frozenset("int bool list tuple enumerate zip reversed isinstance any all sum min max sorted".split())
+_MATH = frozenset("sqrt log log2 log10 log1p exp pow floor ceil sin cos tan tanh isnan isinf isfinite".split())
+_TENSOR_TYPES = re.compile(r"torch(\.cuda)?\.(Float|Double|Half)?Tensor")
+_NOT_METHODS = frozenset({"shape", "ndim", "len", "range", "tensor", "rearrange", "empty", "full", "linear", "pad"})
+_RANDOM_FILLS = frozenset({"uniform_", "normal_", "bernoulli_", "exponential_", "random_", "cauchy_"})
+_EFFECTS = re.compile(r"[a-z]_\(|\] *[-+*/]?= |self\.\w+ *[-+*/]?= |register_")
+
+
+def is_torch_function(name: str) -> bool:
+    return (canonical(name) is not None and name not in _BUILTINS and name not in _BUILTIN_OPERATIONS) or name in LAYERS
+
+
+def lower_arguments(b: Builder, syntax: cst.Call) -> tuple[list[Node], Keywords]:
+    args: list[Node] = []
+    named: Keywords = {}
+    for argument in syntax.args:
+        value = expressions.lower(b, argument.value)
+        if argument.keyword is not None:
+            named[argument.keyword.value] = value
+        elif argument.star == "**":
+            named |= dict(zip(map(str, value.data), value.raw, strict=True)) if value.op == "mapping" else {"**": value}
+        else:
+            args += expressions.spread(b, value, argument) if argument.star else [value]
+    return args, named
+
+
+def lower_call(b: Builder, syntax: cst.Call, for_effect: bool = False) -> Node:
+    function = syntax.func
+    if not isinstance(function, cst.Attribute):
+        callee = expressions.lower(b, function)
+        name = function.value if isinstance(function, cst.Name) else ""
+        return _plain_call(b, callee, syntax, name, for_effect)
+    name = function.attr.value
+    match function.value:
+        case cst.Call(func=cst.Name(value="super")):
+            return _super_call(b, name, syntax)
+    receiver = expressions.lower(b, function.value)
+    if receiver in b.imports and (canonical(name) or for_effect):
+        receiver = receiver.settled()
+    if receiver.op == "instance" and name in ("register_buffer", "register_parameter"):
+        args, named = lower_arguments(b, syntax)
+        match [*args, *named.values()]:
+            case [key, value, *_] if isinstance(key.literal(), str):
+                statements.store_attribute(b, receiver, key.literal(), value, syntax)
+        return b.const(None, syntax)
+    if receiver.op in ("name", "module", "class", "instance") or (receiver, name) in b.heap:
+        return _plain_call(b, names.attribute(b, receiver, name, function), syntax, name, for_effect)
+    args, named = lower_arguments(b, syntax)
+    return _method_call(b, receiver, name, args, named, syntax, function.value)
+
+
+def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effect: bool) -> Node:
+    args, named = lower_arguments(b, syntax)
+    in_place = name.endswith("_") and not name.startswith("__")
+    is_initialiser = callee.op == "name" and callee.data.startswith("torch.nn.init.")
+    if args and not syntax.args[0].star and (is_initialiser or (in_place and not is_torch_function(name))):
+        result = b.node("refilled", syntax, [args[0]])
+    elif for_effect and not in_place:
+        return _call_for_effect(b, callee, args, named, syntax, name)
+    else:
+        result = call(b, callee, args, named, syntax, name)
+    if (in_place or is_initialiser) and args and not syntax.args[0].star:
+        statements.write_back(b, syntax.args[0].value, result)
+    if "out" in named:
+        target = next(arg.value for arg in syntax.args if arg.star == "**" or (arg.keyword and arg.keyword.value == "out"))
+        statements.write_back(b, target, result)
+    return result
+
+
+def _call_for_effect(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cst.Call, name: str) -> Node:
+    """A call whose result is dropped: it checks its arguments, changes them, or passes them on."""
+    if callee.op == "name" and callee.data in ("torch._assert", "torch._assert_async", "torch._check") and args:
+        statements.require(b, args[0])
+        return b.const(None, syntax)
+    if callee.op == "function":
+        function = callee.data
+        if function.block is None or name in b.eager or _EFFECTS.search(function.file.code_of(function.block)):
+            return inlining.inline(b, function, args, named, syntax, with_effects=True)
+    result = call(b, callee, args, named, syntax, name)
+    if result.op == "lazy":
+        passes = b.defer(syntax, [], lambda: done.raw[1] if (done := result.settled()).op == "checked" else yes)
+        yes = b.const(True, syntax)
+        b.assume(passes, True, is_check=True)
+    return result
+
+
+def _super_call(b: Builder, name: str, syntax: cst.Call) -> Node:
+    args, named = lower_arguments(b, syntax)
+    definition, instance = b.frame.definition, b.frame.instance
+    owner = definition.block.owner if definition.block else None
+
+    def resolve() -> Node:
+        found = names.member(b, definition.file, owner, name, skip=1) if owner and instance else None
+        method = names.bind(b, found, instance, syntax) if found and instance else None
+        if method is None or method.op != "function":
+            return b.unknown(syntax, [*args, *named.values()], f"super().{name}")
+        return inlining.inline(b, method.data, args, named, syntax)
+
+    # A constructor that is itself being checked needs nothing from its bases.
+    return resolve() if name == "__init__" and b.frame.depth else b.defer(syntax, [*args, *named.values()], resolve)
+
+
+def _method_call(
+    b: Builder, receiver: Node, name: str, args: list[Node], named: Keywords, syntax: cst.Call, written: cst.CSTNode
+) -> Node:
+    everything = [receiver, *args, *named.values()]
+    if name in ("append", "extend") and len(args) == 1 and isinstance(written, cst.Name):
+        items = args if name == "append" else expressions.spread(b, args[0], syntax)
+        for item in items:
+            receiver = expressions.appended(b, receiver, item, syntax)
+        statements.assign(b, written, receiver)
+        return b.const(None, syntax)
+    if name == "backward":
+        return b.node("sink", syntax, [receiver], data="the loss")
+    if name in ("to", "cuda", "cpu", "float", "half", "train", "eval") and receiver.op == "layer_object":
+        return receiver
+    op = canonical(name) if receiver.op not in ("sequence", "mapping", "const") else None
+    if name in _RANDOM_FILLS:
+        result = b.node("refilled", syntax, [receiver])
+    elif op and op not in _NOT_METHODS and (name != "copy") and _fits(op, args, named):
+        if op == "where" and args:
+            result = operation(b, op, ("torch", "where"), [args[0], receiver, *args[1:]], named, syntax)
+        else:
+            result = operation(b, op, ("method", name), [receiver, *args], named, syntax)
+    elif name.endswith("_") and not name.startswith("__"):
+        result = b.unknown(syntax, everything, name)
+    else:
+
+        def resolve() -> Node:
+            owner = receiver.settled()
+            if owner.op in ("name", "module", "class", "instance"):
+                return call(b, names.attribute(b, owner, name, syntax), args, named, syntax, name)
+            return b.unknown(syntax, everything, name)
+
+        if receiver.op in ("lazy", "alias") and name not in b.eager:
+            return b.defer(syntax, everything, resolve)
+        return resolve()
+    if name.endswith("_"):
+        statements.write_back(b, written, result)
+    return result
+
+
+def _fits(op: str, args: list[Node], named: Keywords) -> bool:
+    """Whether the arguments suit the tensor method. `logger.log(level, text)` and `self.block.norm(x)` do not."""
+    family = OPERATIONS[op].family
+    if family in ("pointwise", "even", "test"):
+        return not args and not named
+    if family in ("norm", "softmax", "normalize") and args:
+        return args[0].op == "const" or args[0].label in ("p", "dim", "axis", "ord")
+    return op not in SHARED_METHODS or op == "split" or not any(isinstance(arg.data, str) and arg.op == "const" for arg in args)
+
+
+def operation(b: Builder, op: str, spelling: tuple[str, str], args: list[Node], named: Keywords, syntax: cst.CSTNode) -> Node:
+    family = OPERATIONS[op].family
+    if "**" in named and family in ("creation", "cast"):
+        named = {key: value for key, value in named.items() if key != "**"}
+    first = OPERATIONS[op].params[0]
+    if not args and first in named:
+        args, named = [named[first]], {key: value for key, value in named.items() if key != first}
+    is_malformed = not args and family not in ("creation", "progression")
+    if is_malformed or "**" in named or "out" in named or (op == "where" and len(args) + len(named) < 3):
+        return b.unknown(syntax, [*args, *named.values()], spelling[1])
+    if op in ("max", "min") and ("other" in named or (len(args) == 2 and not _is_dimension(args[1]))):
+        op, args, named = f"{op}imum", [*args, *named.values()], {}
+    if op == "div" and "rounding_mode" in named and named["rounding_mode"].literal(...) is not None:
+        op = "floor_divide"
+    return b.node(op, syntax, args, named, spelling)
+
+
+def _is_dimension(node: Node) -> bool:
+    is_named_so = re.search(r"(^|_)(dim|axis|i|d)$", node.label) is not None
+    return is_named_so or (node.op == "const" and isinstance(node.data, int))
+
+
+def call(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cst.CSTNode, name: str) -> Node:
+    everything = [*args, *named.values()]
+    match callee.op:
+        case "name":
+            return _library_call(b, callee.data, args, named, syntax)
+        case "lazy" | "alias" if name not in b.eager:
+            return b.defer(syntax, everything, lambda: call(b, callee.settled(), args, named, syntax, name))
+        case "lazy" | "alias":
+            return call(b, callee.settled(), args, named, syntax, name)
+        case "function" if callee.data.block is None or name in b.eager:
+            return inlining.inline(b, callee.data, args, named, syntax)
+        case "function":
+            return b.defer(syntax, everything, lambda: inlining.inline(b, callee.data, args, named, syntax))
+        case "class":
+            return b.node("instance", syntax, everything, data=names.Instance(*callee.data, (args, named)))
+        case "instance":
+            file, block = callee.data.file, callee.data.block
+            found = names.member(b, file, block, "forward") or names.member(b, file, block, "__call__")
+            if found is not None:
+                return call(b, names.bind(b, found, callee, syntax), args, named, syntax, name)
+        case "layer_object":
+            return _layer_call(b, callee, args, named, syntax, name)
+        case "partial":
+            return call(b, callee.raw[0], callee.raw[1:] + args, callee.named | named, syntax, name)
+        case "branch":
+            path, results = b.path, []
+            for holds, option in ((True, callee.raw[1]), (False, callee.raw[2])):
+                b.assume(callee.raw[0], holds)
+                results.append(call(b, option, args, named, syntax, name))
+                b.path = path
+            return b.select(callee.raw[0], *results)
+        case "input" if callee.data.default is not None and callee.data.default.settled().op in ("name", "function"):
+            return call(b, callee.data.default.settled(), args, named, syntax, name)
+    return b.unknown(syntax, everything, name)
+
+
+def _layer_call(b: Builder, layer: Node, args: list[Node], named: Keywords, syntax: cst.CSTNode, name: str) -> Node:
+    if layer.data == "Sequential":
+        if len(args) != 1 or any(part.op == "star" for part in layer.raw[-1:]):
+            return b.unknown(syntax, args, name)
+        value = args[0]
+        for position, part in enumerate(layer.raw):
+            if layer.label:
+                part.label = f"{layer.label}[{position}]"
+            value = call(b, part, [value], {}, syntax, name)
+        return value
+    params, op, _ = LAYERS[layer.data]
+    if op is None:
+        return b.node("layer", syntax, [layer, *args], named, layer.data)
+    options = dict(zip(params, layer.raw, strict=False)) | layer.named
+    options.pop("inplace", None)
+    spelling = ("method" if op == "clone" else "torch.nn.functional", op)
+    return operation(b, op, spelling, args, options | named, syntax)
+
+
+def _library_call(b: Builder, dotted: str, args: list[Node], named: Keywords, syntax: cst.CSTNode) -> Node:
+    namespace, _, name = dotted.rpartition(".")
+    op = canonical(name)
+    if op and (namespace in NAMESPACES or (namespace == "math" and name in _MATH)) and op != "range":
+        return operation(b, op, (namespace, name), args, named, syntax)
+    if op and namespace == "torch.Tensor":
+        return operation(b, op, ("method", name), args, named, syntax)
+    if namespace.startswith("torch.nn") and (name in LAYERS or name == "Sequential") and "**" not in named:
+        return b.node("layer_object", syntax, args, named, name)
+    if namespace.startswith("torch") and name in ("Parameter", "Variable", "Buffer") and (args or "data" in named):
+        initial = args[0] if args else named["data"]
+        frozen = name != "Parameter" or any(flag.literal() is False for flag in (*args[1:], *named.values()))
+        return initial if frozen else b.node("parameter", syntax, [initial])
+    if _TENSOR_TYPES.fullmatch(dotted) and args:
+        return _legacy_constructor(b, args, syntax)
+    if namespace == "einops" and name in ("rearrange", "repeat", "reduce", "einsum") and len(args) > 1:
+        return _einops(b, name, args, named, syntax)
+    if not namespace and args:
+        return _builtin_call(b, name, args, named, syntax)
+    if dotted in ("torch.finfo", "numpy.finfo", "torch.is_tensor", "torch.Size", "math.prod"):
+        return b.node("python", syntax, args, data=name)
+    if dotted == "functools.partial" and args:
+        return b.node("partial", syntax, args, named)
+    if dotted == "dataclasses.field" and "default" in named:
+        return named["default"]
+    if dotted == "typing.cast" and len(args) == 2:
+        return args[1]
+    return b.unknown(syntax, [*args, *named.values()], dotted)
+
+
+def _legacy_constructor(b: Builder, args: list[Node], syntax: cst.CSTNode) -> Node:
+    """`torch.Tensor(3)` allocates, and `torch.Tensor([3])` copies."""
+    first = args[0]
+    is_size = first.op in ("size", "len", "mul") or (first.op == "const" and isinstance(first.data, int))
+    if len(args) > 1 or is_size or re.search(r"dim|size|channels|features|^(num|n|d)(_|$)|width", first.label):
+        return b.node("empty", syntax, args, data=("torch", "empty"))
+    dtype = b.node("name", syntax, data="torch.float32")
+    return b.node("tensor", syntax, args, {"dtype": dtype}, ("torch", "as_tensor"))
+
+
+def _einops(b: Builder, name: str, args: list[Node], named: Keywords, syntax: cst.CSTNode) -> Node:
+    if name == "einsum":
+        equation = b.node("python", syntax, args[-1:], data="einsum_letters")
+        return b.node("einsum", syntax, [equation, *args[:-1]], data=("torch", "einsum"))
+    if name != "reduce":
+        return b.node("rearrange", syntax, args[:2], named, ("einops", name))
+    reduction = named.pop("reduction", None) or args[-1]
+    op = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin"}.get(reduction.literal(""))
+    if op is None:
+        return b.unknown(syntax, args, "einops.reduce")
+    # The axes to reduce are moved to the end and merged, which leaves an ordinary reduction.
+    gathered = b.node("rearrange", syntax, args[:2], named, ("einops", name))
+    return b.node(op, syntax, [gathered, b.const(-1, syntax)], data=("method", op))
+
+
+def _builtin_call(b: Builder, name: str, args: list[Node], named: Keywords, syntax: cst.CSTNode) -> Node:
+    first = args[0]
+    if name == "float" and first.op == "const":
+        try:
+            return b.const(float(first.data), syntax)
+        except (TypeError, ValueError, OverflowError):
+            return b.unknown(syntax)
+    if name in ("min", "max") and len(args) > 1 and not named:
+        for other in args[1:]:
+            first = b.node(f"{name}imum", syntax, [first, other], data=("builtins", name))
+        return first
+    if name in _BUILTIN_OPERATIONS:
+        return b.node(_BUILTIN_OPERATIONS[name], syntax, args, data=("builtins", name))
+    if name in ("list", "tuple") and first.op == "sequence":
+        return first
+    if name == "getattr" and len(args) > 1 and isinstance(args[1].literal(), str):
+        return names.attribute(b, first, args[1].literal(), syntax)
+    if name == "map" and len(args) == 2 and args[1].op == "sequence":
+        return b.node("sequence", syntax, [call(b, first, [item], {}, syntax, "") for item in args[1].raw], data=list)
+    if name in _BUILTINS and "key" not in named:
+        return b.node("python", syntax, args, {key: named[key] for key in named if key != "strict"}, name)
+    return b.unknown(syntax, [*args, *named.values()], name)
+
+
+def construct(b: Builder, owner: Node) -> None:
+    """Lower an object's constructor, to learn what its attributes hold."""
+    instance: names.Instance = owner.data
+    instance.attributes = {}
+    found = names.member(b, instance.file, instance.block, "__init__")
+    if found is None and instance.arguments is not None:
+        fields = [name for name, member in instance.block.members.items() if member.kind == "value"]
+        instance.attributes = dict(zip(fields, instance.arguments[0], strict=False)) | instance.arguments[1]
+    if found is None or found[1].kind != "function":
+        return
+    with b.preserved():
+        b.heap, b.path, b.loop, b.context, b.callers = {}, owner.path, owner.loop, owner.context, ()
+        function = names.Function(*found, bound=[owner])
+        args, named = instance.arguments or inlining.inputs_for(b, function, "constructor", instance.constructor_inputs)
+        inlining.inline(b, function, args, named, owner.site.syntax)
+        instance.attributes = {name: node for (holder, name), node in b.heap.items() if holder is owner}

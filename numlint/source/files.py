@@ -1,0 +1,96 @@
+"""Source files, and the project's other modules found on disk beside them."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import tokenize
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from numlint.finding import SourceError
+from numlint.source.outline import Block, outline_of
+
+_LIBRARIES = frozenset({"torch", "numpy", "einops", *sys.stdlib_module_names})
+_LARGEST_HELPER_FILE = 2_000_000
+_COMMENT = re.compile(r"^[ \t]*#.*|  # [^'\"\n]*$", re.MULTILINE)
+_ATTRIBUTE_WRITE = re.compile(r"\bself\.(\w+)(?:\.data|\[.*?\])?(?:\s*[-+*/]?=(?!=)|\.\w+[a-z]_\(|\.append\(|,.* = )")
+
+
+class SourceFile:
+    def __init__(self, text: str, path: Path) -> None:
+        self.text, self.path = text, path
+        self.outline = outline_of(text)
+        self.lines = text.split("\n")
+        self._code: dict[Block, str] = {}
+        self._state: dict[Block, frozenset[str]] = {}
+
+    def text_of(self, block: Block) -> str:
+        return "\n".join(self.lines[block.first - 1 : block.last])
+
+    def code_of(self, block: Block) -> str:
+        """A definition's text without its docstring and comments, for quick searches."""
+        if block not in self._code:
+            first, last = block.docstring or (0, 0)
+            lines = self.lines[block.first - 1 : block.last]
+            if last > first:
+                del lines[first - block.first + 1 : last - block.first + 1]
+            self._code[block] = _COMMENT.sub("", "\n".join(lines))
+        return self._code[block]
+
+    def changing_attributes(self, owner: Block) -> frozenset[str]:
+        """The attributes that a class writes after it has been built."""
+        if owner not in self._state:
+            methods = [member for name, member in owner.members.items() if name not in ("__init__", "__post_init__")]
+            self._state[owner] = frozenset(
+                name for method in methods for name in _ATTRIBUTE_WRITE.findall(self.code_of(method))
+            )
+        return self._state[owner]
+
+    @cached_property
+    def import_roots(self) -> list[Path]:
+        """The folders from which this file's absolute imports may start."""
+        folders = Path(os.path.abspath(self.path)).parents
+        depth = next((i for i, folder in enumerate(folders) if not (folder / "__init__.py").exists()), 0)
+        return list(folders[depth : depth + 3])
+
+
+@lru_cache(maxsize=256)
+def _parsed(path: Path, _version: tuple[int, int]) -> SourceFile | None:
+    try:
+        with tokenize.open(path) as stream:
+            return SourceFile(stream.read(), path)
+    except (OSError, SyntaxError, UnicodeError, LookupError, SourceError):
+        return None  # reported when that file is checked itself
+
+
+class Project:
+    """Finds imported modules for one checked file, and remembers where it looked."""
+
+    def __init__(self) -> None:
+        self.consulted: dict[Path, SourceFile | None] = {}
+
+    def _read(self, path: Path) -> SourceFile | None:
+        if path not in self.consulted:
+            self.consulted[path] = None
+            if os.path.isfile(path) and (status := path.stat()).st_size <= _LARGEST_HELPER_FILE:
+                self.consulted[path] = _parsed(path, (status.st_mtime_ns, status.st_size))
+        return self.consulted[path]
+
+    @staticmethod
+    def may_hold(dotted: str) -> bool:
+        return dotted.partition(".")[0] not in _LIBRARIES
+
+    def module(self, dotted: str, importer: SourceFile) -> SourceFile | None:
+        parts = [part for part in dotted.split(".") if part]
+        if level := len(dotted) - len(dotted.lstrip(".")):
+            roots = list(Path(os.path.abspath(importer.path)).parents[level - 1 : level])
+        else:
+            roots = importer.import_roots if parts and self.may_hold(dotted) else []
+        for root in roots:
+            place = root.joinpath(*parts)
+            found = (parts and self._read(place.with_name(place.name + ".py"))) or self._read(place / "__init__.py")
+            if found:
+                return found
+        return None

@@ -1,0 +1,164 @@
+"""Lower a function's body into the graph, as an entry point or in place of a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import libcst as cst
+
+from numlint.source import expressions, names, statements
+from numlint.source.builder import Builder, Frame
+from numlint.source.files import Project, SourceFile
+from numlint.source.graph import Graph, Input, Node
+from numlint.source.outline import Block
+from numlint.source.syntax import Definition, definition_of
+
+# Past these a call is left unknown, which keeps the work for one entry point bounded.
+_DEEPEST_CALL = 6
+_LONGEST_HELPER = 250
+_MOST_NODES = 6000
+
+
+def lower_entry(
+    file: SourceFile, block: Block | None, project: Project, eager: frozenset[str], tells: Callable[[str], bool]
+) -> Graph:
+    """The graph of one function, or with no block, of the file's top-level statements."""
+    definition = definition_of(file, block)
+    graph = Graph(block.qualified_name if block else "", tells)
+    b = Builder(graph, project, definition, eager)
+    if block is None:
+        statements.run(b, definition.body)
+        for value in b.frame.variables.values():
+            b.node("sink", definition.module, [value], data="a stored value")
+    else:
+        function = names.Function(file, block)
+        if block.owner is not None and not function.is_decorated("staticmethod"):
+            instance = names.Instance(file, block.owner, None, {} if block.name == "__init__" else None)
+            graph.instance = b.node("instance", definition.module, data=instance)
+            function.bound = [graph.instance]
+        if block.owner is not None and any(base.endswith("Function") for base in block.owner.bases):
+            b.context = b.context._replace(no_grad=True)
+        _enter(b, function, graph.arguments)
+    for closure in b.closures:
+        if not closure.called:
+            b.alive, b.loop = True, None
+            _enter(b, closure, [])
+    return graph
+
+
+def _enter(b: Builder, function: names.Function, inputs: list[Node]) -> None:
+    args, named = inputs_for(b, function, "argument", inputs)
+    frame = _run_body(b, function, _bind(b, function, args, named) or {}, depth=0)
+    for state, value in frame.returns:
+        b.path = state.path
+        b.node("sink", frame.statement, [value], data="the result")
+    b.path = None
+    for before, after in frame.mutated.items():
+        if before in inputs:
+            b.node("sink", frame.statement, [after], data="a stored value")
+
+
+def _parsed(function: names.Function) -> tuple[Definition, cst.FunctionDef | cst.Lambda]:
+    if function.closure is not None and function.syntax is not None:
+        return function.closure.definition, function.syntax
+    definition = definition_of(function.file, function.block)
+    return definition, cst.ensure_type(definition.body[0], cst.FunctionDef)
+
+
+def _frame(b: Builder, function: names.Function, depth: int) -> Frame:
+    definition, syntax = _parsed(function)
+    instance = function.closure.instance if function.closure else next(iter(function.bound), None)
+    statement = function.closure.statement if function.closure and isinstance(syntax, cst.Lambda) else syntax
+    return Frame(definition, depth, b.path, statement, function.closure, instance)
+
+
+def inputs_for(b: Builder, function: names.Function, origin: str, inputs: list[Node]) -> tuple[list[Node], dict[str, Node]]:
+    """Fresh inputs for each of a function's parameters, as the arguments of a call."""
+    definition, syntax = _parsed(function)
+    params = syntax.params
+    positional = [*params.posonly_params, *params.params][len(function.bound) :]
+    with b.preserved():
+        b.frame = _frame(b, function, int(origin != "argument"))
+        for param in (*positional, *params.kwonly_params):
+            annotation = definition.module.code_for_node(param.annotation.annotation) if param.annotation else ""
+            default = expressions.lower(b, param.default) if param.default else None
+            inputs.append(b.node("input", param, data=Input(param.name.value, origin, annotation, default)))
+            inputs[-1].label = param.name.value
+    return inputs[: len(positional)], {node.label: node for node in inputs[len(positional) :]}
+
+
+def _bind(b: Builder, function: names.Function, args: list[Node], named: dict[str, Node]) -> dict[str, Node] | None:
+    _, syntax = _parsed(function)
+    params, args, named = syntax.params, [*function.bound, *args], dict(named)
+    positional = [*params.posonly_params, *params.params]
+    if any(arg.op == "star" for arg in args):
+        return None
+    more = named.pop("**", None)
+    variables = {param.name.value: arg for param, arg in zip(positional, args, strict=False)}
+    with b.preserved():
+        b.frame = _frame(b, function, b.frame.depth + 1)
+        for param in (*positional[len(args) :], *params.kwonly_params):
+            default = expressions.lower(b, param.default) if param.default and param.name.value not in named else None
+            variables[param.name.value] = named.pop(param.name.value, None) or default or b.unknown(param)
+        if isinstance(params.star_arg, cst.Param):
+            rest = b.node("sequence", syntax, args[len(positional) :], data=tuple)
+            variables[params.star_arg.name.value] = rest if rest.raw else b.unknown(params.star_arg)
+        if params.star_kwarg is not None:
+            keywords = b.node("mapping", syntax, list(named.values()), data=list(named))
+            variables[params.star_kwarg.name.value] = keywords if named and not more else b.unknown(params.star_kwarg)
+    for name, value in variables.items():
+        if not value.label:
+            value.name_as(name)
+    return variables
+
+
+def _run_body(b: Builder, function: names.Function, variables: dict[str, Node], depth: int) -> Frame:
+    _, syntax = _parsed(function)
+    function.called = True
+    with b.preserved():
+        frame = b.frame = _frame(b, function, depth)
+        frame.variables, b.callers = variables, (*b.callers, syntax)
+        if isinstance(syntax, cst.Lambda):
+            statements.leave(b, expressions.lower(b, syntax.body))
+        else:
+            for decorator in syntax.decorators:
+                statements.enter_context(b, decorator.decorator)
+            statements.run(b, syntax.body.body)
+            if b.alive:
+                statements.leave(b, b.const(None, syntax.name))
+    return frame
+
+
+def inline(
+    b: Builder,
+    function: names.Function,
+    args: list[Node],
+    named: dict[str, Node],
+    syntax: cst.CSTNode,
+    with_effects: bool = False,
+) -> Node:
+    """The result of calling `function`. With `with_effects`, the caller also sees tensors that it changed in place."""
+    block = function.block
+    code = function.file.code_of(block) if block else ""
+    within_limits = len(b.callers) < _DEEPEST_CALL and len(b.graph.nodes) < _MOST_NODES
+    is_plain = code.count("\n") < _LONGEST_HELPER and "yield " not in code and not function.is_decorated("abstract")
+    can_inline = within_limits and is_plain and _parsed(function)[1] not in b.callers
+    variables = _bind(b, function, args, named) if can_inline else None
+    frame = variables is not None and _run_body(b, function, variables, b.frame.depth + 1)
+    if not frame or not frame.returns:
+        return b.unknown(syntax, [*args, *named.values()], block.name if block else "")
+    (last, result), heap = frame.returns[-1], frame.returns[-1][0].heap
+    for state, value in reversed(frame.returns[:-1]):
+        taken = b.branch_test(state.path, frame.entry_path)
+        result, heap = b.select(taken, value, result), b.merged(taken, state.heap, heap)
+    b.heap = heap
+    if with_effects:
+        for before, after in frame.mutated.items():
+            final = next((node for node in last.variables.values() if node is after), None)
+            b.replace_everywhere(before, final or b.unknown(syntax, [before, after], "a write in a helper"))
+    if not frame.raises:
+        return result
+    passes = b.node("not", syntax, [b.node("or", syntax, frame.raises)])
+    if with_effects:
+        b.assume(passes, True, is_check=True)
+    return b.node("checked", syntax, [result, passes])

@@ -1,0 +1,290 @@
+"""Lower statements: assignments, in-place changes and branches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import libcst as cst
+
+from numlint.ops.dtypes import DTYPES
+from numlint.ops.table import OPERATIONS, canonical
+from numlint.source import calls, expressions, loops, names
+from numlint.source.builder import Builder, State
+from numlint.source.constants import truth
+from numlint.source.graph import Node, conditions
+
+
+def run(b: Builder, body: Sequence[cst.CSTNode]) -> None:
+    for statement in body:
+        if not b.alive:
+            return
+        if isinstance(statement, cst.SimpleStatementLine):
+            run(b, statement.body)
+        elif handler := _HANDLERS.get(type(statement)):
+            b.frame.statement = statement
+            handler(b, statement)
+
+
+def assign(b: Builder, target: cst.CSTNode, value: Node) -> None:
+    match target:
+        case cst.Name(value=name):
+            value.name_as(name)
+            b.frame.variables[name] = value
+        case cst.Tuple(elements=elements) | cst.List(elements=elements):
+            _unpack(b, elements, value)
+        case cst.Attribute(value=tensor, attr=cst.Name(value="data")):
+            write_back(b, tensor, value)
+        case cst.Attribute(value=owner, attr=cst.Name(value=name)):
+            store_attribute(b, expressions.lower(b, owner), name, value, target)
+        case cst.Subscript(value=container):
+            old, index = expressions.lower(b, container), expressions.subscript_index(b, target)
+            if old.op == "mapping" or isinstance(index.data, str) and index.op in ("const", "python"):
+                b.node("sink", target, [value], data="a stored value")
+                if index.op == "const":
+                    b.set_attribute(old, index.data, value)
+            else:
+                write_back(b, container, b.node("store", target, [old, index, value]))
+
+
+def store_attribute(b: Builder, owner: Node, name: str, value: Node, syntax: cst.CSTNode) -> None:
+    value.name_as(name)
+    b.set_attribute(owner, name, value)
+    b.node("sink", syntax, [value], data="a stored value")
+
+
+def _unpack(b: Builder, targets: Sequence[cst.BaseElement], value: Node) -> None:
+    star = next((i for i, target in enumerate(targets) if isinstance(target, cst.StarredElement)), None)
+    for position, target in enumerate(targets):
+        if position == star:
+            bounds = (position, position + 1 - len(targets) or None, None)
+            index = b.node("slice", target, [b.const(bound, target) for bound in bounds])
+        else:
+            index = b.const(position if star is None or position < star else position - len(targets), target)
+        assign(b, target.value, expressions.element(b, value, index, target.value, len(targets) if star is None else None))
+
+
+def write_back(b: Builder, target: cst.CSTNode, new: Node) -> None:
+    """Record that the tensor written as `target` was changed in place and now holds `new`."""
+    match target:
+        case cst.Attribute(value=tensor, attr=cst.Name(value="data")):
+            write_back(b, tensor, new)
+        case cst.Name() | cst.Attribute():
+            old = expressions.lower(b, target)
+            if old.settled().op == "parameter":
+                b.node("sink", target, [new], data="a stored value")
+                new = b.node("parameter", target, [new])
+            assign(b, target, new)
+            b.replace_everywhere(old, new)
+        case cst.Subscript():
+            assign(b, target, new)
+        case cst.Call(func=cst.Attribute(value=tensor, attr=cst.Name(value=method))):
+            if method.endswith("_") or method == "detach":
+                write_back(b, tensor, new)
+            elif method not in ("clone", "repeat") and (op := canonical(method)) and OPERATIONS[op].family == "view":
+                write_back(b, tensor, b.unknown(target, [expressions.lower(b, tensor), new], "a write through a view"))
+
+
+def _assign(b: Builder, statement: cst.Assign) -> None:
+    value = expressions.lower(b, statement.value)
+    for target in statement.targets:
+        assign(b, target.target, value)
+
+
+def _annotated(b: Builder, statement: cst.AnnAssign) -> None:
+    if statement.value is not None:
+        assign(b, statement.target, expressions.lower(b, statement.value))
+
+
+def _augmented(b: Builder, statement: cst.AugAssign) -> None:
+    old, change = expressions.lower(b, statement.target), expressions.lower(b, statement.value)
+    assign(b, statement.target, expressions.binary(b, statement.operator, old, change, statement))
+
+
+def _expression(b: Builder, statement: cst.Expr) -> None:
+    if isinstance(statement.value, cst.Call):
+        calls.lower_call(b, statement.value, for_effect=True)
+    elif not isinstance(statement.value, cst.SimpleString):
+        expressions.lower(b, statement.value)
+
+
+def leave(b: Builder, value: Node) -> None:
+    """Return `value`. Inside a loop, that is a `break` with a flag which is tested after it."""
+    if b.frame.loop_exits:
+        b.frame.variables |= {"<returned>": b.const(True, b.frame.statement), "<result>": value}
+        loops.exit_pass(b, stops=True)
+    else:
+        b.frame.returns.append((b.snapshot(), value))
+        b.alive = False
+
+
+def _return(b: Builder, statement: cst.Return) -> None:
+    leave(b, expressions.lower(b, statement.value) if statement.value else b.const(None, statement))
+
+
+def _raise(b: Builder, _: cst.CSTNode) -> None:
+    if not b.frame.loop_exits:
+        b.frame.raises.append(b.branch_test(b.path, b.frame.entry_path))
+    b.alive = False
+
+
+def require(b: Builder, test: Node) -> None:
+    branch(b, test, lambda: None, lambda: _raise(b, b.frame.statement))
+
+
+def branch(b: Builder, test: Node, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+    if (known := truth(test, force=False)) is not None:
+        (then if known else otherwise)()
+        return
+    before, statement = b.snapshot(), b.frame.statement
+    survivors: dict[bool, State] = {}
+    only_raises = True
+    for holds, body in ((True, then), (False, otherwise)):
+        b.restore(before)
+        b.assume(test, holds)
+        exits = _exit_count(b)
+        body()
+        if b.alive:
+            survivors[holds] = State(b.frame.variables, b.heap, b.path)
+        else:
+            only_raises = _exit_count(b) == exits
+    b.frame.statement = statement
+    if len(survivors) == 2:
+        _join(b, test, before, survivors[True], survivors[False])
+    elif survivors:
+        [(holds, state)] = survivors.items()
+        b.restore(state._replace(path=before.path))
+        b.assume(test, holds, is_check=only_raises)
+        for link in reversed(list(conditions(state.path, before.path))[:-1]):
+            b.assume(link.test, link.holds, link.is_check)
+
+
+def _exit_count(b: Builder) -> int:
+    return len(b.frame.returns) + sum(map(len, b.frame.loop_exits))
+
+
+def _join(b: Builder, test: Node, before: State, then: State, otherwise: State) -> None:
+    b.path, b.alive = before.path, True
+    b.frame.variables = b.merged(test, then.variables, otherwise.variables)
+    b.heap = b.merged(test, then.heap, otherwise.heap)
+    # What either branch went on to require, by raising or returning early, still holds.
+    gained = [list(conditions(state.path, before.path))[:-1] for state in (then, otherwise)]
+    for is_check in (True, False):
+        links = [[link for link in side if link.is_check == is_check] for side in gained]
+        if any(links):
+            b.assume(b.select(test, b.conjunction(links[0]), b.conjunction(links[1])), True, is_check)
+
+
+def _if(b: Builder, statement: cst.If) -> None:
+    def otherwise() -> None:
+        if statement.orelse is not None:
+            run(b, [statement.orelse] if isinstance(statement.orelse, cst.If) else statement.orelse.body.body)
+
+    branch(b, expressions.lower(b, statement.test), lambda: run(b, statement.body.body), otherwise)
+
+
+def _match(b: Builder, statement: cst.Match) -> None:
+    subject = expressions.lower(b, statement.subject)
+
+    def cases(rest: Sequence[cst.MatchCase]) -> None:
+        if not rest:
+            return
+        match pattern := rest[0].pattern:
+            case cst.MatchValue(value=value) | cst.MatchSingleton(value=value) if rest[0].guard is None:
+                test = expressions.binary(b, cst.Equal(), subject, expressions.lower(b, value), pattern)
+            case cst.MatchAs(pattern=None) if rest[0].guard is None:
+                test = b.const(True, pattern)
+            case _:
+                test = b.unknown(pattern, what="a match pattern")
+        branch(b, test, lambda: run(b, rest[0].body.body), lambda: cases(rest[1:]))
+
+    cases(statement.cases)
+
+
+def _try(b: Builder, statement: cst.Try | cst.TryStar) -> None:
+    before, returns, raises = b.snapshot(), len(b.frame.returns), len(b.frame.raises)
+    # Handlers are lowered for the hazards inside them. What they assign does not flow on.
+    for handler in statement.handlers:
+        b.assume(b.unknown(handler, what="an exception"), True)
+        run(b, handler.body.body)
+        b.restore(before)
+    for state, value in b.frame.returns[returns:]:
+        b.node("sink", statement, [value], data="the result").path = state.path
+    del b.frame.returns[returns:], b.frame.raises[raises:]
+    for part in (statement, statement.orelse, statement.finalbody):
+        if part is not None:
+            run(b, part.body.body)
+
+
+def enter_context(b: Builder, manager: cst.BaseExpression) -> None:
+    """Apply what a `with` item or a decorator does to gradients and precision."""
+    function = manager.func if isinstance(manager, cst.Call) else manager
+    name = function.attr.value if isinstance(function, cst.Attribute) else getattr(function, "value", "")
+    if name in ("no_grad", "inference_mode", "enable_grad"):
+        b.context = b.context._replace(no_grad=name != "enable_grad")
+    elif name in ("autocast", "set_grad_enabled") and isinstance(manager, cst.Call):
+        args, named = calls.lower_arguments(b, manager)
+        enabled = named.get("enabled") or next((arg for arg in args if isinstance(arg.literal(), bool)), None)
+        is_on = enabled is None or enabled.literal() is not False
+        if name == "set_grad_enabled":
+            b.context = b.context._replace(no_grad=not is_on)
+            return
+        words = [node.data if node.op == "name" else node.literal("") for node in (*args, *named.values())]
+        device = "cpu" if "cpu" in words else "cuda"
+        dtypes = [DTYPES[word[6:]] for word in words if isinstance(word, str) and word[6:] in DTYPES]
+        dtype = dtypes[0] if dtypes else "bfloat16" if device == "cpu" or "dtype" in named else "float16"
+        b.context = b.context._replace(autocast=(device, dtype) if is_on and dtype != "float32" else None)
+
+
+def _with(b: Builder, statement: cst.With) -> None:
+    context = b.context
+    for item in statement.items:
+        enter_context(b, item.item)
+        if item.asname is not None:
+            assign(b, item.asname.name, b.unknown(item.item))
+    run(b, statement.body.body)
+    b.context = context
+
+
+def _import(b: Builder, statement: cst.Import | cst.ImportFrom) -> None:
+    if isinstance(statement.names, cst.ImportStar):
+        return
+    for alias in statement.names:
+        local = alias.evaluated_alias or alias.evaluated_name.partition(".")[0]
+        if local in b.frame.variables or b.frame.definition.block is not None:
+            dotted = alias.evaluated_name if alias.asname or isinstance(statement, cst.ImportFrom) else local
+            if isinstance(statement, cst.ImportFrom):
+                package = b.frame.definition.module.code_for_node(statement.module) + "." if statement.module else ""
+                dotted = "." * len(statement.relative) + package + dotted
+            b.frame.variables[local] = names.imported(b, b.frame.definition.file, dotted, statement)
+
+
+def _class(b: Builder, statement: cst.ClassDef) -> None:
+    b.frame.variables[statement.name.value] = b.unknown(statement.name)
+    for method in statement.body.body:
+        if isinstance(method, cst.FunctionDef):
+            expressions.closure(b, method)
+
+
+_HANDLERS: dict[type, Callable[[Builder, Any], None]] = {
+    cst.Assign: _assign,
+    cst.AnnAssign: _annotated,
+    cst.AugAssign: _augmented,
+    cst.Expr: _expression,
+    cst.Return: _return,
+    cst.Raise: _raise,
+    cst.Assert: lambda b, s: require(b, expressions.lower(b, s.test)),
+    cst.If: _if,
+    cst.Match: _match,
+    cst.Try: _try,
+    cst.TryStar: _try,
+    cst.With: _with,
+    cst.For: lambda b, s: loops.lower_loop(b, s),
+    cst.While: lambda b, s: loops.lower_loop(b, s),
+    cst.Break: lambda b, _: loops.exit_pass(b, stops=True),
+    cst.Continue: lambda b, _: loops.exit_pass(b, stops=False),
+    cst.FunctionDef: lambda b, s: assign(b, s.name, expressions.closure(b, s)),
+    cst.ClassDef: _class,
+    cst.Import: _import,
+    cst.ImportFrom: _import,
+}

@@ -1,0 +1,72 @@
+"""Decide from a file's text which definitions can hold a finding. The others are never given to libcst."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cache
+
+from numlint.ops.layers import LAYERS
+from numlint.ops.table import canonical, spellings
+from numlint.rule import Rule
+from numlint.source.files import SourceFile
+from numlint.source.outline import Block
+
+_WORD = re.compile(r"\w+")
+_ATTRIBUTE = re.compile(r"^\s*(?:self\.(\w+)\b[^=\n]*= |self\.register_\w+\(\s*[\"'](\w+))((?:.*[(,\[]\n)*.*)", re.MULTILINE)
+# Rules that read these say by their own trigger when they apply.
+_EVERYWHERE = frozenset({"add", "sub", "mul", "div", "pow", "layer", "parameter"})
+
+
+@cache
+def _pattern(trigger: str) -> re.Pattern[str]:
+    return re.compile(trigger)
+
+
+def matches(trigger: str, text: str) -> bool:
+    return _pattern(trigger).search(text) is not None
+
+
+@cache
+def _words_of(operations: frozenset[str]) -> frozenset[str]:
+    names = {name + suffix for op in operations for name in spellings(op) for suffix in ("", "_")}
+    return frozenset(names | {name for name, layer in LAYERS.items() if layer.operation in operations})
+
+
+class Triage:
+    def __init__(self, file: SourceFile, rules: Iterable[Rule]) -> None:
+        self.file = file
+        rules = list(rules)
+        operations = frozenset(op for rule in rules if not rule.trigger for op in rule.operations)
+        aliases = {local for local, dotted in file.outline.imports.items() if canonical(dotted.rpartition(".")[2]) in operations}
+        self._words = _words_of(operations - _EVERYWHERE) | aliases
+        self._trigger = "|".join(sorted({rule.trigger for rule in rules if rule.trigger} | {_OPERATORS}))
+        # A global or an attribute that holds a risky callable or tensor makes its readers risky too.
+        values = [block for block in file.outline.names.values() if block.kind == "value"]
+        held = {block.name for block in values if self.is_risky(file.code_of(block))}
+        for block in file.outline.functions:
+            if block.name == "__init__":
+                stores = _ATTRIBUTE.findall(file.code_of(block))
+                held |= {name or registered for name, registered, value in stores if self._holds_hazard(value)}
+        self._words |= held
+        self.risky = [block for block in file.outline.functions if self.is_risky(file.code_of(block))]
+        self.eager = frozenset(held | {block.name for block in self.risky})
+
+    def is_risky(self, code: str) -> bool:
+        return not self._words.isdisjoint(_WORD.findall(code)) or matches(self._trigger, code)
+
+    def _holds_hazard(self, value: str) -> bool:
+        return not self._words.isdisjoint(_WORD.findall(value)) or matches(r"lambda|empty|Tensor\(|Multihead", value)
+
+    def script_is_risky(self) -> bool:
+        lines = self.file.lines
+        code = "\n".join(line for first, last in self.file.outline.script for line in lines[first - 1 : last])
+        return self.is_risky(re.sub(r"\"[^\"\n]*\"|#.*", "", code)) or not self.eager.isdisjoint(_WORD.findall(code))
+
+    def callers(self, names: set[str]) -> list[Block]:
+        call = re.compile(rf"(?<!def )\b(?:{'|'.join(map(re.escape, sorted(names)))})\(")
+        return [block for block in self.file.outline.functions if names and call.search(self.file.code_of(block))]
+
+
+# A division by anything but a literal, and a power other than a small whole one.
+_OPERATORS = r"/(?<!//)(?!/|=? *\d[\d.]*(?:[ ,)\n]|$)(?!\*\*))|\*\*(?<![(,] \*\*)(?<!\(\*\*)(?<!  \*\*)(?!=? *[234](?:\.0)?\b(?!\.))|\b(?:div|divide|true_divide|pow|float_power)_?\b"

@@ -1,0 +1,49 @@
+from collections.abc import Iterator
+
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, explain
+
+_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "cross_entropy", "nll_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits")
+
+
+def check(facts: Facts, node: Node) -> Hit | None:
+    if node.op in _LOSSES:
+        averages = node.option("reduction", "mean") == "mean" and not node.get("size_average") and not node.get("reduce")
+    else:
+        averages = node.option("dim", 0) == 0
+    empty = facts.of(node[0]).empty if averages else None
+    hazard = facts.value_hazard(node, node[0], empty)
+    return hazard and Hit(hazard, explain(facts, hazard, f"its {'mean' if node.op in _LOSSES else node.op} is NaN"))
+
+
+def repairs(editor: Editor) -> Iterator[Fix | None]:
+    node = editor.node
+    values = editor.repeatable(node, node[0])
+    if values and node.op == "mean" and node.data[1] == "mean" and node.get("keepdim") is None:
+        total, count = (f"{values}.sum(dim=0)", f"len({values})") if node.get("dim") else (f"{values}.sum()", f"{values}.numel()")
+        edit = editor.replace(node, f"{total} / max({count}, 1)", is_atom=False)
+        yield editor.fix("count an empty selection as 0", [edit])
+
+
+RULE = Rule(
+    name="empty-mean",
+    summary="Mean of a selection that can be empty.",
+    explanation="""
+    `x[mask].mean()` is NaN when the mask selects nothing: an image without objects, a class that is missing from the
+    batch. So is a loss that averages over such a selection.
+    """,
+    advice="Divide the sum by a count of at least 1, or skip the term when nothing is selected.",
+    bad="""
+    def f(loss, labels):
+        return loss[labels > 0].mean()
+
+    ARGS = torch.ones(3), torch.zeros(3)
+    """,
+    good="""
+    def f(loss, labels):
+        positives = loss[labels > 0]
+        return positives.sum() / max(positives.numel(), 1)
+    """,
+    operations=("mean", "median", "std", "var", *_LOSSES),
+    check=check,
+    repairs=repairs,
+)

@@ -1,0 +1,81 @@
+import math
+from collections.abc import Iterator
+
+from numlint.ops.dtypes import rounded
+from numlint.ops.table import OPERATIONS
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Point, Rule, Why, base, consequence, explain, family, onward, upstream
+
+_CEILINGS = {"float16": "10.0"}
+
+
+def check(facts: Facts, node: Node) -> Hit | None:
+    function, dtype = OPERATIONS[node.op].function, facts.of(node).dtype
+    assert function is not None
+    if facts.of(node[0]).high > 88:
+        facts.leave_to_callers(node, node[0])
+
+    def result(point: Point) -> float:
+        return rounded(function(point.value), dtype)
+
+    points = facts.reaching(node, node[0], lambda point: math.isfinite(point.value) and math.isinf(result(point)))
+    if points and points[0].cause is None and _is_normalised(node):
+        points[0] = points[0].moved(node[0]).because(Why.UNBOUNDED, "is not shifted by its maximum")
+    hazard = facts.hazard(node, node[0], points, result)
+    return hazard and Hit(hazard, explain(facts, hazard, consequence(hazard, f"`{node.op}` overflows to inf")))
+
+
+def _is_normalised(exp: Node) -> bool:
+    """Whether this is a hand-written softmax, log-sum-exp or softplus, which shows that it is given raw scores."""
+    for user in onward(exp):
+        if user.op == "div" and user[0] is exp and any(step is exp for step in upstream(user[1])[:12]):
+            return True
+        is_total = family(user) == "sum" or (user.op == "add" and any(side.literal() == 1 for side in user.args))
+        if user.op == "log1p" or (is_total and any(later.op == "log" for later in onward(user))):
+            return True
+    return False
+
+
+def repairs(editor: Editor) -> Iterator[Fix | None]:
+    exp, users = editor.node, onward(editor.node)
+    for user in users if exp.op == "exp" else ():
+        logs = [later for later in onward(user) if later.op == "log"]
+        dim = user.op == "sum" and editor.repeatable(user, user.get("dim"))
+        if user.op == "log1p":
+            yield editor.rewrite([user, exp], exp[0], "softplus", editor.functional + ".softplus({})")
+        elif logs and user.op == "add" and any(side.literal() == 1 for side in user.args):
+            yield editor.rewrite([logs[0], user, exp], exp[0], "softplus", editor.functional + ".softplus({})")
+        elif logs and dim:
+            keepdim = ", keepdim=True" if user.option("keepdim", False) is True else ""
+            yield editor.rewrite([logs[0], user, exp], exp[0], "logsumexp", f"{{atom}}.logsumexp(dim={dim}{keepdim})")
+        elif user.op == "div" and user[0] is exp and (total := user[1]).op == "sum":
+            dim = editor.repeatable(total, total.get("dim"))
+            if dim and total[0].identity() == exp.identity() and total.option("keepdim", False) is True:
+                yield editor.rewrite([user, exp], exp[0], "softmax", f"{{atom}}.softmax(dim={dim})", absorbed=[total])
+    # A ceiling would distort a sum of exponentials, whose terms matter only in proportion.
+    if not any(family(step) in ("sum", "mean") and base(step[0]) is exp for step in users) and not _is_normalised(exp):
+        yield editor.bounded(exp, exp[0], None, _CEILINGS.get(editor.dtype, "80.0"))
+
+
+RULE = Rule(
+    name="exp-overflow",
+    summary="`exp` of a score or log-scale that nothing bounds.",
+    explanation="""
+    `exp` overflows from 88.7 in float32 and from 11.1 in float16. Logits, a learned log-variance, a difference of
+    log-probabilities and a cosine over a small temperature all get there. Discarding the result with `where` still
+    leaves inf * 0 in the gradient.
+    """,
+    advice="Use `softmax`, `logsumexp` or `softplus`, which never form the large value, or clamp the exponent.",
+    bad="""
+    def f(logits):
+        return torch.log(torch.exp(logits).sum(dim=-1))
+
+    ARGS = (torch.tensor([[100.0, 1.0]]),)
+    """,
+    good="""
+    def f(logits):
+        return logits.logsumexp(dim=-1)
+    """,
+    operations=("exp", "exp2", "expm1", "cosh", "sinh"),
+    check=check,
+    repairs=repairs,
+)

@@ -1,0 +1,63 @@
+import math
+from collections.abc import Iterator
+
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, consequence, explain
+
+
+def check(facts: Facts, node: Node) -> Hit | None:
+    if node.op == "layer":
+        return _check_attention(facts, node)
+    points = facts.reaching(node, node[0], lambda point: point.value == -math.inf and not point.partial)
+    is_filled = bool(points) and all(step.node.op != "add" for step in points[0].trail())
+    if is_filled and node.op != "logsumexp" and not facts.fate(node, math.nan).escapes:
+        return None  # `masked_fill` sends no gradient back, so repairing the result is enough
+    hazard = facts.hazard(node, node[0], points, lambda _: -math.inf if node.op == "logsumexp" else math.nan)
+    effect = f"a whole row is -inf and `{node.op}` gives {'a NaN gradient' if node.op == 'logsumexp' else 'NaN'}"
+    return hazard and Hit(hazard, explain(facts, hazard, consequence(hazard, effect)))
+
+
+def _check_attention(facts: Facts, node: Node) -> Hit | None:
+    padding = node.get("key_padding_mask") if node.data == "MultiheadAttention" else None
+    if padding is None or node.option("need_weights", True) is False:
+        return None
+    points = facts.reaching(node, padding, lambda point: point.value == 1 and not point.partial)
+    hazard = facts.hazard(node, padding, points, lambda _: math.nan, [node])
+    return hazard and Hit(hazard, explain(facts, hazard, consequence(hazard, "every key is masked and attention gives NaN")))
+
+
+def repairs(editor: Editor) -> Iterator[Fix | None]:
+    for step in editor.hazard.point.trail():
+        fill = step.node
+        if step.value == -math.inf and fill.op in ("masked_fill", "where", "store"):
+            infinity = next((operand for operand in fill.operands if operand.literal() == -math.inf), None)
+            scores = next((name for other in fill.operands if other is not infinity and editor.facts.of(other).has_gradient and (name := editor.repeatable(fill, other))), None)
+            if infinity is not None and scores and infinity.site.statement is fill.site.statement:
+                lowest = f"{editor.module('torch')}.finfo({scores}.dtype).min"
+                yield editor.fix("mask with the dtype's lowest finite value", [editor.replace(infinity, lowest)])
+            return
+
+
+RULE = Rule(
+    name="fully-masked-softmax",
+    summary="Softmax or attention over a row in which every entry can be masked to -inf.",
+    explanation="""
+    Masking with -inf is sound while one entry survives. A sequence of pure padding or a state with no legal move
+    leaves none, and softmax computes 0/0. A causal mask alone is not reported, since it keeps the diagonal.
+    """,
+    advice="Mask with `torch.finfo(scores.dtype).min`, or make sure that each row keeps an entry.",
+    bad="""
+    def f(scores, is_padding):
+        return scores.masked_fill(is_padding, float("-inf")).softmax(dim=-1)
+
+    ARGS = torch.ones(1, 3), torch.ones(1, 3, dtype=torch.bool)
+    """,
+    good="""
+    def f(scores, is_padding):
+        return scores.masked_fill(is_padding, torch.finfo(scores.dtype).min).softmax(dim=-1)
+    """,
+    operations=("softmax", "log_softmax", "gumbel_softmax", "logsumexp", "layer"),
+    check=check,
+    repairs=repairs,
+    trigger=r"[sS]oftmax|logsumexp|key_padding_mask",
+    requires=r"inf\b|[iI]nf[\"']|Multihead|half|16",
+)

@@ -1,0 +1,75 @@
+import math
+from collections.abc import Iterator
+
+from numlint.ops.dtypes import FLOATS
+from numlint.rule import Cause, Editor, Facts, Fix, Hazard, Hit, Node, Origin, Point, Rule, Why, event, explain, family
+
+_LARGEST = FLOATS["float16"].max
+
+
+def _overflowing(facts: Facts, node: Node) -> tuple[Node, Point, str] | None:
+    """The operand, its value, and what is wrong with that."""
+    operand, value = node[0], facts.of(node[0])
+    is_square = facts.of(node).form == "square" and node.op != "sum"
+    if is_square or (node.op == "pow" and (facts.of(node.operands[-1]).constant or 0) > 1):
+        large = facts.reaching(node, operand, lambda point: math.sqrt(_LARGEST) < abs(point.value) < math.inf)
+        return (operand, large[0], "only has to pass 256") if large else None
+    if node.op == "sum":
+        is_total = node.get("dim") is None and value.low >= 0 and value.high >= 1 and value.origin is not Origin.FIXED
+        return (operand, event(node, _LARGEST), "can have more than 65,504 elements") if is_total else None
+    if node.op == "mul" and len(node.raw) == 2:
+        for scaled, factor in (node.args, node.args[::-1]):
+            size = abs(facts.of(factor).constant or 0)
+            large = facts.reaching(node, scaled, lambda point, size=size: _LARGEST < abs(point.value) * size < math.inf)  # type: ignore[misc]
+            if large and (large[0].cause or size > _LARGEST) and large[0].value == 1:
+                return scaled, large[0], f"is scaled by {size:g}"
+    if family(node) == "cast" and value.dtype != "float16":
+        large = [point for point in value.points if _LARGEST < abs(point.value) < math.inf and point.cause and point.cause.why is Why.EMPTY]
+        return (operand, large[0], f"holds {large[0].value:g}") if large else None
+    return None
+
+
+def check(facts: Facts, node: Node) -> Hit | None:
+    found = _overflowing(facts, node) if facts.of(node).dtype == "float16" and facts.is_torch(node) else None
+    if found is None:
+        return None
+    operand, point, text = found
+    hazard = Hazard(node, operand, point, Cause(Why.UNBOUNDED, operand, text), "value")
+    return Hit(hazard, explain(facts, hazard, "this overflows to inf"))
+
+
+def repairs(editor: Editor) -> Iterator[Fix | None]:
+    node, operand = editor.node, editor.hazard.operand
+    if node.op == "sum":
+        yield editor.fix("sum in float32", [editor.add_keyword(node, "dtype", f"{editor.module('torch')}.float32")])
+    elif node.op in ("pow", "square") or editor.facts.of(node).form == "square":
+        yield editor.fix("compute in float32", editor.call_on(node, operand, "float()"))
+    elif node.op == "mul" and (factor := next((side for side in node.args if side.op == "const"), None)):
+        yield editor.fix("a factor that float16 can hold", [editor.replace(factor, "-1e4" if factor.data < 0 else "1e4")])
+
+
+RULE = Rule(
+    name="half-overflow",
+    summary="A square, a sum or a large constant that overflows float16.",
+    explanation="""
+    float16 ends at 65,504: the square of 256, or the sum of the pixels of a 256 x 256 mask. The Inf need not reach the
+    output to do harm, since dividing by it silently gives zeros. numlint assumes float32 unless the code casts to half,
+    uses autocast, or is checked with `--dtype float16`.
+    """,
+    advice="Do this step in float32, and cast the result back if need be.",
+    bad="""
+    def f(prediction, target):
+        return (prediction.half() - target.half()).pow(2).float().mean()
+
+    ARGS = torch.tensor([300.0]), torch.tensor([0.0])
+    """,
+    good="""
+    def f(prediction, target):
+        return (prediction.half() - target.half()).float().pow(2).mean()
+    """,
+    operations=("pow", "square", "mul", "sum", "half", "to", "type", "type_as"),
+    check=check,
+    repairs=repairs,
+    trigger=r"\.half\(|\bfloat16|torch\.half|autocast|HalfTensor",
+    requires=r"half|float16|autocast|Half",
+)

@@ -1,0 +1,34 @@
+from numlint.rule import LOGARITHMS, Editor, Facts, Hit, Node, Rule, Why, consequence, explain, singularity
+
+
+def check(facts: Facts, node: Node) -> Hit | None:
+    hazard = singularity(facts, node)
+    if hazard is None or hazard.cause.why in (Why.PROBABILITY, Why.SATURATED):
+        return None
+    is_negative = hazard.point.value < -(node.op == "log1p")
+    effect = "this is the logarithm of a negative number" if is_negative else "this is log(0) = -inf"
+    return Hit(hazard, explain(facts, hazard, consequence(hazard, effect)))
+
+
+RULE = Rule(
+    name="log-of-nonpositive",
+    summary="Logarithm of an energy, a size or a signed value that can be zero or negative.",
+    explanation="""
+    A magnitude is zero in a silent frame, a box can have no width, and a correlation can be negative. Adding an
+    epsilon rescues a zero, but not a negative value.
+    """,
+    advice="Clamp the argument of the logarithm to a positive floor.",
+    bad="""
+    def f(frames):
+        return torch.log(frames.pow(2).sum(dim=-1))
+
+    ARGS = (torch.zeros(2, 3),)
+    """,
+    good="""
+    def f(frames):
+        return torch.log(frames.pow(2).sum(dim=-1).clamp(min=1e-12))
+    """,
+    operations=LOGARITHMS,
+    check=check,
+    repairs=Editor.floors_for_logarithm,
+)

@@ -1,0 +1,54 @@
+from collections.abc import Iterator
+
+from numlint.rule import LOGARITHMS, Editor, Facts, Fix, Hit, Node, Rule, Why, consequence, explain, singularity
+
+_STABLE = {"sigmoid": "logsigmoid", "softmax": "log_softmax"}
+
+
+def check(facts: Facts, node: Node) -> Hit | None:
+    hazard = singularity(facts, node)
+    if hazard is None or hazard.cause.why is not Why.SATURATED:
+        return None
+    message = explain(facts, hazard, consequence(hazard, "this is log(0) = -inf"))
+    stable = _STABLE.get(hazard.cause.node.op)
+    is_direct = hazard.cause.node.op == "sigmoid" or hazard.point.trail()[0].value == 0
+    return Hit(hazard, f"{message}; use `{stable}`" if stable and is_direct else message)
+
+
+def repairs(editor: Editor) -> Iterator[Fix | None]:
+    log = editor.node
+    inner = log[0]
+    complement = inner.op == "sub" and inner[0].literal() == 1 and log.op == "log"
+    if log.op == "log" and inner.op == "sigmoid":
+        yield editor.rewrite([log, inner], inner[0], "logsigmoid", editor.functional + ".logsigmoid({})")
+    elif (complement or (log.op, inner.op) == ("log1p", "neg")) and inner[-1].op == "sigmoid":
+        chain = [log, inner, inner[-1]]
+        yield editor.rewrite(chain, inner[-1][0], "logsigmoid(-x)", editor.functional + ".logsigmoid(-{atom})")
+    elif log.op == "log" and inner.op == "softmax" and "dtype" not in inner.named:
+        if dim := editor.repeatable(inner, inner.get("dim")):
+            yield editor.rewrite([log, inner], inner[0], "log_softmax", f"{{atom}}.log_softmax(dim={dim})")
+    yield from editor.floors_for_logarithm()
+
+
+RULE = Rule(
+    name="log-of-sigmoid",
+    summary="Logarithm of a sigmoid, softmax, softplus or tanh that saturates.",
+    explanation="""
+    In float32, `sigmoid(x)` is exactly 1 from x = 17 and exactly 0 below -89; in float16 those are 8 and -17. Softmax
+    and tanh saturate alike. An epsilon added after the logarithm guards nothing.
+    """,
+    advice="Take the logarithm and the activation in one step: `F.logsigmoid(x)`, `F.logsigmoid(-x)` or `log_softmax`.",
+    bad="""
+    def f(margin):
+        return -torch.log(torch.sigmoid(margin)).mean()
+
+    ARGS = (torch.tensor([-120.0, 1.0]),)
+    """,
+    good="""
+    def f(margin):
+        return -F.logsigmoid(margin).mean()
+    """,
+    operations=LOGARITHMS,
+    check=check,
+    repairs=repairs,
+)

@@ -1,0 +1,74 @@
+import math
+from collections.abc import Iterator
+
+from numlint.rule import Cause, Editor, Facts, Fix, Hazard, Hit, Node, Rule, Why, base, event, explain, family, upstream
+
+
+def _is_tested(value: Node) -> bool:
+    """Whether the code builds a mask from where an argument is NaN, which shows that it can be."""
+    tests = [user for user in value.graph.users(value) if user.op in ("isnan", "isfinite")]
+    return any(user.op not in ("any", "all", "sum") for test in tests for user in test.graph.users(test))
+
+
+def _missing(facts: Facts, operand: Node) -> Node | None:
+    """The argument whose NaNs reach `operand` unfiltered."""
+    passes = ("arithmetic", "even", "pointwise", "view", "cast", "power")
+    sources = upstream(operand, stop=lambda step: family(step) not in passes)
+    return next((source for source in sources if source.op == "input" and _is_tested(source)), None)
+
+
+def check(facts: Facts, node: Node) -> Hit | None:
+    """The first operation whose gradient depends on the NaN: linear ones, and `abs`, pass a zero gradient on."""
+    if node.op == "mse_loss" and node.option("reduction", "mean") != "none":
+        return None
+    for operand in node.args[:2]:
+        argument = _missing(facts, operand)
+        others = [other for other in node.args[:2] if other is not operand or node.op != "mul"]
+        if argument is None:
+            continue
+        fate = facts.fate(node, math.nan)
+        is_times_mask = node.op == "mul" and any(base(other, "test").identity() == argument.identity() and facts.of(other).high == 1 for other in others)
+        trained = [other for other in others or [operand] if any(s.op != "const" and s is not argument and facts.of(s).has_gradient and not s.raw or s.op in ("layer", "unknown") for s in upstream(other))]
+        point, cause = event(argument, math.nan), Cause(Why.MISSING, argument, "can hold NaN, as the code's own test shows")
+        if is_times_mask and fate.escapes:
+            hazard = Hazard(node, operand, point, cause, "value")
+            return Hit(hazard, explain(facts, hazard, "this is NaN * 0, which is still NaN"))
+        if trained and fate.masked_by is not None and not fate.escapes and facts.is_trained(node, *trained):
+            hazard = Hazard(node, operand, point, cause, "gradient", fate.masked_by)
+            return Hit(hazard, explain(facts, hazard, "the gradient is NaN although the filtered loss is finite"))
+    return None
+
+
+def repairs(editor: Editor) -> Iterator[Fix | None]:
+    argument = editor.hazard.cause.node
+    readers = [step for step in upstream(editor.node) if argument in step.operands and family(step) != "test"]
+    edits = [edit for reader in readers for edit in editor.call_on(reader, argument, "nan_to_num()")]
+    yield editor.fix("replace the NaNs before computing with them", edits)
+
+
+RULE = Rule(
+    name="nan-masked-too-late",
+    summary="Missing values, marked by NaN, that are filtered only after computing with them.",
+    explanation="""
+    Filtering afterwards gives the dropped elements a gradient of 0, and the backward pass multiplies that 0 by the
+    NaN. The loss is finite and the weights become NaN. Code that tests an argument for NaN shows that it can hold one.
+    """,
+    advice="Filter or replace the missing values first, then compute the loss.",
+    bad="""
+    def f(prediction, target):
+        error = (prediction - target) ** 2
+        return error[~target.isnan()].sum()
+
+    ARGS = torch.ones(2), torch.tensor([1.5, float("nan")])
+    """,
+    good="""
+    def f(prediction, target):
+        known = ~target.isnan()
+        return ((prediction[known] - target[known]) ** 2).sum()
+    """,
+    operations=("pow", "square", "mul", "div", "mse_loss", "smooth_l1_loss", "huber_loss", "log", "exp", "sqrt"),
+    check=check,
+    repairs=repairs,
+    trigger=r"isnan|isfinite",
+    requires=r"isnan|isfinite",
+)

@@ -1,0 +1,57 @@
+from collections.abc import Iterator
+
+from numlint.rule import Cause, Editor, Facts, Fix, Hit, Node, Rule, Why, explain, exponent_of, is_division, singularity
+
+
+def check(facts: Facts, node: Node) -> Hit | None:
+    if node.op == "hypot":
+        points = facts.reaching(node, node, lambda point: point.value == 0)
+        for point in points:
+            point.cause = point.cause or Cause(Why.ZERO, node, "is 0 for a zero vector")
+        hazard = facts.hazard(node, node, points, lambda _: 0.0)
+        return hazard and Hit(hazard, explain(facts, hazard, "its gradient is 0/0"))
+    hazard = singularity(facts, node)
+    if hazard and hazard.point.value >= 0 and not is_division(facts, hazard):
+        return Hit(hazard, explain(facts, hazard, "this root has an infinite gradient"))
+    return None
+
+
+def repairs(editor: Editor) -> Iterator[Fix | None]:
+    root, total = editor.node, editor.node[0]
+    if root.op == "hypot":
+        return
+    if exponent_of(editor.facts, root) == 0.5 and total.op == "sum" and total.data[1] == "sum":
+        square = total[0]
+        is_square = square.op == "square" or (square.op == "pow" and square[1].op == "const" and square[1].data == 2)
+        options = {name: editor.repeatable(total, total.get(name)) for name in ("dim", "keepdim") if total.get(name)}
+        if is_square and all(options.values()) and "dtype" not in total.named:
+            keywords = "".join(f", {name}={text}" for name, text in options.items())
+            template = f"{editor.module('torch.linalg')}.vector_norm({{}}{keywords})"
+            yield editor.rewrite([root, total, square], square[0], "vector_norm", template)
+    yield editor.larger_epsilon()
+    yield editor.bounded(root, total, editor.floor("1e-12"))
+
+
+RULE = Rule(
+    name="root-at-zero",
+    summary="Square root or fractional power whose gradient is infinite at zero.",
+    explanation="""
+    The root of 0 is 0, so the forward pass looks healthy, but its slope there is infinite and the chain rule turns
+    that into NaN. A perfect prediction, the diagonal of a distance matrix or a flat patch is enough. `clamp(min=0)`
+    does not help, and neither does an epsilon added after the root. Code that no gradient flows through is not reported.
+    """,
+    advice="Use `torch.linalg.vector_norm`, whose gradient at zero is finite, or put a positive floor inside the root.",
+    bad="""
+    def f(prediction, target):
+        return ((prediction - target) ** 2).sum(dim=-1).sqrt()
+
+    ARGS = torch.ones(2, 3), torch.ones(2, 3)
+    """,
+    good="""
+    def f(prediction, target):
+        return torch.linalg.vector_norm(prediction - target, dim=-1)
+    """,
+    operations=("sqrt", "pow", "hypot"),
+    check=check,
+    repairs=repairs,
+)

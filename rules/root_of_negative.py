@@ -1,0 +1,38 @@
+from collections.abc import Iterator
+
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, consequence, explain, singularity
+
+
+def check(facts: Facts, node: Node) -> Hit | None:
+    hazard = singularity(facts, node)
+    if hazard and hazard.point.value < 0:
+        return Hit(hazard, explain(facts, hazard, consequence(hazard, "this is the root of a negative number")))
+    return None
+
+
+def repairs(editor: Editor) -> Iterator[Fix | None]:
+    yield editor.bounded(editor.node, editor.hazard.operand, editor.floor("1e-12"))
+
+
+RULE = Rule(
+    name="root-of-negative",
+    summary="Square root or fractional power of a value that is, or rounds to, below zero.",
+    explanation="""
+    `E[x²] - E[x]²`, an expanded squared distance and a determinant are non-negative on paper, and slightly negative
+    in floating point when their terms cancel. The error grows with the inputs, so a small epsilon does not cover it.
+    """,
+    advice="Clamp the argument to a positive floor. A floor of 0 leaves the gradient infinite.",
+    bad="""
+    def f(x):
+        return torch.sqrt((x**2).mean() - x.mean() ** 2)
+
+    ARGS = (torch.full((3,), 300.7),)
+    """,
+    good="""
+    def f(x):
+        return torch.sqrt(((x**2).mean() - x.mean() ** 2).clamp(min=1e-12))
+    """,
+    operations=("sqrt", "rsqrt", "pow"),
+    check=check,
+    repairs=repairs,
+)

@@ -1,0 +1,65 @@
+import re
+from collections.abc import Iterator
+
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Origin, Rule, Why, event, explain, family, upstream
+
+_ONE_PER_SAMPLE = re.compile(r"(^|_)(adv|advantages?|rewards?|returns|scores?|losses)(_|$)")
+
+
+def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
+    dim = node.option("dim", None)
+    keeps_shape = ("arithmetic", "pointwise", "even", "view", "cast", "bound")
+    for step in upstream(node[0], stop=lambda step: family(step) not in keeps_shape)[:12]:
+        if step.op == "getitem" and step[1].op == "slice" and any(end.op == "element" for end in step[1].args) and dim in (None, 0):
+            return step, "holds one element in a last, short minibatch"
+        if step.op == "layer" and step.data == "Conv1d" and step[0].option("stride", 1) != 1 and dim in (-1, 2):
+            return step, "has one frame for a short input"
+        is_walked = step.op in ("element", "getitem") and any(s.data in ("parameters", "named_parameters") for s in upstream(step)[:5] if s.op == "unknown")
+        if is_walked and dim is None:
+            return step, "can be a parameter with one element"
+    is_per_sample = dim is None and _ONE_PER_SAMPLE.search(node[0].label) is not None
+    if (dim == 0 or is_per_sample) and facts.of(node[0]).origin is Origin.DATA:
+        return node[0], "has one row for a batch of one"
+    return None
+
+
+def check(facts: Facts, node: Node) -> Hit | None:
+    correction = node.named.get("correction") or node.get("unbiased")
+    is_biased = (correction is not None and correction.literal() not in (True, 1)) or node.option("dim", None) is False
+    found = None if is_biased or "axis" in node.named else _why_single(facts, node)
+    if found is None or facts.size_is_tested(node, node[0]):
+        return None
+    hazard = facts.value_hazard(node, node[0], event(found[0], 1.0, Why.SINGLE, found[1]))
+    return hazard and Hit(hazard, explain(facts, hazard, f"the unbiased `{node.op}` divides by zero; no epsilon added later helps"))
+
+
+def repairs(editor: Editor) -> Iterator[Fix | None]:
+    node = editor.node
+    values, dim = editor.repeatable(node, node[0]), node.get("dim")
+    if values and node.get("unbiased") is None and (dim is None or isinstance(dim.literal(), int)):
+        count = f"{values}.size({dim.literal()})" if dim else f"{values}.numel()"
+        yield editor.fix("no correction for a single element", [editor.add_keyword(node, "correction", f"int({count} > 1)")])
+
+
+RULE = Rule(
+    name="std-of-one",
+    summary="Unbiased `std` or `var` of what can be a single element.",
+    explanation="""
+    By default these divide by n - 1. The last minibatch of an epoch, a batch of one or a clip that is one frame long
+    after striding gives NaN, in the value and in the gradient.
+    """,
+    advice="Pass `correction=0`, or skip the normalisation when there is only one element.",
+    bad="""
+    def f(advantages):
+        return (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+
+    ARGS = (torch.ones(1),)
+    """,
+    good="""
+    def f(advantages):
+        return (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
+    """,
+    operations=("std", "var", "std_mean", "var_mean"),
+    check=check,
+    repairs=repairs,
+)

@@ -1,0 +1,88 @@
+import math
+import re
+from collections.abc import Iterator
+
+from numlint.rule import Editor, Facts, Fix, Hazard, Hit, Node, Rule, Why, event, explain, family, onward
+
+_READS = ("arithmetic", "contraction", "accumulated_product", "pointwise", "even", "power", "sum", "mean", "join", "layer")
+_WALKS_PARAMETERS = re.compile(r"for \w+(, \w+)? in [\w.]+\.(named_)?parameters\(.*\n(?:.*\n){0,6}?.*(init\w*\.|[a-z]_\()")
+
+
+def _is_initialised_by_name(parameter: Node) -> bool:
+    """Whether anything in the file, such as an owner's `_init_weights`, writes to an attribute of this name."""
+    text, name = parameter.site.definition.file.text, re.escape(parameter.label)
+    by_name = rf"\.{name}(\.data)?(\[.*\])?\.\w+_\(|\.{name}(\.data|\[.*\]) *=|(_|init\w*|glorot|zeros|ones|uniform|normal|constant|reset\w*)\(\s*[\w.\[\]]*\.{name}\b|[\"']{name}[\"']\s*[,:\])]"
+    return re.search(by_name, text) is not None or _WALKS_PARAMETERS.search(text) is not None or "from_pretrained" in text or "PreTrained" in text
+
+
+def _leaves_gap(stores: list[Node]) -> bool:
+    """Whether a single store's slice plainly misses part of the tensor."""
+    if len(stores) != 1 or stores[0].loop is not None:
+        return False
+    index = stores[0][1]
+    parts = index.args if index.op == "sequence" else [index]
+    return any(part.op == "slice" and (part[0].literal() or 0) > 0 or part.op == "slice" and (part[1].literal() or 0) < 0 for part in parts if part.op == "slice" and all(end.op == "const" for end in part.args))
+
+
+def _reader(allocation: Node) -> Node | None:
+    """An operation that computes with the memory while some of it is still unwritten."""
+    current, stores = allocation, []
+    while True:
+        users = onward(current)
+        reader = next((user for user in users if family(user) in _READS or (user.op == "sequence" and any(family(later) == "join" for later in onward(user)))), None)
+        if any(user.op in ("unknown", "refilled", "carried") for user in current.graph.users(current)):
+            return None
+        if reader is not None or (stores and any(user.op == "sink" for user in users)):
+            return (reader or users[0]) if not stores or _leaves_gap(stores) else None
+        following = [user for user in users if user[0] is current and (user.op in ("store", "parameter") or family(user) in ("view", "cast"))]
+        if len(following) != 1 or (following[0].op == "parameter" and _is_initialised_by_name(following[0])):
+            return None
+        current = following[0]
+        stores += [current] * (current.op == "store")
+
+
+def check(facts: Facts, node: Node) -> Hit | None:
+    sizes = [size for operand in node.args for size in (operand.args if operand.op == "sequence" else [operand])]
+    if any(size.literal() == 0 for size in sizes) or _reader(node) is None:
+        return None
+    point = event(node, math.nan, Why.UNINITIALISED, "holds whatever was in that memory")
+    assert point.cause is not None
+    hazard = Hazard(node, node, point, point.cause, "value")
+    return Hit(hazard, explain(facts, hazard, "it can be NaN when it is read before being written"))
+
+
+def repairs(editor: Editor) -> Iterator[Fix | None]:
+    call = editor.text(editor.node)
+    zeros = re.sub(r"\b(new_)?empty(_like)?\(|\b(?:Float)?Tensor\(", r"\1zeros\2(", call, count=1)
+    yield editor.fix("start from zeros", [editor.replace(editor.node, zeros)]) if zeros != call else None
+
+
+RULE = Rule(
+    name="uninitialised-tensor",
+    summary="Memory from `torch.empty` or `torch.Tensor(n)` that is read before it is written.",
+    explanation="""
+    Fresh memory is usually zeros and sometimes NaN, so the failure comes and goes, and can vanish when you add a
+    print. A parameter counts as initialised if `nn.init`, `reset_parameters`, a loop over `parameters()` or any
+    other code in the file writes to it.
+    """,
+    advice="Initialise it with `nn.init`, or allocate it with `torch.zeros`.",
+    bad="""
+    def f(x):
+        padded = torch.empty(len(x) + 1)
+        padded[1:] = x
+        return padded.sum()
+
+    ARGS = (torch.ones(3),)
+    """,
+    good="""
+    def f(x):
+        padded = torch.zeros(len(x) + 1)
+        padded[1:] = x
+        return padded.sum()
+    """,
+    operations=("empty", "empty_like", "new_empty"),
+    check=check,
+    repairs=repairs,
+    trigger=r"empty(_like)?\(|Tensor\(",
+    requires=r"empty|Tensor\(",
+)
