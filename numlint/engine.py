@@ -15,7 +15,7 @@ from numlint.finding import Analysis, Finding, Fix, Options
 from numlint.ops.dtypes import HALVES
 from numlint.registry import all_rules
 from numlint.rule import Rule
-from numlint.source.files import Project, SourceFile
+from numlint.source.files import Project, SourceFile, entry_name
 from numlint.source.graph import Node, conditions
 from numlint.source.outline import Block
 from numlint.triage import Triage, matches
@@ -36,6 +36,10 @@ class FileCheck:
         is_half = options.dtype in HALVES
         self.rules = [rule for rule in all_rules().values() if is_half or matches(rule.requires, text)]
         self.triage = Triage(self.file, self.rules)
+
+    def entry(self, name: str) -> Block | None:
+        """The definition that `Finding.entries` calls `name`."""
+        return next((block for block in self.file.outline.functions if entry_name(self.file, block) == name), None)
 
     def examine(self, block: Block | None) -> tuple[Facts, list[Suspect]]:
         """Lower one entry point and apply the rules to its operations, those of this file's helpers included."""

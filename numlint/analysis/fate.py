@@ -65,7 +65,7 @@ def mask_of(ranges: Ranges, user: Node) -> Node | None:
     return None
 
 
-def _through(ranges: Ranges, user: Node, operand: Node, bad: float) -> float:
+def passed_through(ranges: Ranges, user: Node, operand: Node, bad: float) -> float:
     """What becomes of the bad value in `user`."""
     kind = family(user)
     if kind == "repair" or (math.isnan(bad) and kind in ("sum", "mean") and user.data[1].startswith("nan")):
@@ -102,7 +102,7 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
             elif (mask := mask_of(ranges, user)) is not None and not (user.op == "store" and user[2] is current and user[0].op == "store"):
                 if fate.masked_by is None:
                     fate.masked_by, fate.mask = user, mask
-            elif math.isfinite(after := _through(ranges, user, current, value)):
+            elif math.isfinite(after := passed_through(ranges, user, current, value)):
                 fate.masked_by = fate.masked_by or user
                 fate.is_expected |= family(user) in ("repair", "sum", "mean")
             else:

@@ -7,6 +7,7 @@ from enum import Enum
 from functools import cache
 
 LEGAL_MAGNITUDE = 1e4
+_ROUNDED_ONE = 1 + 2**-23  # what a computed cosine often is
 
 
 class Role(Enum):
@@ -18,8 +19,8 @@ class Role(Enum):
     LOG_PROBABILITY = ("log-probability", -LEGAL_MAGNITUDE, 0.0)
     PROBABILITY = ("probability", 0.0, 1.0)
     PIXELS = ("image", 0.0, 1.0)
-    COSINE = ("cosine", -1.0, 1.0)
-    ROTATION = ("rotation matrix", -1.0, 1.0)
+    COSINE = ("cosine", -_ROUNDED_ONE, _ROUNDED_ONE)
+    ROTATION = ("rotation matrix", -_ROUNDED_ONE, _ROUNDED_ONE)
     MAGNITUDE = ("magnitude", 0.0, LEGAL_MAGNITUDE)
     WEIGHT = ("weight", 0.0, LEGAL_MAGNITUDE)
     MASK = ("mask", 0.0, 1.0)

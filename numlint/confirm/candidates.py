@@ -14,6 +14,7 @@ from torch import Tensor
 from numlint.analysis.roles import Role
 
 _SATURATING = (20.0, 120.0, 1e4)  # past sigmoid's upper edge; past exp's range; the largest legal value
+_PLAIN_DRAWS = 10
 _TINY = (1e-6, 1e-22)
 
 
@@ -75,12 +76,15 @@ def _real_patterns(domain: Domain) -> Iterator[Tensor]:
     signs = (noise(base.shape, 1) - 0.5).sign().to(base)
     yield shared * signs
     # Constants whose squares round, which is what takes a variance below 0 and a cosine above 1.
-    for level in (0.1, 0.3, 0.7, 3.3, 11.1, 300.7):
+    for level in (0.1, 0.3, 0.7, 3.3):
         yield torch.full_like(base, level)
+    for seed in range(2, 2 + _PLAIN_DRAWS):
+        yield (4 * noise(base.shape, seed) - 2).round(decimals=2).to(base)
     for size in _SATURATING:
         yield from _placed(base, size)
         yield from _placed(base, -size)
         yield shared * signs * size
+        yield torch.full_like(base, size * 0.555)
     for size in _TINY:
         yield shared * size
 
@@ -91,6 +95,7 @@ def _patterns(domain: Domain) -> Iterator[Tensor]:
         yield from _matrices(base)
         yield base.new_tensor([[0, 0, 1], [0, 1, 0], [-1, 0, 0]]).expand_as(base)
         yield base.new_tensor([[0, -1, 0], [1, 0, 0], [0, 0, 1]]).expand_as(base)
+        yield from (matrix * domain.high for matrix in _matrices(base))
     elif domain.role is Role.MASK or base.dtype is torch.bool:
         yield from _placed(base, 0)
         yield from _placed(base, 1)

@@ -326,6 +326,8 @@ def _builtin_call(b: Builder, name: str, args: list[Node], named: Keywords, synt
 def construct(b: Builder, owner: Node) -> None:
     """Lower an object's constructor, to learn what its attributes hold."""
     instance: names.Instance = owner.data
+    if instance.attributes is not None:
+        return
     instance.attributes = {}
     found = names.member(b, instance.file, instance.block, "__init__")
     if found is None and instance.arguments is not None:

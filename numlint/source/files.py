@@ -56,6 +56,12 @@ class SourceFile:
         return list(folders[depth : depth + 3])
 
 
+def entry_name(file: SourceFile, block: Block) -> str:
+    """A function's qualified name, with a prime for each later definition that takes the name over."""
+    later = [other for other in file.outline.functions if other.name == block.name and other.first > block.first]
+    return block.qualified_name + "'" * sum(other.qualified_name == block.qualified_name for other in later)
+
+
 @lru_cache(maxsize=256)
 def _parsed(path: Path, _version: tuple[int, int]) -> SourceFile | None:
     try:

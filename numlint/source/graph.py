@@ -179,6 +179,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     arguments: list[Node] = field(default_factory=list)
     instance: Node | None = None  # `self`
+    lower_constructor: Callable[[], None] = lambda: None  # that of `self`, if nothing has needed it yet
     identities: dict[Hashable, int] = field(default_factory=dict)
     unindexed: list[Node] = field(default_factory=list)
     _users: dict[Node, list[Node]] = field(default_factory=dict)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import libcst as cst
 
-from numlint.source import expressions, names, statements
+from numlint.source import calls, expressions, names, statements
 from numlint.source.builder import Builder, Frame
-from numlint.source.files import Project, SourceFile
+from numlint.source.files import Project, SourceFile, entry_name
 from numlint.source.graph import Graph, Input, Node
 from numlint.source.outline import Block
 from numlint.source.syntax import Definition, definition_of
@@ -24,7 +25,7 @@ def lower_entry(
 ) -> Graph:
     """The graph of one function, or with no block, of the file's top-level statements."""
     definition = definition_of(file, block)
-    graph = Graph(block.qualified_name if block else "", tells)
+    graph = Graph(entry_name(file, block) if block else "", tells)
     b = Builder(graph, project, definition, eager)
     if block is None:
         statements.run(b, definition.body)
@@ -36,6 +37,7 @@ def lower_entry(
             instance = names.Instance(file, block.owner, None, {} if block.name == "__init__" else None)
             graph.instance = b.node("instance", definition.module, data=instance)
             function.bound = [graph.instance]
+            graph.lower_constructor = partial(calls.construct, b, graph.instance)
         if block.owner is not None and any(base.endswith("Function") for base in block.owner.bases):
             b.context = b.context._replace(no_grad=True)
         _enter(b, function, graph.arguments)

@@ -209,8 +209,7 @@ def attribute(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
 def _stored(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
     """An attribute that this method has not written: what the constructor left there, unless it changes later."""
     instance: Instance = owner.data
-    if instance.attributes is None:
-        calls.construct(b, owner)
+    calls.construct(b, owner)
     value = (instance.attributes or {}).get(name)
     if value is None:
         found = member(b, instance.file, instance.block, name)

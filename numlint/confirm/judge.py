@@ -1,0 +1,145 @@
+"""Decide from one run, made alone, whether the operation broke a value or a gradient that then got out."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from numlint.analysis.values import Why
+from numlint.confirm.plan import Plan
+from numlint.confirm.replay import Bench, Illegal, Replay, Stuck, path_of
+from numlint.confirm.tape import tensors_in
+from numlint.finding import Phase
+
+_KINDS = ("", "Inf", "NaN")
+
+
+class Judgement(NamedTuple):
+    replay: Replay
+    phase: Phase | None = None  # of the failure
+    effect: str = ""
+    is_healthy: bool = False  # a control: the operation's result and its gradients are finite
+
+
+def severity(value: Any) -> int:
+    """0 if all is finite, 1 if the worst is Inf, 2 for NaN."""
+    if isinstance(value, float):
+        return 0 if math.isfinite(value) else 1 + math.isnan(value)
+    if isinstance(value, list | tuple | dict):
+        return max(map(severity, value.values() if isinstance(value, dict) else value), default=0)
+    if not isinstance(value, Tensor) or not (value.is_floating_point() or value.is_complex()):
+        return 0
+    return 0 if value.isfinite().all() else 1 + bool(value.isnan().any())
+
+
+def weights_like(tensor: Tensor) -> Tensor:
+    """Unequal weights, since the plain sum of a softmax or a normalised vector has no gradient."""
+    return torch.linspace(1, 2, tensor.numel(), device=tensor.device).view(tensor.shape).to(tensor.dtype)
+
+
+def outputs_of(replay: Replay) -> list[Tensor]:
+    leaving = [values for _, values in replay.results] if replay.plan.follows_result else [r for _, r in replay.observed]
+    return list(tensors_in(leaving))
+
+
+def trainable(replay: Replay) -> dict[str, Tensor]:
+    inputs = {name: value for name, value in replay.inputs.items() if isinstance(value, Tensor) and value.requires_grad}
+    for node, layer in replay.layers.items():
+        inputs |= {f"{path_of(node) or node.label or node.data}.{name}": p for name, p in layer.named_parameters()}
+    return inputs
+
+
+def gradients(outputs: list[Tensor], inputs: list[Tensor], weights: list[Tensor] | None = None) -> list[Tensor | None]:
+    live = [(out, weights[i] if weights else weights_like(out)) for i, out in enumerate(outputs) if out.requires_grad]
+    wanted = [tensor for tensor in inputs if tensor.requires_grad]
+    if not live or not wanted:
+        return [None] * len(inputs)
+    # A scalar loss needs no `grad_outputs`, whose shape check imports sympy.
+    loss = torch.stack([torch.real(out * weight).float().sum() for out, weight in live]).sum()
+    found = iter(torch.autograd.grad(loss, wanted, retain_graph=True, allow_unused=True))
+    return [next(found) if tensor.requires_grad else None for tensor in inputs]
+
+
+def run(bench: Bench, plan: Plan, values: dict[str, Tensor], **options: Any) -> Replay | None:
+    """None if the values are not legal: a guard or torch itself refuses them."""
+    try:
+        return Replay(bench, plan.changed(), values, **options).run()
+    except (Illegal, Stuck):
+        return None
+
+
+def judge(replay: Replay) -> Judgement:
+    is_missing = replay.part.hazard.cause.why is Why.MISSING and replay.part.hazard.phase == "value"
+    worse = [result for operands, result in replay.observed if severity(result) > (0 if is_missing else severity(operands))]
+    if worse and (effect := _value_effect(replay, worse)):
+        return Judgement(replay, "value", effect)
+    try:
+        effect, is_clean = _gradient_effect(replay)
+    except RuntimeError:  # not every operation has a derivative, or one in this dtype
+        effect, is_clean = "", True
+    if effect:
+        return Judgement(replay, "gradient", effect)
+    if worse and (effect := _silent_overflow(replay, worse)):
+        return Judgement(replay, "value", effect)
+    is_finite = not any(severity(result) > severity(operands) or severity(result) == 2 for operands, result in replay.observed)
+    return Judgement(replay, is_healthy=is_clean and is_finite and bool(replay.observed))
+
+
+def _value_effect(replay: Replay, bad: list[Any]) -> str:
+    if not replay.plan.follows_result:
+        flat = torch.cat([tensor.flatten().float() for tensor in tensors_in(bad)])
+        worst = math.nan if severity(flat) == 2 else float(flat[flat.isinf()][0])
+        return f"{_KINDS[severity(flat)]} that nothing later removes" if replay.part.always_escapes(worst) else ""
+    tainted = {id(tensor) for tensor in tensors_in(bad)}
+    for call in replay.tape.calls:
+        if any(id(tensor) in tainted for tensor in tensors_in((call.args, call.named))):
+            tainted.update(id(tensor) for tensor in tensors_in(call.result) if severity(tensor))
+    for leaving, values in replay.results:
+        reached = [tensor for tensor in tensors_in(values) if id(tensor) in tainted]
+        numbers = [value for value in _numbers_in(values) if not math.isfinite(value)]
+        if worst_kind := severity([reached, numbers]):
+            place = leaving.data if leaving.op == "sink" else f"what is passed to `{leaving.site.quote.partition('(')[0]}`"
+            return f"{_KINDS[worst_kind]} in {place}"
+    return ""
+
+
+def _numbers_in(value: Any) -> list[float]:
+    if isinstance(value, list | tuple | dict):
+        return [number for item in (value.values() if isinstance(value, dict) else value) for number in _numbers_in(item)]
+    return [value] if isinstance(value, float) else []
+
+
+def _gradient_effect(replay: Replay) -> tuple[str, bool]:
+    """What the operation's own bad gradient reaches, and whether its gradients were all finite."""
+    outputs, is_clean = outputs_of(replay), True
+    for operands, result in replay.observed:
+        results = list(tensors_in(result))
+        found = gradients(outputs, [*results, *operands])
+        arriving, leaving = found[: len(results)], found[len(results) :]
+        bad = [(operand, grad) for operand, grad in zip(operands, leaving, strict=True) if grad is not None and severity(grad)]
+        is_clean &= not bad
+        if not bad or severity(leaving) <= severity(arriving) or (severity(operands) and replay.part.hazard.cause.why not in (Why.MISSING, Why.EMPTY)):
+            continue
+        inputs = trainable(replay)
+        reached = gradients([operand for operand, _ in bad], list(inputs.values()), [grad for _, grad in bad])
+        for name, grad in zip(inputs, reached, strict=True):
+            if severity(grad):
+                return f"{_KINDS[severity(grad)]} in the gradient of {name}", False
+    return "", is_clean
+
+
+def _silent_overflow(replay: Replay, bad: list[Any]) -> str:
+    """A float16 overflow counts when it changes the result, even to a finite one."""
+    if not replay.plan.follows_result or any(tensor.dtype is not torch.float16 for tensor in tensors_in(bad)):
+        return ""
+    if any(severity(operands) or any((t == 0).all() for t in operands) for operands, _ in replay.observed):
+        return ""
+    wide = run(replay.bench, replay.plan, replay.given, device=replay.device, precision=replay.precision, widen=True)
+    if wide is None or severity([result for _, result in wide.observed]):
+        return ""
+    pairs = zip(outputs_of(replay), outputs_of(wide), strict=False)
+    differs = any(a.shape == b.shape and not torch.allclose(a.float(), b.float(), rtol=0.1, atol=1e-2) for a, b in pairs)
+    return "Inf that silently makes the result wrong" if differs else ""

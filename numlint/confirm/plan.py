@@ -1,0 +1,231 @@
+"""What to stand in for each value that the slice takes from outside, guessed from its name and its uses."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from numlint.analysis.leaves import is_size_name
+from numlint.analysis.relations import family
+from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of
+from numlint.analysis.values import Kind, Origin, Why
+from numlint.confirm.candidates import Domain, noise
+from numlint.confirm.slicing import Slice, is_leaf
+from numlint.ops.dtypes import FLOATS
+from numlint.ops.table import OPERATIONS
+from numlint.source.graph import Node
+
+_SIZE_PARAMS = frozenset("shape size dim dim1 start end step steps length sections k repeats output_size n".split())
+_SIZE_PARAMS |= {"kernel_size", "stride", "padding", "minlength", "num_classes", "bins", "diagonal", "blank", "pad"}
+_INDEX_PARAMS = frozenset({"index", "input_lengths", "target_lengths"})
+_CLASS_LOSSES = ("cross_entropy", "nll_loss", "ctc_loss")
+_LOGICAL = ("logical_not", "logical_and", "logical_or", "logical_xor")
+
+
+class Given:
+    """A setting that leaves an argument at its default."""
+
+    def __repr__(self) -> str:
+        return "default"
+
+
+DEFAULT = Given()
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    shape: tuple[int, ...]
+    dtype: str  # "float" is the working precision
+    role: Role
+    low: float
+    high: float
+    special: tuple[float, ...] = ()
+    trained: bool = False
+    searched: bool = True
+    dense: bool = False  # never exactly zero, and never tied
+
+    def domain(self, seed: int, precision: str) -> Domain:
+        dtype = getattr(torch, precision if self.dtype == "float" else self.dtype)
+        return Domain(self._ordinary(seed).to(dtype), self.role, self.low, self.high, self.special)
+
+    def _ordinary(self, seed: int) -> torch.Tensor:
+        count = math.prod(self.shape)
+        if self.role is Role.MASK:
+            return torch.ones(self.shape, device="cpu")
+        if self.role is Role.COUNT:
+            return torch.full(self.shape, self.high, device="cpu")
+        if self.role is Role.INDEX:
+            return self.low + torch.arange(count, device="cpu").view(self.shape) % (self.high - self.low + 1)
+        if self.role is Role.ROTATION and self.shape[-2:] == (3, 3):
+            turn = [[0.36, 0.48, 0.8], [-0.8, 0.6, 0.0], [-0.48, -0.64, 0.6]]
+            return torch.tensor(turn, device="cpu").expand(self.shape).clone()
+        # Positive and rising along the last axis, which suits boxes, depths and scales alike. Two decimals print short.
+        last = self.shape[-1] if self.shape else 1
+        ramp = torch.arange(last, device="cpu") / last if self.shape else 0
+        values = ((0.1 + 0.5 * ramp + 0.3 * noise(self.shape, seed + 2)) * 100).round() / 100
+        return (values if self.high > 0 else -values).clamp(self.low, self.high)
+
+
+@dataclass
+class Plan:
+    size: int = 3  # of every axis and count that nothing constrains
+    rank: int = 2
+    specs: dict[str, Any] = field(default_factory=dict)  # a TensorSpec, DEFAULT or a Python value, by leaf name
+    cuts: frozenset[Node] = frozenset()  # computed values for which a fresh input stands in
+    waived: frozenset[Node] = frozenset()  # tests that could not be evaluated
+    follows_result: bool = True  # runs the code after the operation too
+
+    def changed(self, specs: dict[str, Any] | None = None, **fields: Any) -> Plan:
+        return replace(self, specs=self.specs | (specs or {}), **fields)
+
+    @property
+    def tensors(self) -> dict[str, TensorSpec]:
+        return {name: spec for name, spec in self.specs.items() if isinstance(spec, TensorSpec)}
+
+
+@dataclass
+class Usage:
+    """How the code uses a value, looking through views."""
+
+    as_tensor: bool = False
+    as_size: bool = False
+    as_index: bool = False
+    as_boolean: bool = False
+    as_number: bool = False
+    rank: int | None = None
+    shape: list[Any] | None = None  # from a check such as `expect(x, ["B", "3", "H", "W"])`
+    compared: list[Any] = field(default_factory=list)
+    blank: Any = None
+    is_length: bool = False
+
+
+def _param(user: Node, operand: Node) -> str:
+    params = OPERATIONS[user.op].params if user.op in OPERATIONS else ()
+    position = next((i for i, given in enumerate(user.args) if given is operand), None)
+    if position is None:
+        return next((name for name, given in user.named.items() if given.settled() is operand), "")
+    return params[min(position, len(params) - 1)] if params else ""
+
+
+def usage_of(leaf: Node) -> Usage:
+    usage, order = Usage(), [(leaf, True)]
+    seen = {leaf}
+    for node, same_rank in order:
+        for user in node.graph.users(node)[:40] if len(order) < 60 else ():
+            follows = _note(usage, user, node, same_rank)
+            if follows is not None and user not in seen:
+                seen.add(user)
+                order.append((user, same_rank and follows))
+    return usage
+
+
+def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
+    """Record one use. Returns whether the user keeps the rank, if it is still the same value, and else None."""
+    kind, param = family(user), _param(user, node)
+    is_first = bool(user.raw) and user[0] is node
+    if kind == "comparison":
+        usage.compared += [side.literal() for side in user.args if side is not node and side.literal() is not None]
+    elif user.op == "in" and is_first:
+        usage.compared += [option.literal() for option in user[1].args]
+    elif user.op in ("getitem", "store") and user[1] is node:
+        usage.as_index = True
+    elif user.op in ("slice", "layer_object", "range", "arange"):
+        usage.as_size = True
+    elif user.op in ("branch", "checked", "carried", "after", "sequence", "or", "star"):
+        return user.op != "sequence" if not (user.op == "branch" and is_first) else None
+    elif user.op in _CLASS_LOSSES and param == "target":
+        usage.as_tensor = usage.as_index = True
+        usage.compared.append(user.option("ignore_index", -100) if user.op != "ctc_loss" else None)
+        usage.blank = user.option("blank", 0) if user.op == "ctc_loss" else None
+    elif param in _INDEX_PARAMS or user.op in ("one_hot", "bincount")[: 2 * is_first] or user.data == "Embedding":
+        usage.as_tensor = usage.as_index = True
+        usage.is_length |= param.endswith("lengths")
+    elif user.op in _LOGICAL or param in ("mask", "condition", "key_padding_mask"):
+        usage.as_tensor = usage.as_boolean = True
+    elif user.op in OPERATIONS and param in _SIZE_PARAMS and (not is_first or kind == "creation"):
+        usage.as_size = True
+    elif kind in ("arithmetic", "power") and user.data[0] == "operator" or user.op == "remainder":
+        usage.as_number = True
+        other = next((side for side in user.args if side is not node), node)
+        return True if other.op == "const" or user.op == "floor_divide" else None
+    elif user.op in ("getitem", "store", "layer") or (user.op in OPERATIONS and user.data[0] not in ("math", "builtins")):
+        usage.as_tensor |= is_first or user.op == "layer" or kind == "contraction" or param == "target"
+        usage.as_number |= not is_first
+        if user.op in ("shape", "size") and same_rank:
+            usage.rank = usage.rank or next((part.data for part in user.graph.users(user) if part.op == "getitem"), None)
+        if is_first and (kind == "view" or user.op in ("getitem", "to", "long", "masked_fill")):
+            return user.op in ("contiguous", "clone", "detach", "to", "long")
+    return None
+
+
+def _declared_shape(leaf: Node) -> list[Any] | None:
+    """A shape that a checking helper is given beside the tensor, as strings or numbers."""
+    name = re.escape(leaf.label)
+    found = re.search(rf"(?i:shape)\w*\(\s*{name},\s*[\[(]([^\])]*)[\])]", leaf.site.definition.text)
+    return [word.strip(" \"'") for word in found[1].split(",") if word.strip()] if found and leaf.label else None
+
+
+def tensor_spec(part: Slice, leaf: Node, plan: Plan, usage: Usage | None = None) -> TensorSpec:
+    usage, value = usage or usage_of(leaf), part.facts.of(leaf)
+    role, shape = role_of(leaf.label), (plan.size,) * (usage.rank or plan.rank)
+    if declared := _declared_shape(leaf):
+        shape = tuple(min(int(word), 64) if word.isdecimal() else plan.size for word in declared)
+    is_argument = leaf.op == "input" and (leaf.data.origin == "argument" or value.origin is Origin.DATA)
+    searched = is_argument or leaf in part.trail or value.origin is not Origin.FIXED
+    whole = tuple(float(c) for c in usage.compared if type(c) is int)
+    if usage.as_boolean or value.dtype == "bool" or (role is Role.MASK and usage.as_index):
+        return TensorSpec(shape, "bool", Role.MASK, 0, 1, searched=searched)
+    if role is Role.COUNT or usage.is_length:
+        dtype = "int64" if usage.as_index or "len" in leaf.label else "float"
+        shape = shape[:1] if "len" in leaf.label and not usage.rank else shape
+        return TensorSpec(shape, dtype, Role.COUNT, 0, plan.size, searched=searched)
+    if usage.as_index or value.dtype == "int64" or (role is Role.INDEX and not usage.as_number):
+        low, high = int(usage.blank == 0), plan.size - 1 - (usage.blank not in (0, None))
+        special = tuple(dict.fromkeys(c for c in whole if not low <= c <= high))
+        return TensorSpec(shape, "int64", Role.INDEX, low, high, special, searched=searched)
+    if role in (Role.INDEX, Role.EPSILON):
+        role = Role.REAL
+    low, high = max(role.low, value.low, -LEGAL_MAGNITUDE), min(role.high, value.high, LEGAL_MAGNITUDE)
+    holds_nan = part.hazard.cause.why is Why.MISSING and part.hazard.cause.node.label == leaf.label
+    special = (math.nan,) * holds_nan + tuple(c for c in whole if c not in (0, 1, -1) and low <= c <= high)
+    is_dense = not is_argument and role is Role.REAL and not any(point.value == 0 for point in value.points)
+    dtype = value.dtype if value.dtype in FLOATS and value.dtype != part.facts.options.dtype else "float"
+    trained = value.has_gradient and not holds_nan
+    return TensorSpec(shape, dtype, role, low, high, special, trained, searched, is_dense)
+
+
+def guess(part: Slice, leaf: Node, plan: Plan) -> Any:
+    """The first thing to try for a leaf."""
+    usage, value, name = usage_of(leaf), part.facts.of(leaf), leaf.label
+    annotation = leaf.data.annotation if leaf.op == "input" else ""
+    if leaf.op == "input" and leaf.data.default is not None:
+        default = leaf.data.default.literal(...)
+        if type(default) is int and default > 8 and usage.as_size and leaf.data.origin == "constructor":
+            return plan.size
+        if default is not None or leaf not in part.trail:
+            return DEFAULT
+    if "Tensor" in annotation or not is_leaf(leaf) or (usage.as_tensor and not (usage.as_size and value.kind is Kind.NUMBER)):
+        return tensor_spec(part, leaf, plan, usage)
+    strings = [option for option in usage.compared if isinstance(option, str)]
+    if strings or annotation == "str":
+        return strings[0] if strings else ""
+    if role_of(name) is Role.EPSILON:
+        return 1e-6
+    if usage.as_size or annotation.startswith("int") or (value.kind is Kind.NUMBER and is_size_name(name)):
+        return -1 if name in ("dim", "axis") and leaf.op == "input" and leaf.data.origin != "constructor" else plan.size
+    if annotation == "bool" or not (usage.as_number or usage.as_index or usage.compared or len(leaf.graph.users(leaf)) == 0 or _is_computed_with(leaf)):
+        return name == "training"
+    if value.kind is Kind.NUMBER:
+        return 0 if usage.as_index else 0.5
+    return tensor_spec(part, leaf, plan, usage)
+
+
+def _is_computed_with(leaf: Node) -> bool:
+    tests = ("not", "and", "is", "in", "python", "unknown", "sink")
+    return any(
+        user.op not in tests and not (user.op in ("branch", "or") and user[0] is leaf) for user in leaf.graph.users(leaf)
+    )

@@ -1,0 +1,555 @@
+"""Evaluate a slice on real tensors. The graph is read, never the user's code, and only table operations are called."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from numlint.analysis.relations import family
+from numlint.analysis.roles import Role, role_of
+from numlint.analysis.values import Why
+from numlint.confirm.candidates import Domain, noise
+from numlint.confirm.plan import DEFAULT, Plan, TensorSpec, guess, tensor_spec
+from numlint.confirm.slicing import Slice, is_leaf
+from numlint.confirm.tape import MOST_ELEMENTS, Refused, Tape, tensors_in
+from numlint.ops.dtypes import DTYPES
+from numlint.ops.table import OPERATIONS
+from numlint.source.graph import Loop, Node, conditions, upstream
+
+_MOST_PASSES = 40
+_TYPES = {"int": int, "float": float, "bool": bool, "str": str, "list": list, "tuple": tuple, "dict": dict, "torch.Tensor": Tensor}
+_ONLY_IN_PLACE = ("fill_", "zero_", "copy_", "fill_diagonal_")
+_SKIPPED = ("cpu", "cuda", "requires_grad", "dropout", "dropout1d", "dropout2d", "dropout3d")
+_DEVICE = object()
+
+
+class Stuck(Exception):
+    """A node could not be evaluated, or with `wanted`, a test on settings and shapes came out the wrong way."""
+
+    def __init__(self, node: Node, reason: str, wanted: bool | None = None) -> None:
+        super().__init__(reason)
+        self.node, self.reason, self.wanted = node, reason, wanted
+        self.guard: Node | None = None  # the condition that was being evaluated
+        self.is_refusal = False
+
+
+class Illegal(Exception):
+    """These values do not get past a guard."""
+
+
+@dataclass(eq=False)
+class Pass:
+    """The values of one pass through a loop, or with no loop, of the code outside all loops."""
+
+    loop: Loop | None = None
+    outer: Pass | None = None
+    previous: Pass | None = None
+    element: Any = None
+    values: dict[object, Any] = field(default_factory=dict)
+
+
+class Bench:
+    """What all runs of one slice share."""
+
+    def __init__(self, part: Slice) -> None:
+        self.part = part
+        self.leaves: dict[str, Node] = {}
+        self._names: dict[int, str] = {}
+        self._domains: dict[tuple[TensorSpec, str, str], Domain] = {}
+        self.layers: dict[tuple[Node, str], torch.nn.Module] = {}
+        self.guesses: dict[tuple[str, int, int], Any] = {}
+
+    def name(self, leaf: Node) -> str:
+        """What the report calls a leaf. It does not depend on positions, so a patched file gives the same one."""
+        if leaf.identity() not in self._names:
+            stem = path_of(leaf) or leaf.label or leaf.site.quote
+            names = (stem + "'" * primes for primes in itertools.count())
+            name = self._names[leaf.identity()] = next(name for name in names if name not in self.leaves)
+            self.leaves[name] = leaf
+        return self._names[leaf.identity()]
+
+    def domain(self, name: str, spec: TensorSpec, precision: str) -> Domain:
+        if (spec, name, precision) not in self._domains:
+            self._domains[spec, name, precision] = spec.domain(sum(name.encode()), precision)
+        return self._domains[spec, name, precision]
+
+
+def path_of(node: Node) -> str:
+    """How the checked function's own code would refer to a leaf or a layer; empty if it could not."""
+    if node is node.graph.instance:
+        return "self"
+    if node.op == "input":
+        owner = node.data.owner
+        return f"{path_of(owner) or owner.label or owner.site.quote}.{node.data.name}" if owner else str(node.data.name)
+    attributes = (node.graph.instance.data.attributes or {}) if node.graph.instance else {}
+    for name, held in attributes.items():
+        if held is node:
+            return f"self.{name}"
+        if held.op == "layer_object" and held.data == "Sequential" and node in held.raw:
+            return f"self.{name}[{held.raw.index(node)}]"
+    return ""
+
+
+def seed_weights(layer: torch.nn.Module) -> None:
+    generator = torch.Generator().manual_seed(0)
+    for weight in layer.parameters():
+        weight.data.uniform_(-0.5, 0.5, generator=generator)
+
+
+class Replay:
+    def __init__(
+        self,
+        bench: Bench,
+        plan: Plan,
+        given: dict[str, Tensor] | None = None,
+        *,
+        device: str = "cpu",
+        precision: str | None = None,
+        strict: bool = True,
+        widen: bool = False,
+    ) -> None:
+        self.bench, self.part, self.plan, self.given = bench, bench.part, plan, given or {}
+        self.device, self.precision = device, precision or bench.part.facts.options.dtype
+        self.strict = strict  # false while shapes are being found, when guards on values are only noted
+        self.widen = widen  # compute the operation itself in float32
+        self.tape, self.root = Tape(), Pass()
+        self.inputs: dict[str, Any] = {}
+        self.layers: dict[Node, torch.nn.Module] = {}
+        self.observed: list[tuple[list[Tensor], Any]] = []  # the operands and result of each run of the operation
+        self.results: list[tuple[Node, Any]] = []
+        self.done: set[Node] = set()
+        self.needs_cuda = False
+        self.passed_guards = True
+
+    def run(self) -> Replay:
+        target = self.part.target
+        blocked = self._visit(target, lambda scope: self.value(target, scope))
+        if blocked is not None:
+            raise blocked
+        for leaving in self.part.exits if self.plan.follows_result else ():
+            carried = [operand for operand in leaving.operands if operand in self.part.downstream]
+            try:
+                blocked = self._visit(leaving, lambda scope: self._leave(leaving, carried, scope))  # noqa: B023
+            except Illegal:
+                continue
+        if not self.results and self.plan.follows_result and blocked is not None:
+            raise blocked
+        return self
+
+    def _leave(self, leaving: Node, carried: list[Node], scope: Pass) -> None:
+        self.results.append((leaving, [self.value(operand, scope) for operand in carried]))
+
+    def _visit(self, node: Node, action: Callable[[Pass], Any]) -> Exception | None:
+        """Do `action` wherever execution gets to `node`. If it never does, return why not."""
+        loops, loop = [], node.loop
+        while loop is not None:
+            loops.append(loop)
+            loop = loop.outer
+        links = list(conditions(node.path))[::-1]
+        blocked: list[Exception | None] = []
+
+        def descend(scope: Pass, remaining: list[Loop], start: int) -> None:
+            for position in range(start, len(links) + 1):
+                if position == len(links) or (remaining and _is_inside(links[position].test, remaining[-1])):
+                    break
+                test, holds, is_check, _ = links[position]
+                if (reason := self._unmet(test.settled(), holds, scope)) is not None:
+                    if is_check:
+                        raise reason
+                    blocked.append(reason)
+                    return
+            if not remaining:
+                action(scope)
+                blocked.append(None)
+            for inner in self._passes(remaining[-1], scope, node) if remaining else ():
+                descend(inner, remaining[:-1], position)
+
+        descend(self.root, loops, 0)
+        return None if None in blocked else blocked[0] if blocked else Stuck(node, "its loop has no passes")
+
+    def _unmet(self, test: Node, holds: bool, scope: Pass) -> Exception | None:
+        if test in self.plan.waived:
+            return None
+        try:
+            if self.tape.truth(self.value(test, scope)) == holds:
+                return None
+            problem = Stuck(test, "a condition on the way is not met", holds)
+        except Stuck as stuck:
+            stuck.guard = stuck.guard or test
+            raise
+        except RuntimeError as error:
+            problem = Stuck(test, str(error))
+            problem.guard = test
+            raise problem from None
+        if not self.reads_data(test):
+            problem.guard = test
+            return problem
+        self.passed_guards = False
+        if self.tape.guards and self.tape.guards[-1][0] is self.value(test, scope):
+            self.tape.guards[-1] = (self.tape.guards[-1][0], holds)
+        else:
+            self.tape.reads_values = True
+        return Illegal() if self.strict else None
+
+    def reads_data(self, test: Node) -> bool:
+        """Whether a test looks at tensors' values, rather than at settings and shapes. Only its evaluated part counts."""
+
+        def is_opaque_to_values(node: Node) -> bool:
+            is_shape = family(node) == "size" and self.part.facts.of(node.raw[0]).empty is None
+            is_about_type = node.op == "is" or (node.op == "python" and node.data in ("isinstance", "is_tensor", "dtype", "device"))
+            return is_shape or is_about_type or node not in self.done or is_leaf(node)
+
+        steps = upstream(test, stop=is_opaque_to_values)
+        leaves = [step for step in steps if step in self.done and (is_leaf(step) or step in self.plan.cuts)]
+        return any(isinstance(self.inputs.get(self.bench.name(leaf)), Tensor) for leaf in leaves)
+
+    def _passes(self, loop: Loop, scope: Pass, asker: Node) -> list[Pass]:
+        while scope.loop is not loop.outer and scope.outer is not None:
+            scope = scope.outer
+        if loop not in scope.values:
+            passes: list[Pass] = []
+            for element in self._elements(loop, scope):
+                current = Pass(loop, scope, passes[-1] if passes else None, element)
+                if loop.test is not None and not self.tape.truth(self.value(loop.test, current)):
+                    break
+                if len(passes) == _MOST_PASSES:
+                    raise Stuck(loop.iterable.settled() if loop.iterable else asker, "a loop is too long to run")
+                passes.append(current)
+                if loop.stop is not None and self.tape.truth(self.value(loop.stop, current)):
+                    break
+            scope.values[loop] = passes
+        found: list[Pass] = scope.values[loop]
+        return found
+
+    def _elements(self, loop: Loop, scope: Pass) -> Iterator[Any]:
+        if loop.iterable is None:
+            return itertools.repeat(None)
+        iterable = self.value(loop.iterable, scope)
+        try:
+            return iter(self._listed(iterable))
+        except (TypeError, RuntimeError, IndexError) as error:
+            raise Stuck(loop.iterable.settled(), str(error)) from None
+
+    def _listed(self, iterable: Any) -> list[Any]:
+        if isinstance(iterable, Tensor):
+            return list(self.tape.call("method", "unbind", iterable))
+        items = list(itertools.islice(iterable, 1001))
+        if len(items) > 1000:
+            raise TypeError("a sequence is too long to run")
+        return items
+
+    def value(self, node: Node, scope: Pass) -> Any:
+        node = node.settled()
+        if node.op == "const":
+            return node.data
+        while scope.loop is not node.loop and scope.outer is not None:
+            scope = scope.outer
+        if node not in scope.values:
+            try:
+                scope.values[node] = self._evaluate(node, scope)
+            except (Stuck, Illegal, torch.OutOfMemoryError):
+                raise
+            except (Refused, RuntimeError, ArithmeticError, LookupError, TypeError, ValueError, AttributeError, AssertionError) as error:
+                stuck = Stuck(node, str(error).partition("\n")[0])
+                stuck.is_refusal = isinstance(error, Refused)
+                raise stuck from None
+            self.done.add(node)
+        return scope.values[node]
+
+    def _evaluate(self, node: Node, scope: Pass) -> Any:
+        if node in self.plan.cuts or is_leaf(node):
+            return self._leaf(node, scope)
+        if node.op in OPERATIONS or node.op == "layer":
+            return self._operation(node, scope)
+        structure = getattr(self, f"_{node.op}", None) if node.op in _STRUCTURES else None
+        if structure is None:
+            raise TypeError(f"`{node.site.quote}` cannot be run")
+        return structure(node, scope)
+
+    def _leaf(self, node: Node, scope: Pass, known: TensorSpec | None = None) -> Any:
+        name = self.bench.name(node)
+        if name not in self.inputs:
+            specs = self.plan.specs
+            if known is not None and not (self.strict and name in specs and specs[name].shape == known.shape):
+                specs[name] = known
+            elif name not in specs:
+                key = (name, self.plan.size, self.plan.rank)
+                if key not in self.bench.guesses:
+                    self.bench.guesses[key] = guess(self.part, node, self.plan)
+                specs[name] = self.bench.guesses[key]
+            spec = specs[name]
+            if isinstance(spec, TensorSpec):
+                if math.prod(spec.shape) > MOST_ELEMENTS:
+                    raise Refused("an input would be too large to try")
+                ordinary = self.bench.domain(name, spec, self.precision).ordinary
+                tensor = self.given.get(name, ordinary).to(self.device, ordinary.dtype).detach()
+                self.inputs[name] = tensor.requires_grad_(spec.trained and tensor.is_floating_point())
+            else:
+                self.inputs[name] = self.value(node.data.default, scope) if spec is DEFAULT else spec
+        return self.inputs[name]
+
+    def _arguments(self, node: Node, scope: Pass) -> list[Any]:
+        args = []
+        for operand in node.args:
+            args += self._listed(self.value(operand[0], scope)) if operand.op == "star" else [self.value(operand, scope)]
+        return args
+
+    def _keywords(self, node: Node, scope: Pass) -> dict[str, Any]:
+        ignored = ("device", "non_blocking", "pin_memory", "requires_grad", "inplace", "generator", "layout")
+        return {key: self.value(given, scope) for key, given in node.named.items() if key not in ignored}
+
+    def _operation(self, node: Node, scope: Pass) -> Any:
+        if node.op in _SKIPPED:
+            return self.value(node.raw[0], scope)
+        if node.op == "to":
+            moved = [given for given in node.operands[1:] if "device" not in given.label + str(given.data)]
+            wanted = [self.value(given, scope) for given in moved if given is not node.named.get("device")]
+            dtypes = [getattr(value, "dtype", value) for value in wanted if isinstance(value, torch.dtype | Tensor)]
+            args, named = [self.value(node.raw[0], scope), *dtypes[:1]], {}
+            if not dtypes:
+                return args[0]
+        else:
+            args, named = self._arguments(node, scope), self._keywords(node, scope)
+        is_target = node is self.part.target
+        if is_target:
+            # Copies, so that the gradient which this operation sends back can be told from all the others.
+            args = [self.tape.call("method", "clone", arg) if isinstance(arg, Tensor) else arg for arg in args]
+            if self.widen:
+                args = [arg.float() if isinstance(arg, Tensor) and arg.is_floating_point() else arg for arg in args]
+        autocast = node.context.autocast
+        self.needs_cuda |= autocast is not None and autocast[0] == "cuda"
+        self.tape.autocast = autocast if autocast and self.device.startswith(autocast[0]) else None
+        try:
+            result = self._apply(node, scope, args, named)
+        finally:
+            self.tape.autocast = None
+        if node.context.no_grad and isinstance(result, Tensor) and result.requires_grad:
+            result = self.tape.call("method", "detach", result)
+        if is_target:
+            self.observed.append((list(tensors_in(args)) if family(node) != "creation" else [], result))
+        return result
+
+    def _apply(self, node: Node, scope: Pass, args: list[Any], named: dict[str, Any]) -> Any:
+        if node.op == "layer":
+            return self.tape.call("layer", node.data, *args, **named)
+        namespace, name = node.data
+        if namespace == "einops":
+            return self.tape.rearrange(name, args[0], args[1], named)
+        kind = family(node)
+        if namespace == "torch" and (kind in ("creation", "progression") or node.op == "tensor") and "_like" not in name:
+            named["device"] = torch.device(self.device)
+        if name.endswith("_") and namespace != "operator":
+            if name in _ONLY_IN_PLACE:
+                return self.tape.call(namespace, name, self.tape.call("method", "clone", args[0]), *args[1:], **named)
+            name = name[:-1]
+        if node.op == "type" and isinstance(args[-1], str):
+            raise TypeError("a tensor type given by name is not run")
+        result = self.tape.call(namespace, name, *args, **named)
+        if kind == "creation" and ("rand" in name or "empty" in name) and result.is_floating_point():
+            return self._unwritten(node, scope, result)
+        return result
+
+    def _unwritten(self, node: Node, scope: Pass, like: Tensor) -> Any:
+        """Random or uninitialised memory, as an input so that every run sees the same values."""
+        is_cause = node in self.part.trail
+        special = (math.nan,) if is_cause and self.part.hazard.cause.why is Why.UNINITIALISED else ()
+        dtype = "float" if like.dtype is getattr(torch, self.precision) else str(like.dtype).removeprefix("torch.")
+        spec = TensorSpec(tuple(like.shape), dtype, Role.REAL, 0, 0.99, special, searched=is_cause)
+        earlier = self.inputs.get(self.bench.name(node))
+        if isinstance(earlier, Tensor) and earlier.shape != like.shape:
+            return noise(like.shape, 0).to(like)
+        return self._leaf(node, scope, spec)
+
+    def _parameter(self, node: Node, scope: Pass) -> Any:
+        if node in self.part.downstream:
+            return self.value(node.raw[0], scope)
+        spec = tensor_spec(self.part, node, self.plan)
+        if not node.raw:
+            return self._leaf(node, scope)
+        initial = node[0]
+        while initial.op in ("refilled", "parameter"):
+            initial = initial[0]
+        calls, inputs = len(self.tape.calls), dict(self.inputs)
+        shape = tuple(self.value(initial, scope).shape)
+        del self.tape.calls[calls:]
+        for name in self.inputs.keys() - inputs.keys():
+            if isinstance(self.inputs[name], Tensor):
+                del self.inputs[name], self.plan.specs[name]
+        return self._leaf(node, scope, replace(spec, shape=shape, dense=spec.role is not Role.LOG_SCALE))
+
+    def _refilled(self, node: Node, scope: Pass) -> Any:
+        return self._unwritten(node, scope, self.value(node.raw[0], scope))
+
+    def _layer_object(self, node: Node, scope: Pass) -> torch.nn.Module:
+        args, named = self._arguments(node, scope), self._keywords(node, scope)
+        named.pop("dtype", None)
+        if "dropout" in named:
+            named["dropout"] = 0.0
+        sizes = [size for value in (*args, *named.values()) for size in (value if isinstance(value, tuple | list) else [value])]
+        if math.prod(size for size in sizes if isinstance(size, int) and size > 1) > MOST_ELEMENTS:
+            raise Refused("a layer is too large to build")
+        key = (node, repr((args, named, self.device, self.precision)))
+        if key not in self.bench.layers:
+            layer = getattr(torch.nn, node.data)(*args, **named, device="cpu")
+            seed_weights(layer)
+            layer.recipe = (node.data, args, named)
+            self.bench.layers[key] = layer.to(self.device, getattr(torch, self.precision))
+        self.layers[node] = self.bench.layers[key]
+        return self.layers[node]
+
+    def _name(self, node: Node, _: Pass) -> Any:
+        library, _dot, name = node.data.rpartition(".")
+        if library == "torch" and name in DTYPES:
+            return getattr(torch, name)
+        if library.startswith("torch") and name.removesuffix("Tensor").lower() in DTYPES:
+            return getattr(torch, name.removesuffix("Tensor").lower())
+        if node.data in _TYPES or node.data == "Ellipsis":
+            return _TYPES.get(node.data, ...)
+        if role_of(name) is Role.EPSILON:
+            return 1e-6
+        raise TypeError(f"the value of `{node.data}` is unknown")
+
+    def _finfo(self, node: Node, scope: Pass) -> float:
+        if node.data not in ("eps", "max", "min", "tiny", "smallest_normal", "resolution"):
+            raise TypeError(f"finfo has no `{node.data}`")
+        limit: float = getattr(torch.finfo(*self._arguments(node, scope)), node.data)
+        return limit
+
+    def _sequence(self, node: Node, scope: Pass) -> Any:
+        return node.data(self._arguments(node, scope))
+
+    def _mapping(self, node: Node, scope: Pass) -> Any:
+        """Only the entries that carry the result are computed, if any does."""
+        entries = dict(zip(node.data, node.args, strict=True))
+        carrying = {key: entry for key, entry in entries.items() if entry in self.part.downstream}
+        return {key: self.value(entry, scope) for key, entry in (carrying or entries).items()}
+
+    def _slice(self, node: Node, scope: Pass) -> slice:
+        bounds = self._arguments(node, scope)
+        self.tape.reads_values |= any(tensors_in(bounds))
+        return slice(*(int(bound) if isinstance(bound, Tensor) else bound for bound in bounds))
+
+    def _getitem(self, node: Node, scope: Pass) -> Any:
+        container, index = self.value(node.raw[0], scope), self.value(node.raw[1], scope)
+        if node.data is not None and len(container) != node.data:
+            raise ValueError(f"expected {node.data} values to unpack")
+        if isinstance(container, Tensor):
+            return self.tape.call("operator", "getitem", container, index)
+        self.tape.reads_values |= isinstance(index, Tensor)
+        return container[index]
+
+    def _store(self, node: Node, scope: Pass) -> Any:
+        return self.tape.store(*(self.value(operand, scope) for operand in node.raw))
+
+    def _branch(self, node: Node, scope: Pass) -> Any:
+        test = node[0]
+        wanted = self.part.choices.get(test.identity())
+        if test in self.plan.waived:
+            holds = wanted if wanted is not None else node[1] in self.part.downstream or node[1] in self.part.trail
+        else:
+            try:
+                holds = self.tape.truth(self.value(test, scope))
+            except Stuck as stuck:
+                stuck.guard = stuck.guard or test
+                raise
+            if wanted is None and (node[1] in self.part.downstream) != (node[2] in self.part.downstream) and node.loop is None:
+                wanted = node[1] in self.part.downstream
+            if wanted not in (None, holds) and not self.strict and not self.reads_data(test):
+                stuck = Stuck(test, "a condition on the way is not met", wanted)
+                stuck.guard = test
+                raise stuck
+        return self.value(node.raw[1 if holds else 2], scope)
+
+    def _checked(self, node: Node, scope: Pass) -> Any:
+        if (reason := self._unmet(node[1], True, scope)) is not None:
+            raise reason
+        return self.value(node.raw[0], scope)
+
+    def _not(self, node: Node, scope: Pass) -> bool:
+        return not self.tape.truth(self.value(node.raw[0], scope))
+
+    def _and(self, node: Node, scope: Pass) -> Any:
+        for operand in node.raw[:-1]:
+            if self.tape.truth(value := self.value(operand, scope)) == (node.op == "or"):
+                return value
+        return self.value(node.raw[-1], scope)
+
+    _or = _and
+
+    def _is(self, node: Node, scope: Pass) -> bool:
+        if node[0].op in ("function", "instance", "layer_object") or (node[0].op in OPERATIONS and node[1].literal(...) is None):
+            return False
+        first, second = self._arguments(node, scope)
+        return first is second
+
+    def _in(self, node: Node, scope: Pass) -> bool:
+        item, container = self._arguments(node, scope)
+        self.tape.reads_values |= any(tensors_in([item, container]))
+        return item in container
+
+    def _element(self, node: Node, scope: Pass) -> Any:
+        if scope.loop is not node.data:
+            raise TypeError("a loop's variable is used outside it")
+        return scope.element
+
+    def _carried(self, node: Node, scope: Pass) -> Any:
+        if scope.previous is None:
+            return self.value(node.raw[0], scope)
+        return self.value(next(after for variable, after in node.data.carried if variable is node), scope.previous)
+
+    def _after(self, node: Node, scope: Pass) -> Any:
+        passes = self._passes(node.data, scope, node)
+        return self.value(node.raw[0], passes[-1]) if passes else self.value(node[1].raw[0], scope)
+
+    def _python(self, node: Node, scope: Pass) -> Any:
+        name = node.data
+        if name in ("format", "device"):
+            return "" if name == "format" else _DEVICE
+        args = self._arguments(node, scope)
+        match name:
+            case "dtype":
+                return args[0].dtype
+            case "isinstance" | "is_tensor":
+                return isinstance(args[0], args[1] if name == "isinstance" else Tensor)
+            case "einsum_letters":
+                letters: dict[str, str] = {}
+                return re.sub(r"\w+", lambda word: letters.setdefault(word[0], chr(97 + len(letters))), args[0])
+            case "bool":
+                return self.tape.truth(args[0])
+            case "int":
+                return self.tape.call("builtins", "int", args[0])
+            case "sum" | "prod":
+                total = args[1] if len(args) > 1 else int(name == "prod")
+                for item in self._listed(args[0]):
+                    total = self.tape.call("operator", "add" if name == "sum" else "mul", total, item)
+                return total
+            case "zip":
+                return list(zip(*map(self._listed, args), strict=False))
+            case "enumerate":
+                return list(enumerate(self._listed(args[0]), *args[1:], **self._keywords(node, scope)))
+            case "list" | "tuple" | "reversed" | "Size":
+                items = self._listed(args[0])[:: -1 if name == "reversed" else 1]
+                return items if name in ("list", "reversed") else tuple(items)
+            case "any" | "all" | "min" | "max" | "sorted":
+                return self.tape.call("builtins", name, self._listed(args[0]), **self._keywords(node, scope))
+        raise TypeError(f"`{name}` cannot be run")
+
+
+_STRUCTURES = frozenset(
+    "parameter refilled layer_object name finfo sequence mapping slice getitem store branch checked not and or is in "
+    "element carried after python".split()
+)
+
+
+def _is_inside(node: Node, loop: Loop) -> bool:
+    current = node.loop
+    while current is not None and current is not loop:
+        current = current.outer
+    return current is loop

@@ -1,0 +1,190 @@
+"""Look for the mildest input that breaks the operation, and for an ordinary one that does not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from numlint.analysis.roles import Role
+from numlint.analysis.values import Why
+from numlint.confirm import candidates, tracing
+from numlint.confirm.fitting import attempt
+from numlint.confirm.judge import Judgement, judge, run
+from numlint.confirm.plan import Plan, TensorSpec
+from numlint.confirm.replay import Bench, Illegal, Replay, Stuck
+from numlint.ops.table import OPERATIONS
+
+Values = dict[str, Tensor]
+
+_MOST_CANDIDATES = 400
+_MOST_BATCH_ELEMENTS = 2_000_000  # in any one tensor, which bounds the memory that the search takes
+_MOST_SINGLE_RUNS = 150
+_MOST_FALSE_LEADS = 24
+_PAST_FLOAT16 = 70_000
+
+
+@dataclass
+class Result:
+    witness: Judgement | None = None
+    control: Judgement | None = None
+    is_exhausted: bool = True  # every candidate was tried
+
+    def note(self, judgement: Judgement | None) -> None:
+        if judgement is not None and judgement.phase and self.witness is None:
+            self.witness = judgement
+        elif judgement is not None and judgement.is_healthy and self.control is None:
+            self.control = judgement
+
+    @property
+    def is_complete(self) -> bool:
+        return self.witness is not None and self.control is not None
+
+
+class Search:
+    def __init__(self, bench: Bench, device: str) -> None:
+        self.bench, self.device = bench, device
+        self.precision = bench.part.facts.options.dtype
+
+    def alone(self, plan: Plan, values: Values) -> Judgement | None:
+        """Run one candidate. The CPU goes first, where a bad index is an exception and not a dead context."""
+        replay = run(self.bench, plan, values)
+        if replay is None or self.device == "cpu":
+            return replay and judge(replay)
+        on_cpu = None if replay.needs_cuda else judge(replay)
+        if on_cpu is not None and not on_cpu.phase:
+            return on_cpu
+        on_device = run(self.bench, plan, values, device=self.device)
+        verdict = on_device and judge(on_device)
+        return verdict if on_cpu is None or (verdict and verdict.phase) else on_cpu
+
+    def pools(self, plan: Plan, template: Replay) -> dict[str, Tensor]:
+        pools = {}
+        for name, spec in plan.tensors.items():
+            if spec.searched and name in template.inputs:
+                pool = candidates.pool(self.bench.domain(name, spec, self.precision))
+                if spec.dense and pool[0].numel():
+                    rows = pool.reshape(len(pool), -1)
+                    pool = pool[(rows.abs().amin(1) > 1e-3) & (rows.abs().amax(1) > 10) | (torch.arange(len(pool), device="cpu") == 0)]
+                pools[name] = pool
+        return pools
+
+    def explore(self, plan: Plan, result: Result, *, follow_gradients: bool = True) -> None:
+        first = self.alone(plan, {})
+        result.note(first)
+        template = first.replay if first else attempt(self.bench, plan.changed()).replay
+        if result.is_complete or not (pools := self.pools(plan, template)):
+            return
+        largest = max(tensor.numel() for tensor in (*(pool[0] for pool in pools.values()), *template.tape.tensors()))
+        limit = min(_MOST_CANDIDATES, _MOST_BATCH_ELEMENTS // max(largest, 1))
+        rows = candidates.combinations([len(pool) for pool in pools.values()], limit)
+        result.is_exhausted &= limit == _MOST_CANDIDATES
+        picks = torch.tensor(rows, dtype=torch.long, device="cpu").view(len(rows), len(pools))
+        batch = {name: pool[picks[:, column]] for column, (name, pool) in enumerate(pools.items())}
+        flags = self.screen(plan, template, batch) if rows else None
+        singles = leads = 0
+        order = list(range(len(rows)))
+        if flags is not None and self.bench.part.hazard.phase == "value":
+            order.sort(key=lambda row: flags.suspicious[row] and not flags.broken[row])
+        for row in order:
+            is_screened = flags is not None and flags.on_path[row]
+            if flags is not None and is_screened:
+                if (result.witness if flags.suspicious[row] else result.control) is not None:
+                    continue
+                leads += 1
+            singles += not is_screened
+            if leads > _MOST_FALSE_LEADS if is_screened else singles > _MOST_SINGLE_RUNS:
+                result.is_exhausted = False
+                continue
+            result.note(self.alone(plan, {name: values[row] for name, values in batch.items()}))
+            if result.is_complete:
+                return
+        if result.witness is None and follow_gradients:
+            self.descend(plan, list(pools), result)
+
+    def screen(self, plan: Plan, template: Replay, batch: Values) -> tracing.Screen | None:
+        if self.device == "cpu":
+            return tracing.screen(template, batch)
+        if tracing.may_assert(template) and tracing.screen(template, dict(batch)) is None:
+            return None
+        try:
+            on_device = Replay(self.bench, plan.changed(), device=self.device, strict=False).run()
+        except (Stuck, Illegal):
+            return None
+        return tracing.screen(on_device, batch)
+
+    def descend(self, plan: Plan, names: list[str], result: Result) -> None:
+        """Follow gradients to a singular point that is not at zero, such as two different inputs that must match."""
+        target = self.bench.part.target
+        if target.op not in OPERATIONS or not OPERATIONS[target.op].singular:
+            return
+        names = [name for name in names if not plan.specs[name].dense]
+        free = plan.changed({name: replace(plan.specs[name], trained=True) for name in names})
+        edge = min(OPERATIONS[target.op].singular, key=lambda edge: abs(edge - self.bench.part.hazard.point.value))
+
+        def distance(values: list[Tensor]) -> Tensor | None:
+            replay = Replay(self.bench, free.changed(follows_result=False), strict=False)
+            replay.inputs |= dict(zip(names, values, strict=True))
+            try:
+                operand = replay.run().observed[0][0][-1 if target.op == "div" else 0]
+            except (Stuck, Illegal, IndexError):
+                return None
+            gaps = operand.flatten() - edge
+            return gaps[gaps.abs().argmin()] if gaps.numel() else None
+
+        domains = [self.bench.domain(name, plan.specs[name], self.precision) for name in names]
+        try:
+            for values in candidates.descend(distance, domains):
+                result.note(self.alone(plan, dict(zip(names, values, strict=True))))
+                if result.witness is not None:
+                    return
+        except RuntimeError:  # an operation on the way has no derivative
+            return
+
+    def run(self, plan: Plan) -> Result:
+        result = Result()
+        if self.is_about_size():
+            result.note(self.alone(plan, {}))
+            for variant in self.other_sizes(plan):
+                if result.is_complete:
+                    return result
+                is_large = any(math.prod(spec.shape) > _PAST_FLOAT16 for spec in variant.tensors.values())
+                ones = {name: torch.full(s.shape, min(s.high, 20.0), device="cpu") for name, s in variant.tensors.items() if is_large}
+                result.note(self.alone(variant, ones))
+            # Other sizes exist, so finding nothing at these is not evidence of safety.
+            result.is_exhausted = False
+        if not result.is_complete:
+            self.explore(plan, result)
+        return result
+
+    def finds_nothing(self, plan: Plan) -> bool:
+        result = Result(control=self.alone(plan, {}))
+        self.explore(plan, result, follow_gradients=False)
+        return result.witness is None
+
+    def is_about_size(self) -> bool:
+        hazard = self.bench.part.hazard
+        return hazard.cause.why is Why.SINGLE or (hazard.node.op == "sum" and hazard.cause.why is Why.UNBOUNDED)
+
+    def other_sizes(self, plan: Plan) -> Iterator[Plan]:
+        def with_axis(spec: TensorSpec, axis: int, size: int) -> TensorSpec:
+            shape = list(spec.shape)
+            if -len(shape) <= axis < len(shape):
+                shape[axis] = size
+            return replace(spec, shape=tuple(shape), high=min(spec.high, size) if spec.role is Role.COUNT else spec.high)
+
+        tensors = plan.tensors
+        if self.bench.part.hazard.cause.why is not Why.SINGLE:
+            for axis in (-1, 0):
+                rest = max((math.prod(with_axis(spec, axis, 1).shape) for spec in tensors.values()), default=1)
+                yield plan.changed({n: with_axis(spec, axis, _PAST_FLOAT16 // rest + 1) for n, spec in tensors.items()})
+            return
+        yield from (plan.changed({name: 1}) for name, spec in plan.specs.items() if type(spec) is int)
+        for size in (1, 2, 4 * plan.size):
+            for axis in (0, -1, 1, -2, 2):
+                yield plan.changed({name: with_axis(spec, axis, size) for name, spec in tensors.items()})
+                yield from (plan.changed({name: with_axis(spec, axis, size)}) for name, spec in tensors.items())
+        yield plan.changed({name: replace(spec, shape=(1,) * len(spec.shape)) for name, spec in tensors.items()})

@@ -1,0 +1,93 @@
+"""The part of a graph that matters to one hazard: what feeds the operation, its guards, and where its result goes."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+from numlint.analysis.facts import Facts, Hazard
+from numlint.analysis.fate import EXITS, mask_of, onward, passed_through
+from numlint.analysis.relations import family
+from numlint.source.graph import Node, upstream
+
+_MOST_EXITS = 4
+# Operations that keep every NaN they are given.
+_SPREADING = frozenset(
+    "arithmetic pointwise even power bound sum mean norm spread contraction cast join sequence mapping star layer "
+    "softmax normalize cosine distance product checked after branch linear_map python accumulated_product".split()
+)
+_PARTIAL_VIEWS = frozenset("narrow select diagonal diag gather index_select take_along_dim take unique unfold".split())
+
+
+def is_leaf(node: Node) -> bool:
+    """Whether the node's value comes from outside the code that numlint can read."""
+    if node.op == "getitem" and node[1].op == "const":
+        return node[0].op == "unknown" or (node[0].op == "getitem" and is_leaf(node[0]))
+    return node.op in ("input", "unknown")
+
+
+class Slice:
+    def __init__(self, facts: Facts, hazard: Hazard, target: Node | None = None) -> None:
+        self.facts, self.hazard = facts, hazard
+        self.target = target or hazard.node
+        self.choices = {test.identity(): holds for test, holds in hazard.point.choices} if target is None else {}
+        self.trail = {step.node for step in hazard.point.trail()} if target is None else set()
+
+    @cached_property
+    def feeding(self) -> set[Node]:
+        return set(upstream(self.target, stop=is_leaf))
+
+    @cached_property
+    def operand_sources(self) -> set[Node]:
+        return set(upstream(self.hazard.operand, stop=is_leaf))
+
+    @cached_property
+    def event_sources(self) -> set[Node]:
+        """The values from which the hazard's event arises, such as the operand of a sigmoid that saturates."""
+        return set(upstream(*self.hazard.point.trail()[0].node.operands, stop=is_leaf))
+
+    @cached_property
+    def may_stop_at_operation(self) -> bool:
+        return self.hazard.masked_by is None and (self.hazard.phase == "gradient" or self.always_escapes(math.nan))
+
+    @cached_property
+    def downstream(self) -> set[Node]:
+        order, seen = [self.target], {self.target}
+        for node in order:
+            if node.op not in EXITS:
+                fresh = [user for user in onward(node) if user not in seen]
+                seen.update(fresh)
+                order += fresh
+        return seen
+
+    @cached_property
+    def exits(self) -> list[Node]:
+        """Where the result leaves: returns first, then stores, then calls into unknown code."""
+        found = [node for node in self.downstream if node.op in EXITS]
+        return sorted(found, key=lambda node: (node.op != "sink", node.data != "the result", node.id))[:_MOST_EXITS]
+
+    def always_escapes(self, bad: float) -> bool:
+        """Whether some path to an exit keeps the bad value whatever the shapes, so that it need not be run."""
+        pending, seen = [(self.target, bad)], {self.target}
+        while pending:
+            node, value = pending.pop()
+            for user in onward(node):
+                if user.op in EXITS:
+                    return not self.facts.fate(self.target, bad).is_expected
+                is_whole = family(user) == "view" and user.op not in _PARTIAL_VIEWS
+                is_kept = user.op == "store" and user[0] is not node and mask_of(self.facts.ranges, user) is None
+                if user not in seen and (is_whole or is_kept or _only_adds_axes(user) or family(user) in _SPREADING):
+                    seen.add(user)
+                    after = passed_through(self.facts.ranges, user, node, value)
+                    if not math.isfinite(after) and (math.isnan(after) or family(user) != "softmax"):
+                        pending.append((user, after))
+        return False
+
+
+def _only_adds_axes(node: Node) -> bool:
+    if node.op != "getitem":
+        return False
+    parts = node[1].args if node[1].op == "sequence" else [node[1]]
+    return all(
+        part.op == "name" or all(end.op == "const" and end.data is None for end in part.args or [part]) for part in parts
+    )

@@ -1,0 +1,102 @@
+"""Trace a slice into a torch.fx graph, and screen a whole batch of candidates with it in one run."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx
+
+from numlint.confirm.judge import gradients, outputs_of
+from numlint.confirm.replay import Replay
+from numlint.confirm.tape import precision, tensors_in
+from numlint.ops.table import OPERATIONS
+
+# These check their operands on the device, and a failed check there poisons the CUDA context.
+_ASSERTING = frozenset(
+    "getitem setitem gather index_select take take_along_dim scatter scatter_add scatter_reduce index_add index_copy "
+    "index_fill embedding Embedding one_hot cross_entropy nll_loss binary_cross_entropy multinomial bincount ctc_loss "
+    "repeat_interleave".split()
+)
+
+
+class Screen(NamedTuple):
+    """One flag for each candidate."""
+
+    on_path: list[bool]  # takes the branches that were traced, so the other flags apply to it
+    suspicious: list[bool]  # a value or a gradient is not finite
+    broken: list[bool]  # the operation's own result is not
+
+
+class _Interpreter(fx.Interpreter):
+    def run_node(self, n: fx.Node) -> Any:
+        with precision(n.meta.get("autocast")):
+            return super().run_node(n)
+
+
+def may_assert(replay: Replay) -> bool:
+    return any(
+        call.name in _ASSERTING and (call.name not in ("getitem", "setitem") or any(tensors_in(call.args[1])))
+        for call in replay.tape.calls
+    )
+
+
+def trace(replay: Replay, names: list[str]) -> fx.Graph:
+    """A graph from the named inputs to the operation's operands and results, the guards and the outputs."""
+    graph = fx.Graph()
+    nodes: dict[int, Any] = {id(replay.inputs[name]): graph.placeholder(f"input_{i}") for i, name in enumerate(names)}
+
+    def lifted(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [*map(lifted, value)] if isinstance(value, list) else (*map(lifted, value),)
+        if isinstance(value, Tensor | torch.nn.Module):
+            if id(value) not in nodes:
+                nodes[id(value)] = graph.create_node("call_function", lambda: value, name="constant")
+            return nodes[id(value)]
+        return value
+
+    for call in replay.tape.calls:
+        named = {key: lifted(value) for key, value in call.named.items()}
+        node = graph.create_node("call_function", call.function, lifted(call.args), named, call.name)
+        node.meta["autocast"] = call.autocast
+        if isinstance(call.result, Tensor):
+            nodes[id(call.result)] = nodes[id(call.result)] if call.name == "setitem" else node
+        else:
+            for position, item in enumerate(call.result):
+                if isinstance(item, Tensor):
+                    nodes[id(item)] = graph.call_function(operator.getitem, (node, position))
+    operands = [tensor for given, _ in replay.observed for tensor in given]
+    results = list(tensors_in([result for _, result in replay.observed]))
+    graph.output(lifted([operands, results, [tensor for tensor, _ in replay.tape.guards], outputs_of(replay)]))
+    return graph
+
+
+def _any(flags: list[Tensor], blank: Tensor) -> Tensor:
+    return torch.stack([blank, *(flag.reshape(len(blank), -1).any(1) for flag in flags if flag.numel())]).any(0)
+
+
+def screen(replay: Replay, batch: dict[str, Tensor]) -> Screen | None:
+    """None if the slice cannot be batched: its shapes depend on the data, or one bad candidate raises for all."""
+    if replay.tape.reads_values:
+        return None
+    interpreter = _Interpreter(torch.nn.Module(), garbage_collect_values=False, graph=trace(replay, list(batch)))
+    interpreter.extra_traceback = False
+    inputs = [values.to(replay.device).requires_grad_(replay.inputs[name].requires_grad) for name, values in batch.items()]
+    try:
+        operands, results, guards, outputs = torch.vmap(
+            lambda *row: [list(part) for part in interpreter.run(*row, enable_io_processing=False)], randomness="same"
+        )(*inputs)
+        slopes = [slope for slope in gradients(outputs, inputs) if slope is not None]
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, IndexError, ValueError, TypeError, AssertionError):
+        return None
+    blank = torch.zeros(len(inputs[0]), dtype=torch.bool, device=replay.device)
+    op = OPERATIONS.get(replay.part.target.op)
+    at_edge = [operand == edge for operand in operands[op.critical :: max(len(replay.observed[0][0]), 1)] for edge in op.singular] if op and replay.layers else []
+    suspicious = _any([~tensor.isfinite() for tensor in (*results, *slopes)] + at_edge, blank)
+    broken = _any([~tensor.isfinite() for tensor in results], blank)
+    strayed = _any([guard.bool() != holds for guard, (_, holds) in zip(guards, replay.tape.guards, strict=True)], blank)
+    flags = torch.stack([~strayed, suspicious, broken]).tolist()  # the one wait for the device
+    return Screen(*flags)

@@ -1,0 +1,86 @@
+"""Assemble the script that shows one confirmed finding. The script needs torch, and not numlint."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from numlint.finding import Finding
+
+CALLS_REAL_CODE = "module = load()\n"
+SLICE_FOLLOWS = "# slice\n"
+
+_REPORT = '''
+def tensors(value):
+    if isinstance(value, torch.nn.Module):
+        value = [*value.parameters(), *value.buffers(), *vars(value).values()]
+    elif hasattr(value, "__dict__") and not isinstance(value, torch.Tensor):
+        value = [item for item in vars(value).values() if isinstance(item, torch.Tensor)]
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return [tensor for item in value for tensor in tensors(item)]
+    value = torch.tensor(value) if isinstance(value, float) else value
+    return [value] if isinstance(value, torch.Tensor) and value.is_floating_point() else []
+
+
+def report(result, inputs):
+    outputs, inputs = tensors(result), tensors(inputs)
+    for output in outputs:
+        if output.requires_grad:
+            weights = torch.linspace(1, 2, output.numel()).view(output.shape).to(output)
+            output.backward(weights, retain_graph=True)
+    found = {"result": outputs or inputs, "gradient": [x.grad for x in inputs if x.is_leaf and x.grad is not None]}
+    bad = [(name, tensor) for name, group in found.items() for tensor in group if not tensor.isfinite().all()]
+    print("\\n".join(f"{name}: {tensor}" for name, tensor in bad) or "The result and the gradients are finite.")
+    sys.exit(1 if bad else 0)
+'''
+_SEEDED = '''
+def seeded(layer):
+    generator = torch.Generator().manual_seed(0)
+    for weight in layer.parameters():
+        weight.data.uniform_(-0.5, 0.5, generator=generator)
+    return layer
+'''
+_LOAD_FILE = '''
+def load():
+    sys.path.insert(0, {folder!r})
+    spec = importlib.util.spec_from_file_location("checked_module", {path!r})
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+'''
+_LOAD_MODULE = '''
+def load():
+    sys.path.insert(0, {folder!r})
+    return importlib.import_module({name!r})
+'''
+
+
+def _loader(source: Path) -> str:
+    source = Path(os.path.abspath(source))
+    root = next(folder for folder in source.parents if not (folder / "__init__.py").exists() or folder == folder.parent)
+    if root == source.parent:
+        return _LOAD_FILE.format(folder=str(root), path=str(source))
+    name = ".".join(source.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    return _LOAD_MODULE.format(folder=str(root), name=name)
+
+
+def render(finding: Finding, source: Path | None) -> str:
+    """`source` is the checked file, if it can be imported."""
+    proof = finding.outcome.proof
+    assert proof is not None
+    call, _, piece = proof.script.partition(SLICE_FOLLOWS)
+    is_real = source is not None and CALLS_REAL_CODE in call
+    body = call if is_real else piece
+    if is_real:
+        purpose = "This imports that file and calls the real code. It exits 1 while the fault is there, and then 0."
+    else:
+        purpose = "This holds only the slice that numlint ran, not the real code, so a fix there will not change it."
+    place = f"{finding.path}:{finding.span.line}"
+    header = [f"{finding.rule} at {place!r}", repr(finding.message), *(f"Assumes {text!r}" for text in proof.assumptions)]
+    imports = "import importlib.util\n" * is_real + "import sys\n" + "from math import inf, nan\n" * ("inf" in body or "nan" in body)
+    helpers = [_loader(source) if source and is_real else "", _SEEDED * ("seeded(" in body), _REPORT]
+    # `repr` has escaped every line break. The header starts with two fixed lines, where Python looks for an encoding.
+    comments = "".join(f"# {line}\n" for line in ("Written by numlint.", "", *header, "", purpose)).replace("# \n", "#\n")
+    return f"{comments}{imports}\nimport torch\n" + "".join(f"\n{helper}" for helper in helpers if helper) + f"\n\n{body}"
