@@ -22,6 +22,7 @@ _READS_ONLY_SHAPE = re.compile(r".*_like|new_.*")
 _PRIVATE_OUTPUTS = re.compile(r"(?!.*backward).*(ctc_loss|attention|rnn|lstm|_norm).*")
 _COLLECTIVES = frozenset({"c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd"})
 _VARIANT = re.compile(r"^_*(foreach_|linalg_|special_|safe_|native_)?|(2d)?_forward$|_ex$|_$")
+INVERTS = frozenset({"div", "rsqrt", "reciprocal", "pow"})  # these can turn an Inf into 0
 
 
 @dataclass(frozen=True, slots=True, eq=False)

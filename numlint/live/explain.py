@@ -38,8 +38,7 @@ ADVICE = {
     "nan-in-parameter": "Check that it is initialised, that its checkpoint is sound, and that the optimizer's eps "
     "and state fit its dtype.",
     "nan-from-another-rank": "Read that rank's report.",
-    "untraced-nan": "Look at custom kernels, NumPy code and other threads. Under `numlint run`, try "
-    "--every-operation.",
+    "untraced-nan": "Look at custom kernels, NumPy code and other threads. Under `numlint run`, try --every-operation.",
     "overflow": "The operands have grown too large. Normalise them, lower the learning rate or clip the gradients.",
     "non-finite-result": "Keep the operands inside this operation's domain.",
 }
@@ -49,7 +48,7 @@ EFFECTS: dict[Sink, str] = {
     "result": "reaches a result",
     "number": "is read as a Python number",
     "state": "is stored in a parameter, a buffer or an argument",
-    "error": "is there when the code raises an error",
+    "error": "is in a variable when the code raises an error",
     "zero": "silently turns a later result into 0",
 }
 
@@ -84,7 +83,7 @@ def _rule(origin: Origin, name: str) -> str:
         normalises = "softmax" in name or "attention" in name or name == "logsumexp"
         masks = all(cause.intended for cause in origin.causes)
         return "fully-masked-softmax" if normalises and masks else "infinite-arithmetic"
-    if name in _RULE_OF_OPERATION and not (origin.overflowed and name in ("std", "var", "nll_loss")):
+    if name in _RULE_OF_OPERATION and (origin.nan or name not in ("std", "var", "nll_loss")):
         return _RULE_OF_OPERATION[name]
     operands = [value for value in origin.arguments.values() if isinstance(value, Tensor)]
     if any(not operand.numel() for operand in operands):

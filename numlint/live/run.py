@@ -47,6 +47,10 @@ def main(argv: list[str]) -> int:
         parser.error("name a script, or a module with -m")
     if not as_module and not os.path.exists(command[0]):
         parser.error(f"cannot open {command[0]}: no such file")
+    if not sys.flags.safe_path:
+        sys.path[0] = os.getcwd() if as_module else os.path.dirname(os.path.realpath(command[0]))
+    if as_module and importlib.util.find_spec(command[0].partition(".")[0]) is None:
+        parser.error(f"no module named {command[0]}")
     if options.save_inputs and not options.save_inputs.parent.is_dir():
         parser.error(f"--save-inputs: no such folder: {options.save_inputs.parent}")
     if importlib.util.find_spec("torch") is None:
@@ -78,13 +82,15 @@ def main(argv: list[str]) -> int:
 
 def _execute(command: list[str], as_module: bool) -> None:
     sys.argv = list(command)
-    folder = os.getcwd() if as_module else os.path.dirname(os.path.realpath(command[0]))
-    if not sys.flags.safe_path:
-        sys.path[0] = folder
     if as_module:
         runpy.run_module(command[0], run_name="__main__", alter_sys=True)
-    else:
+    elif os.path.isdir(command[0]):
         runpy.run_path(command[0], run_name="__main__")
+    else:
+        # Unlike runpy, this keeps `__main__` in place for exit handlers, and finds the source after a chdir.
+        script = sys.modules["__main__"] = ModuleType("__main__")
+        script.__file__ = os.path.abspath(command[0])
+        exec(compile(Path(command[0]).read_bytes(), script.__file__, "exec", dont_inherit=True), vars(script))
 
 
 def _exit_status(error: BaseException) -> int:

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -42,12 +42,13 @@ class Session(ExitStack):
     def explain(self, error: BaseException) -> None:
         """When the script fails, say where the NaNs in its variables began: they may be why."""
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        with unobserved():
-            values = [value for frame in frames for value in frame.f_locals.values() if issubclass(type(value), Tensor)]
-            tensors = [part for value in values for part in dense_parts(value)]
-        harms = [harm for harm in self._monitor.harms_in(tensors) if harm.origin.kind != "untraced"]
-        if any(harm.origin.nan for harm in harms):
-            self._report(harms, "warning", "the script failed while this NaN was in its variables")
+        values = [value for frame in frames for value in frame.f_locals.values() if issubclass(type(value), Tensor)]
+        with suppress(RuntimeError):  # the failure may have left the device unusable
+            with unobserved():
+                tensors = [part for value in values for part in dense_parts(value)]
+            harms = [h for h in self._monitor.harms_in(tensors) if h.origin.kind not in ("untraced", "uninitialised")]
+            if harms:
+                self._report(harms, "warning", "the script failed while this was in its variables")
 
     def _warn(self, harms: list[Harm]) -> None:
         self._report(harms, "warning", "no gradient depends on this, so the run goes on")

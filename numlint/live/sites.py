@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -66,11 +66,13 @@ _running = _Running()
 
 
 @contextmanager
-def following_modules() -> Iterator[None]:
+def following_modules(on_call: Callable[[nn.Module], None] | None = None) -> Iterator[None]:
     """Keep track of which modules are running. Hooks would do, but they turn off some of torch's fast paths."""
     call = nn.Module._call_impl
 
     def followed(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if on_call is not None:
+            on_call(module)
         outer = _running.modules
         _running.modules = (weakref.ref(module), outer)
         try:

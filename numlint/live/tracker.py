@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor, UntypedStorage
 from torch.nn import Parameter
 
-from numlint.live.aten import Operator, map_tensors, tensors_in
+from numlint.live.aten import INVERTS, Operator, map_tensors, tensors_in
 from numlint.live.origins import Kind, Origin, Sink
 from numlint.live.sites import Site
 from numlint.live.values import can_be_non_finite, covers_storage, flat_view, has_storage, holds_nan, non_finite
 
 _MOST_ORIGINS = 8  # of one tensor
-_INVERTS = frozenset({"div", "rsqrt", "reciprocal", "pow"})
+_MOST_UPSTREAM = 64
+_OVER_LISTS = ("aten::_foreach", "aten::_amp", "aten::_fused_ad", "aten::_fused_sgd")
 _MOVES = frozenset({"to_copy", "clone", "copy", "index", "gather", "index_select", "stack", "cat"})
 
 
@@ -28,14 +30,15 @@ class Harm(NamedTuple):
     masked_too_late: bool
 
 
-@dataclass
+@dataclass(eq=False)
 class _Taint:
     """Why a storage may hold values that are not finite. It counts only where it really does."""
 
     origins: tuple[Origin, ...]
     dtype: torch.dtype
-    result: bool = True  # an operation put them there, and no other has taken them up yet
     written: bool = True  # or else it came like this, or is fresh memory
+    masked: bool = False  # it, or something made from it, went into an operation that gave finite values
+    upstream: WeakSet[_Taint] = field(default_factory=WeakSet)  # of the storages it was made from, while they live
 
 
 @dataclass
@@ -81,7 +84,7 @@ class Tracker:
         if operator.allocates:
             for output in filter(can_be_non_finite, outputs):
                 origins = (Origin("uninitialised", site, operator),)
-                self._taints[output.untyped_storage()] = _Taint(origins, output.dtype, result=False, written=False)
+                self._taints[output.untyped_storage()] = _Taint(origins, output.dtype, written=False)
         else:
             self._examine(call, outputs)
         if isinstance(result, float) and not math.isfinite(result):
@@ -110,9 +113,9 @@ class Tracker:
     def blame_survivors(self, sink: Sink) -> None:
         """Blame the bad results that are still in memory, except those that were masked away."""
         for storage, taint in list(self._taints.items()):
-            open_ = [o for o in taint.origins if not o.intended and (taint.result or not o.masked)]
-            if open_ and taint.written and non_finite([flat_view(storage, taint.dtype)]):
-                self._record(open_, sink)
+            faults = [origin for origin in taint.origins if not origin.intended]
+            if faults and taint.written and not taint.masked and non_finite([flat_view(storage, taint.dtype)]):
+                self._record(faults, sink)
 
     def _record(self, origins: Iterable[Origin], sink: Sink, excuse_scaling: bool = True) -> None:
         for origin in origins:
@@ -130,8 +133,12 @@ class Tracker:
             outputs = outputs[:1]
         bad = non_finite(outputs)
         origins = [self._explain(call, output) for output in bad]
-        if call.site.node is None and any(output.is_floating_point() or output.is_complex() for output in outputs):
-            self._take_up(call, harmless=not bad)
+        taints = [taint for operand, _ in call.operands if (taint := self._taints.get(operand.untyped_storage()))]
+        upstream = [*taints, *itertools.islice((other for t in taints for other in t.upstream), _MOST_UPSTREAM)]
+        if taints and not bad and call.site.node is None and any(map(_holds_numbers, outputs)):
+            self._mask(upstream)
+            if operator.name in INVERTS:
+                self._record((o for taint in taints for o in taint.origins if _is_half_overflow(o)), "zero")
         lineage = self._lineage_of(call.operands[0][0]) if call.operands else ()
         if operator.name not in _MOVES:
             lineage = (operator.name, *lineage[:2])
@@ -143,7 +150,7 @@ class Tracker:
             storage = output.untyped_storage()
             if storage in self._taints and not covers_storage(output):
                 found += [origin for origin in self._taints[storage].origins if origin.kind != "uninitialised"]
-            self._taints[storage] = _Taint(_distinct(found), output.dtype)
+            self._taints[storage] = _Taint(_distinct(found), output.dtype, upstream=WeakSet(upstream))
 
     def _clean(self, output: Tensor) -> None:
         storage = output.untyped_storage()
@@ -152,26 +159,17 @@ class Tracker:
             return
         if covers_storage(output):
             del self._taints[storage]
-            self._mask(taint.origins)
+            self._mask([taint])
         elif any(origin.kind == "uninitialised" for origin in taint.origins):
             taint.written = True
 
-    def _take_up(self, call: _Call, harmless: bool) -> None:
-        for operand, _ in call.operands:
-            taint = self._taints.get(operand.untyped_storage())
-            if taint is None:
-                continue
-            taint.result = False
-            if harmless:
-                self._mask(taint.origins)
-                if call.operator.name in _INVERTS:
-                    self._record(filter(_is_half_overflow, taint.origins), "zero")
-
-    def _mask(self, origins: Iterable[Origin]) -> None:
-        for origin in origins:
-            origin.masked = True
-            if origin.kind == "computed" and origin.site.node is None:
-                self._masked.add(origin.key[:2])
+    def _mask(self, taints: Iterable[_Taint]) -> None:
+        for taint in taints:
+            taint.masked = True
+            for origin in taint.origins:
+                origin.masked = True
+                if origin.kind == "computed" and origin.site.node is None:
+                    self._masked.add(origin.key[:2])
 
     def _explain(self, call: _Call, output: Tensor) -> list[Origin]:
         """The origins of a result that is not finite: those of its operands, and perhaps this operation."""
@@ -214,13 +212,15 @@ class Tracker:
             return inherited
         consequence = self._origin("computed", call, output, nan, causes=_distinct(inherited))
         if not faults and "softmax" not in operator.name and "attention" not in operator.name:
-            faults = [replace(origin, harmful=True) for origin in inherited if origin.kind != "written"]
+            # Elementwise, -inf from outside is still likely a mask. Anything else is bad data.
+            outside = [origin for origin in inherited if origin.kind != "written"]
+            faults = [replace(o, harmful=True) for o in outside if not (operator.pointwise and _is_mask_like(o))]
         return [*faults, consequence]
 
     @staticmethod
     def _operands_of(call: _Call, output: Tensor) -> list[tuple[Tensor, Tensor]]:
         """An optimizer updates a whole list of tensors in one operation, each from the like-shaped ones."""
-        if call.operator.overload._schema.name.startswith(("aten::_foreach", "aten::_amp")) and output.dim():
+        if call.operator.overload._schema.name.startswith(_OVER_LISTS) and output.dim():
             return [pair for pair in call.operands if pair[0].shape in (output.shape, ())]
         return call.operands
 
@@ -241,9 +241,11 @@ class Tracker:
                 kind = "parameter"
             elif kind == "data" and (reader is None or site.node):
                 kind = "untraced"
-            elif kind == "data" and tensor.dim() == 0 and reader and reader.written:
-                kind = "written"  # how a Python number reaches a store
-            origin = Origin(kind, writer or site, reader, {"data": values.clone()}, dtype=tensor.dtype, nan=holds_nan(values))
+            elif kind == "data" and tensor.dim() == 0:
+                kind = "written"  # a Python number in a store, or `torch.tensor(-inf)`
+            origin = Origin(
+                kind, writer or site, reader, {"data": values.clone()}, dtype=tensor.dtype, nan=holds_nan(values)
+            )
             self._taints[storage] = _Taint((origin,), tensor.dtype, written=False)
         return self._taints[storage].origins
 
@@ -256,6 +258,14 @@ def _distinct(origins: Iterable[Origin]) -> tuple[Origin, ...]:
     for origin in sorted(origins, key=lambda origin: (origin.intended, origin.order)):
         earliest.setdefault(origin.key, origin)
     return tuple(earliest.values())[:_MOST_ORIGINS]
+
+
+def _holds_numbers(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _is_mask_like(origin: Origin) -> bool:
+    return not any(values.is_complex() or values.isposinf().any() for values in origin.arguments.values())
 
 
 def _is_half_overflow(origin: Origin) -> bool:

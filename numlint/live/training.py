@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -12,12 +13,16 @@ import torch
 from torch import Tensor
 from torch.amp.grad_scaler import GradScaler
 from torch.autograd.graph import Node
+from torch.utils.checkpoint import CheckpointError
 
 from numlint.live.aten import tensors_in
 from numlint.live.mode import Observer
 from numlint.live.origins import Sink
 from numlint.live.sites import Locator, following_modules
-from numlint.live.values import dense_parts, non_finite, unobserved
+from numlint.live.values import dense_parts, has_storage, non_finite, unobserved
+
+_AccumulateGrad = torch._C._functions.AccumulateGrad
+_ROUND_DIFFERENTLY = frozenset({"ProdBackward0", "ProdBackward1", "CumprodBackward0", "MaskedFillBackward1"})
 
 
 class Failure(NamedTuple):
@@ -72,15 +77,18 @@ class TrainingObserver(Observer):
     def _backward(self, run: Any, roots: Sequence[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         losses = tensors_in(roots)
         nested = torch._C._current_autograd_node() is not None  # as a reentrant checkpoint's is
-        leaves = leaves_below(losses)
+        nodes = nodes_below(losses)
+        leaves = leaves_of(nodes)
         if nested:
             self._leaves += leaves
-            return run(roots, *args, **kwargs)
+            with _usual_rounding(nodes):
+                return run(roots, *args, **kwargs)
         self._leaves = leaves
         self.resume()  # in case an optimizer step raised while the observer was paused
         self.locator.scaled = self._scaler is not None
         try:
-            result = run(roots, *args, **kwargs)
+            with _usual_rounding(nodes):
+                result = run(roots, *args, **kwargs)
         finally:
             self.locator.scaled = False
             leaves, self._leaves = self._leaves, []
@@ -106,6 +114,24 @@ def nodes_below(tensors: Sequence[Tensor]) -> set[Node]:
     return seen
 
 
-def leaves_below(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """The tensors that would get a gradient from these."""
-    return [node.variable for node in nodes_below(tensors) if isinstance(node, torch._C._functions.AccumulateGrad)]
+def leaves_of(nodes: Iterable[Node]) -> list[Tensor]:
+    """The tensors that would get a gradient."""
+    return [node.variable for node in nodes if isinstance(node, _AccumulateGrad)]
+
+
+@contextmanager
+def _usual_rounding(nodes: Iterable[Node]) -> Iterator[None]:
+    """Under any dispatch mode, torch takes other formulas for a few gradients. Put the usual bits back."""
+
+    def redo(node: Any, results: Sequence[Tensor | None], incoming: Sequence[Tensor | None]) -> None:
+        with unobserved(), suppress(CheckpointError):  # which gives out each saved tensor only once
+            usual = node(*incoming)
+            for result, exact in zip(results, usual if isinstance(usual, tuple) else [usual], strict=True):
+                if result is not None and has_storage(result) and all(result.stride()):
+                    result.data.copy_(exact.sum_to_size(result.shape))
+
+    with ExitStack() as stack:
+        for node in nodes:
+            if type(node).__name__ in _ROUND_DIFFERENTLY:
+                stack.enter_context(node.register_hook(partial(redo, node)))
+        yield

@@ -19,12 +19,19 @@ PLAIN_TYPES = (Tensor, Parameter)
 @contextmanager
 def unobserved() -> Iterator[None]:
     """For numlint's own operations: no mode, subclass, autocast or autograd sees them."""
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.no_grad():
+    with (
+        torch._C._DisableTorchDispatch(),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableAutocast(),
+        torch.no_grad(),
+    ):
         yield
 
 
 def has_storage(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested or tensor._is_zerotensor())
+    """False for sparse, nested, meta and fake tensors, and for subclasses that wrap others."""
+    empty_shell = tensor.is_meta or tensor._is_zerotensor() or tensor._python_dispatch  # type: ignore[attr-defined]
+    return tensor.layout is torch.strided and not tensor.is_nested and not empty_shell
 
 
 def can_be_non_finite(tensor: Tensor) -> bool:

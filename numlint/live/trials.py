@@ -1,0 +1,151 @@
+"""Call the real function on one set of inputs, forward and backward, and see what comes out."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from numlint.live.aten import tensors_in
+from numlint.live.origins import Sink
+from numlint.live.sandbox import Sandbox
+from numlint.live.sites import calling_site
+from numlint.live.tracker import Harm
+from numlint.live.training import Failure, leaves_of, nodes_below
+from numlint.live.values import dense_parts, has_storage, holds_nan, non_finite, unobserved
+from numlint.live.watch import CloseObserver
+
+_FULL_WEIGHT_ELEMENTS = 256  # a loss averages a larger output, so weighting it in full would overflow unfairly
+
+
+class Subject:
+    """A callable with its example arguments, of which the tensors can be replaced."""
+
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self.function = function
+        paths, self._structure = pytree.tree_flatten_with_path((tuple(args), dict(kwargs)))
+        self._leaves = [leaf for _, leaf in paths]
+        self._slots = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, Tensor) and has_storage(leaf)]
+        self.examples: list[Tensor] = [self._leaves[slot] for slot in self._slots]
+        positional = _positional_names(function, len(args))
+        self.names = [_name(paths[slot][0], positional) for slot in self._slots]
+        self.differentiable = [example.requires_grad for example in self.examples]
+        inner = function.func if isinstance(function, functools.partial) else function
+        self.owner = getattr(inner, "__self__", inner)
+        modules = [leaf for leaf in self._leaves if isinstance(leaf, nn.Module)]
+        self.sandbox = Sandbox([*([] if inspect.ismodule(self.owner) else [self.owner]), *modules])
+
+    def call(self, values: Sequence[Tensor]) -> list[Any]:
+        leaves = list(self._leaves)
+        for slot, value in zip(self._slots, values, strict=True):
+            leaves[slot] = value
+        args, kwargs = pytree.tree_unflatten(leaves, self._structure)
+        return _flatten(self.function(*args, **kwargs))
+
+    def screen(self, values: Sequence[Tensor]) -> tuple[object, ...]:
+        """How the run fails, or empty when it does not. What the callable raises is passed on."""
+        inputs = self._inputs(values)
+        with self.sandbox.trial():
+            failures, numbers = self._run(inputs)
+            with unobserved():
+                return (*((sink, tensor.shape, holds_nan(tensor)) for tensor, sink in failures), *numbers)
+
+    def examine(self, values: Sequence[Tensor]) -> list[Harm]:
+        """Run again, checking every operation."""
+        inputs = self._inputs(values)
+        observer = CloseObserver()
+        tracker = observer.tracker
+        with self.sandbox.trial(), observer:
+            try:
+                failures, numbers = self._run(inputs)
+            except Exception:  # a NaN can make a later check raise. Any other error is the code refusing its input.
+                with unobserved():
+                    tracker.blame_survivors("error")
+                return [harm for harm in tracker.harms if harm.origin.kind == "computed" and harm.origin.nan]
+            with unobserved():
+                for tensor, sink in failures:
+                    tracker.blame(tensor, sink, calling_site())
+        return [harm for harm in tracker.harms if harm.sink != "number" or numbers]
+
+    def _inputs(self, values: Sequence[Tensor]) -> list[Tensor]:
+        inputs = []
+        for value, wanted in zip(values, self.differentiable, strict=True):
+            # Nobody trains a target that marks its gaps with NaN.
+            leaf = value.detach().requires_grad_(wanted and not holds_nan(value))
+            inputs.append(leaf.clone())  # the callable may change it in place
+        return inputs
+
+    def _run(self, inputs: Sequence[Tensor]) -> tuple[list[Failure], list[str]]:
+        results = self.call(inputs)
+        outputs = [result for result in results if isinstance(result, Tensor)]
+        live = [output for output in outputs if output.requires_grad and has_storage(output)]
+        groups: dict[Sink, Sequence[Tensor | None]] = {
+            "loss": [output for output in live if output.dim() == 0],
+            "result": outputs,
+            "gradient": self._gradients(live),
+            "state": self.sandbox.written,
+        }
+        with unobserved():
+            parts = [
+                Failure(part, sink) for sink in groups for t in tensors_in(groups[sink]) for part in dense_parts(t)
+            ]
+            bad = {id(tensor) for tensor in non_finite(tensor for tensor, _ in parts)}
+        numbers = [str(result) for result in results if isinstance(result, float) and not math.isfinite(result)]
+        return [failure for failure in parts if id(failure.tensor) in bad], numbers
+
+    def _gradients(self, outputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
+        nodes = nodes_below(outputs)
+        leaves = leaves_of(nodes)
+        with unobserved():
+            weights = [_weights(output) for output in outputs]
+        if not any(node.name() == "CheckpointFunctionBackward" for node in nodes):
+            return torch.autograd.grad(outputs, leaves, weights, allow_unused=True) if leaves else ()
+        # A reentrant checkpoint hides its parameters, and works only with a backward pass that accumulates.
+        leaves += self.sandbox.parameters
+        kept = [leaf.grad for leaf in leaves]
+        try:
+            for leaf in leaves:
+                leaf.grad = None
+            torch.autograd.backward(outputs, weights)
+            return [leaf.grad for leaf in leaves]
+        finally:
+            for leaf, gradient in zip(leaves, kept, strict=True):
+                leaf.grad = gradient
+
+
+def _weights(output: Tensor) -> Tensor:
+    """Unequal, or the gradient of anything normalised would cancel."""
+    size = min(1.0, _FULL_WEIGHT_ELEMENTS / max(1, output.numel()))
+    return torch.linspace(size, 2 * size, output.numel(), device=output.device).view(output.shape).to(output.dtype)
+
+
+def _flatten(result: Any) -> list[Any]:
+    if isinstance(result, Mapping):
+        result = list(result.values())
+    elif dataclasses.is_dataclass(result) and not isinstance(result, type):
+        result = [getattr(result, field.name, None) for field in dataclasses.fields(result)]
+    elif isinstance(result, torch.distributions.Distribution):
+        result = list(vars(result).values())
+    return [leaf for item in result for leaf in _flatten(item)] if isinstance(result, list | tuple) else [result]
+
+
+def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters
+        names = [p.name for p in parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    except ValueError:  # one of torch's own functions
+        names = []
+    return names + [f"args[{index}]" for index in range(len(names), count)]
+
+
+def _name(path: tuple[Any, ...], positional: Sequence[str]) -> str:
+    """Such as `mask` or `batch['mask']`."""
+    group, argument, *inner = path
+    return f"{argument.key if group.idx else positional[argument.idx]}{pytree.keystr(tuple(inner))}"
