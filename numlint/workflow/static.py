@@ -71,6 +71,8 @@ def _scan(path: str, data: bytes, options: Options) -> Scan:
         analysis = analyse(source.text, Path(path), options)
     except Refusal as refusal:
         return _refused(path, refusal)
+    except RecursionError:
+        return _refused(path, Refusal(SYNTAX_ERROR, "the code is nested too deeply to analyse"))
     except SourceError as error:
         span = Span(error.line, error.column, error.line, error.column + 1)
         return Scan([SYNTAX_ERROR.at(path, error.message, span)])

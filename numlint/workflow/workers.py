@@ -22,8 +22,10 @@ Result = TypeVar("Result")
 FORKS = sys.platform == "linux"  # elsewhere, system libraries do not survive a fork
 _STACK_BYTES = 255 * 1024 * 1024  # Windows allows no more
 _RECURSION_LIMIT = 100_000
-# Syntax trees are many objects and little garbage: at the default thresholds, the collector keeps rescanning them.
-_GC_THRESHOLDS = (2_000_000, 1, 1)
+# During a task nearly every object is alive, and collecting only rescans them. After it, nearly all are garbage.
+_OBJECTS_BEFORE_COLLECTING_IN_A_TASK = 3_000_000
+_OBJECTS_BEFORE_COLLECTING_BETWEEN_TASKS = 400_000
+_COLLECTIONS_BEFORE_A_FULL_ONE = 8
 
 
 class Failure(NamedTuple):
@@ -151,7 +153,7 @@ def _live(connection: Connection) -> None:
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(2 if debugging() else nowhere, 1)
     os.dup2(1, 2)
-    gc.set_threshold(*_GC_THRESHOLDS)
+    gc.set_threshold(_OBJECTS_BEFORE_COLLECTING_IN_A_TASK)
     gc.enable()
     sys.setrecursionlimit(_RECURSION_LIMIT)
     threading.stack_size(_STACK_BYTES)
@@ -169,5 +171,8 @@ def _serve(connection: Connection) -> None:
                 connection.send(function(*arguments))
             except BaseException as error:  # a panic in libcst's Rust is no Exception
                 connection.send(Failure(describe(error)))
+            young, collections, _ = gc.get_count()
+            if young > _OBJECTS_BEFORE_COLLECTING_BETWEEN_TASKS:
+                gc.collect(0 if collections < _COLLECTIONS_BEFORE_A_FULL_ONE else 2)
     finally:
         os._exit(1)
