@@ -59,7 +59,7 @@ def _walk(top: str, outer_ignores: list[Patterns], projects: Projects) -> Iterat
             ignores = _ignore_files_in(folder) + ([] if ".git" in names else ignores)
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)  # a link to a folder could lead in a circle
-            if not (is_folder or entry.name.endswith(SUFFIXES)) or settings.excludes(entry.path, is_folder):
+            if not (is_folder or entry.name.lower().endswith(SUFFIXES)) or settings.excludes(entry.path, is_folder):
                 continue
             if settings.respect_gitignore and _is_ignored(entry.path, is_folder, ignores):
                 continue

@@ -70,7 +70,7 @@ class Document:
 
 
 def is_notebook(path: str) -> bool:
-    return path.endswith(".ipynb")
+    return path.lower().endswith(".ipynb")
 
 
 def decode(path: str, data: bytes) -> Source:

@@ -21,7 +21,7 @@ class Problem(NamedTuple):
 
     @property
     def documentation(self) -> str:
-        return f"# {self.name}\n\n{self.summary}\n\n{self.advice}\n"
+        return f"## {self.name}\n\n{self.summary}\n\n{self.advice}\n"
 
     def at(self, path: str, message: str, span: Span = Span(1, 1, 1, 1)) -> Finding:  # noqa: B008
         outcome = Outcome("not-run", "there is nothing to run")

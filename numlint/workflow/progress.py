@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from functools import cache
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -16,6 +17,17 @@ def with_progress(items: Iterable[Item], total: int, doing: str, unit: str) -> I
         return items
     from tqdm import tqdm
 
-    tqdm.monitor_interval = 0  # no thread may be running when a worker is forked
+    keep_tqdm_in_process()
     bar: Iterable[Item] = tqdm(items, desc=doing, total=total, unit=unit, leave=False, delay=_DELAY_SECONDS)
     return bar
+
+
+@cache
+def keep_tqdm_in_process() -> None:
+    """By default it starts a thread, which a fork must not find, and a semaphore, which a quick exit leaves behind."""
+    from threading import RLock
+
+    from tqdm import tqdm
+
+    tqdm.monitor_interval = 0
+    tqdm.set_lock(RLock())

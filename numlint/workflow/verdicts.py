@@ -15,7 +15,7 @@ from numlint.workflow.cache import Cache, digest, installed_build
 from numlint.workflow.decoding import outcome_from
 from numlint.workflow.document import Document
 from numlint.workflow.errors import UsageError, describe
-from numlint.workflow.progress import with_progress
+from numlint.workflow.progress import keep_tqdm_in_process, with_progress
 
 if TYPE_CHECKING:
     from numlint.workflow.workers import Pool
@@ -141,6 +141,7 @@ def _confirm(text: str, path: str, options: Options, finding: Finding, device: s
 
     from numlint.confirm.session import confirm
 
+    keep_tqdm_in_process()  # torch.fx makes a hidden bar for every run
     if device != "cpu":
         gc.collect()  # workers seldom collect, and the last finding's garbage may hold memory that a training run needs
     return confirm(text, Path(path), options, finding, device)

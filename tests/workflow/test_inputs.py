@@ -77,10 +77,10 @@ def test_notebook_findings_name_the_cell_and_its_own_line(project):
         "%%time\ndef masked_mean(values, mask):\n    !ls\n    return (values * mask).sum() / mask.sum()",
     ]
     project.write("nb.ipynb", "\ufeff" + notebook(*cells).replace("\n", "\r\n"))
-    project.write("broken.ipynb", notebook("x = 1", "y = 2\nz = = 3"))
+    project.write("broken.IPYNB", notebook("x = 1", "y = 2\nz = = 3"))
     in_r = json.loads(notebook("f <- function(x) { x }")) | {"metadata": {"kernelspec": {"language": "R"}}}
     project.write("r.ipynb", json.dumps(in_r))
-    assert project.found("path", "cell", "line") == [("broken.ipynb", 2, 2), ("nb.ipynb", 4, 4)]
+    assert project.found("path", "cell", "line") == [("broken.IPYNB", 2, 2), ("nb.ipynb", 4, 4)]
     assert "--> nb.ipynb:cell 4:4:12\n" in project.check().stdout
 
 

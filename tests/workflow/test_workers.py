@@ -76,6 +76,13 @@ def test_the_output_does_not_depend_on_the_number_of_workers(project):
     assert alone == shared
 
 
+def test_spawned_workers_as_on_macos_and_windows_give_the_same_report(project):
+    write_named(project, "loss")
+    project.write("pickle.py", "raise SystemExit('the checked folder was imported from')")
+    spawned = project.run(*project.sabotaged("from numlint.workflow import workers; workers.FORKS = False"))
+    assert ("1 confirmed" in spawned.stdout, spawned.stderr) == (True, "")
+
+
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
 def test_a_stopped_run_is_quiet_and_leaves_no_worker(project, stop, status):
     write_named(project, "loss")
