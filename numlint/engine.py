@@ -146,4 +146,4 @@ def analyse(text: str, path: Path, options: Options, *, exhaustive: bool = False
     check = FileCheck(text, path, options)
     groups = check.suspects(exhaustive or options.strict or options.dtype in HALVES)
     findings = sorted(map(check.finding, groups), key=lambda finding: (finding.span, finding.rule))
-    return Analysis(tuple(findings), tuple(map(str, check.project.consulted)))
+    return Analysis(tuple(findings), tuple(check.project.consulted))

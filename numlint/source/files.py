@@ -49,11 +49,15 @@ class SourceFile:
         return self._state[owner]
 
     @cached_property
-    def import_roots(self) -> list[Path]:
+    def folders(self) -> list[str]:
+        return [str(folder) for folder in Path(os.path.abspath(self.path)).parents]
+
+    @cached_property
+    def import_roots(self) -> list[str]:
         """The folders from which this file's absolute imports may start."""
-        folders = Path(os.path.abspath(self.path)).parents
-        depth = next((i for i, folder in enumerate(folders) if not (folder / "__init__.py").exists()), 0)
-        return list(folders[depth : depth + 3])
+        is_package = [os.path.exists(os.path.join(folder, "__init__.py")) for folder in self.folders[:-1]]
+        depth = [*is_package, False].index(False)
+        return self.folders[depth : depth + 3]
 
 
 def entry_name(file: SourceFile, block: Block) -> str:
@@ -63,10 +67,10 @@ def entry_name(file: SourceFile, block: Block) -> str:
 
 
 @lru_cache(maxsize=256)
-def _parsed(path: Path, _version: tuple[int, int]) -> SourceFile | None:
+def _parsed(path: str, _version: tuple[int, int]) -> SourceFile | None:
     try:
         with tokenize.open(path) as stream:
-            return SourceFile(stream.read(), path)
+            return SourceFile(stream.read(), Path(path))
     except (OSError, SyntaxError, UnicodeError, LookupError, SourceError):
         return None  # reported when that file is checked itself
 
@@ -75,12 +79,13 @@ class Project:
     """Finds imported modules for one checked file, and remembers where it looked."""
 
     def __init__(self) -> None:
-        self.consulted: dict[Path, SourceFile | None] = {}
+        self.consulted: dict[str, SourceFile | None] = {}
+        self._modules: dict[tuple[str, SourceFile], SourceFile | None] = {}
 
-    def _read(self, path: Path) -> SourceFile | None:
+    def _read(self, path: str) -> SourceFile | None:
         if path not in self.consulted:
             self.consulted[path] = None
-            if os.path.isfile(path) and (status := path.stat()).st_size <= _LARGEST_HELPER_FILE:
+            if os.path.isfile(path) and (status := os.stat(path)).st_size <= _LARGEST_HELPER_FILE:
                 self.consulted[path] = _parsed(path, (status.st_mtime_ns, status.st_size))
         return self.consulted[path]
 
@@ -89,14 +94,18 @@ class Project:
         return dotted.partition(".")[0] not in _LIBRARIES
 
     def module(self, dotted: str, importer: SourceFile) -> SourceFile | None:
+        if (dotted, importer) not in self._modules:
+            self._modules[dotted, importer] = self._find(dotted, importer)
+        return self._modules[dotted, importer]
+
+    def _find(self, dotted: str, importer: SourceFile) -> SourceFile | None:
         parts = [part for part in dotted.split(".") if part]
         if level := len(dotted) - len(dotted.lstrip(".")):
-            roots = list(Path(os.path.abspath(importer.path)).parents[level - 1 : level])
+            roots = importer.folders[level - 1 : level]
         else:
             roots = importer.import_roots if parts and self.may_hold(dotted) else []
         for root in roots:
-            place = root.joinpath(*parts)
-            found = (parts and self._read(place.with_name(place.name + ".py"))) or self._read(place / "__init__.py")
-            if found:
+            place = os.path.join(root, *parts)
+            if found := (parts and self._read(place + ".py")) or self._read(os.path.join(place, "__init__.py")):
                 return found
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 import re
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ _KEYWORDS = {"True": True, "False": False, "None": None}
 _TENSOR_ATTRIBUTES = frozenset({"shape", "ndim", "real", "imag"})
 _TRANSPOSES = frozenset({"T", "mT", "H", "mH"})
 _MOST_REEXPORTS = 6
+_MOST_STAR_IMPORTS = 24
 
 
 @dataclass(eq=False)
@@ -76,9 +78,11 @@ def global_name(b: Builder, file: SourceFile, name: str, syntax: cst.CSTNode, ho
         return None
     if name in outline.imports:
         return imported(b, file, outline.imports[name], syntax, hops)
-    for package in outline.star_imports:
+    # A package that star-imports hundreds of modules would have them all parsed for one name.
+    is_searched = len(outline.star_imports) <= _MOST_STAR_IMPORTS and not hasattr(builtins, name)
+    for package in outline.star_imports if is_searched else ():
         module = b.project.module(package, file)
-        if module is not None and (found := global_name(b, module, name, syntax, hops + 1)):
+        if module is not None and (found := global_name(b, module, name, syntax, hops + 3)):
             return found
         if package.startswith("torch") and calls.is_torch_function(name):
             return external(b, f"{package}.{name}", syntax)
