@@ -34,14 +34,14 @@ def text_batch() -> dict[str, Tensor]:
 
 
 def gpt2() -> Built:
-    from transformers import GPT2Config, GPT2LMHeadModel
+    from transformers import GPT2Config, GPT2LMHeadModel  # type: ignore[import-not-found, unused-ignore]
 
     config = GPT2Config(vocab_size=CLASSES, n_embd=64, n_layer=2, n_head=4, bos_token_id=0, eos_token_id=0)
     return GPT2LMHeadModel(config), text_batch()
 
 
 def bert() -> Built:
-    from transformers import BertConfig, BertForMaskedLM
+    from transformers import BertConfig, BertForMaskedLM  # type: ignore[import-not-found, unused-ignore]
 
     config = BertConfig(
         vocab_size=CLASSES, hidden_size=64, num_hidden_layers=2, num_attention_heads=4, intermediate_size=128
@@ -50,7 +50,7 @@ def bert() -> Built:
 
 
 def resnet() -> Built:
-    import timm
+    import timm  # type: ignore[import-not-found, unused-ignore]
 
     return timm.create_model("resnet18", num_classes=CLASSES), {"x": torch.randn(BATCH, 3, 64, 64)}
 

@@ -22,6 +22,7 @@ _READS_ONLY_SHAPE = re.compile(r".*_like|new_.*")
 _PRIVATE_OUTPUTS = re.compile(r"(?!.*backward).*(ctc_loss|attention|rnn|lstm|_norm).*")
 _COLLECTIVES = frozenset({"c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd"})
 _VARIANT = re.compile(r"^_*(foreach_|linalg_|special_|safe_|native_)?|(2d)?_forward$|_ex$|_$")
+NORMALISES = re.compile("softmax|logsumexp|attention|transformer")  # -inf is how these are told to skip
 INVERTS = frozenset({"div", "rsqrt", "reciprocal", "pow"})  # these can turn an Inf into 0
 
 
@@ -44,6 +45,11 @@ class Operator:
         return dict(zip(self.parameters, args, strict=False)) | dict(kwargs)
 
 
+def _is_composite(overload: OpOverload) -> bool:
+    """A mode sees these only in inference mode. Those that call themselves views, as `to` does, may copy."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), "CompositeImplicitAutograd")
+
+
 def _describe(overload: OpOverload) -> Operator:
     schema = overload._schema
     spelling = schema.name.partition("::")[2]
@@ -57,7 +63,7 @@ def _describe(overload: OpOverload) -> Operator:
         overload,
         canonical(plain) or plain,
         parameters,
-        inert=overload.is_view
+        inert=(overload.is_view and not _is_composite(overload))
         or torch.Tag.inplace_view in overload.tags
         or overload.namespace in ("profiler", "prim")
         or bool(_UNDECLARED_VIEWS.fullmatch(spelling)),

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import linecache
+import re
+
 import torch
 from torch import Tensor
 
+from numlint.analysis.roles import Role, role_of
+from numlint.live.aten import NORMALISES
 from numlint.live.origins import Kind, Origin, Sink
+from numlint.live.sites import source_span
 from numlint.live.tracker import Harm
 from numlint.ops.table import OPERATIONS
 
@@ -80,9 +86,8 @@ def rule_and_message(harm: Harm) -> tuple[str, str]:
 
 def _rule(origin: Origin, name: str) -> str:
     if origin.causes:
-        normalises = "softmax" in name or "attention" in name or name == "logsumexp"
         masks = all(cause.intended for cause in origin.causes)
-        return "fully-masked-softmax" if normalises and masks else "infinite-arithmetic"
+        return "fully-masked-softmax" if NORMALISES.search(name) and masks else "infinite-arithmetic"
     if name in _RULE_OF_OPERATION and (origin.nan or name not in ("std", "var", "nll_loss")):
         return _RULE_OF_OPERATION[name]
     operands = [value for value in origin.arguments.values() if isinstance(value, Tensor)]
@@ -101,8 +106,7 @@ def _rule(origin: Origin, name: str) -> str:
     if name in ("div", "reciprocal", "addcdiv", "remainder", "fmod"):
         if "vector_norm" in lineage or "norm" in lineage or "sqrt" in lineage:
             return "division-by-norm"
-        whole = all(bool((operand == operand.round()).all()) for operand in operands[-1:] if not operand.is_complex())
-        return "division-by-count" if lineage[:1] == ("sum",) and whole else "division-by-zero"
+        return "division-by-count" if "sum" in lineage and _counts(origin, operands[-1]) else "division-by-zero"
     return "overflow" if origin.overflowed else "non-finite-result"
 
 
@@ -110,6 +114,13 @@ def _critical_lineage(origin: Origin, name: str) -> tuple[str, ...]:
     if origin.operator is None or name not in OPERATIONS:
         return ()
     return origin.lineage.get(origin.operator.parameters[OPERATIONS[name].critical], ())
+
+
+def _counts(origin: Origin, divisor: Tensor) -> bool:
+    """A float sum that is 0 does not show what it summed, but the names on its line may."""
+    path, span = source_span(origin.site.position)
+    names = re.findall(r"\w+", linecache.getline(path, span.line))
+    return not divisor.is_floating_point() or any(role_of(name) in (Role.MASK, Role.COUNT) for name in names)
 
 
 def _is_probability(operands: list[Tensor]) -> bool:

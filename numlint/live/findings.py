@@ -42,7 +42,7 @@ class Operand:
 
     @classmethod
     def of(cls, name: str, tensor: Tensor) -> Operand:
-        values = tensor.abs() if tensor.is_complex() else tensor.float() if tensor.itemsize == 1 else tensor
+        values = tensor.abs() if tensor.is_complex() else _comparable(tensor)
         finite = values[values.isfinite()]
         magnitudes = finite[finite != 0].abs()
         low, high = (end.item() for end in finite.aminmax()) if len(finite) else (None, None)
@@ -136,7 +136,8 @@ def _finding(harm: Harm, path: str, span: Span) -> LiveFinding:
         context.append(f"in {site.node}, at {operator}")
     causes = [source_span(cause.site.position) for cause in origin.causes[:1]]
     notes = [Note(at, "the bad operand starts here") for file, at in causes if file == path and at.line != span.line]
-    operands = [Operand.of(name, tensor) for name, tensor in _named_tensors(origin.arguments)][:_MOST_OPERANDS]
+    operands = [Operand.of(name, tensor) for name, tensor in _named_tensors(origin.arguments)]
+    operands[_MOST_OPERANDS:] = [operand for operand in operands[_MOST_OPERANDS:] if operand.nans or operand.infinities]
     return LiveFinding(
         *rule_and_message(harm),
         path,
@@ -151,6 +152,13 @@ def _finding(harm: Harm, path: str, span: Span) -> LiveFinding:
         tuple(context),
         tuple(notes),
     )
+
+
+def _comparable(tensor: Tensor) -> Tensor:
+    """Torch has few kernels for bool and the 8-bit floats."""
+    if tensor.itemsize > 1:
+        return tensor
+    return tensor.float() if tensor.is_floating_point() else tensor.int()
 
 
 def _named_tensors(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Tensor]]:

@@ -15,7 +15,8 @@ from numlint.confirm.candidates import Domain
 Range = tuple[float, float]
 
 DISCRETE = (Role.MASK, Role.COUNT, Role.INDEX)
-_TELLING_COUNT = 6  # signed noise with this many elements is seldom all positive
+# Signed noise with this many elements is seldom all in [0, 1], or all positive.
+_TELLING_FRACTIONS, _TELLING_POSITIVES = 3, 6
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,9 @@ def _real_role(example: Tensor, named: Role, beside_data: bool) -> Role:
         return named
     if binary and (low < high or (low == 1 and beside_data)):
         return Role.MASK
-    if low >= 0 and low < high and (example.numel() >= _TELLING_COUNT or _sums_to_one(example)):
-        return Role.PROBABILITY if high <= 1 else Role.MAGNITUDE
-    return Role.REAL
+    if 0 <= low < high <= 1 and (example.numel() >= _TELLING_FRACTIONS or _sums_to_one(example)):
+        return Role.PROBABILITY
+    return Role.MAGNITUDE if 0 <= low < high and example.numel() >= _TELLING_POSITIVES else Role.REAL
 
 
 def _inward(stated: Range, dtype: torch.dtype) -> Range:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch import Tensor
-from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode, _push_mode
 
 from numlint.live.aten import KNOWN, Operator, operator_of
+from numlint.live.imports import once_imported
 from numlint.live.values import PLAIN_TYPES
 
 
@@ -17,7 +20,10 @@ class Observer(TorchDispatchMode):
     """Sees each operation that computes something, on ordinary tensors, below autograd and autocast."""
 
     supports_higher_order_operators = True
-    _paused = False
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._paused = False
 
     def run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -35,11 +41,11 @@ class Observer(TorchDispatchMode):
 
     def __exit__(self, *error: Any) -> None:
         self.resume()
-        super().__exit__(*error)
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # torch's wrapper for that imports dynamo and slows every operation: see the end of this file
+        return False  # torch's wrapper for that imports dynamo and slows every operation. See `uncompiled`.
 
     def __torch_dispatch__(
         self,
@@ -60,6 +66,13 @@ class Observer(TorchDispatchMode):
         return self.run(operator, args, kwargs or {})
 
 
-# Inside a compiled function, dynamo would otherwise try to compile the observer.
-_SKIP = eval_frame._FrameAction.SKIP
-eval_frame.set_code_exec_strategy(Observer.__torch_dispatch__.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP))
+@contextmanager
+def uncompiled() -> Iterator[None]:
+    """Run `torch.compile`d code as it is written: a fused kernel has no operations to see and no lines to name."""
+    with ExitStack() as stack:
+
+        def force_eager() -> None:
+            stack.enter_context(sys.modules["torch._dynamo"].set_stance("force_eager"))
+
+        stack.enter_context(once_imported("torch._dynamo", force_eager))
+        yield

@@ -63,6 +63,7 @@ class TapeMonitor(TrainingObserver):
         self._skipping = bool(failures)
         if failures:
             excuse = self.scale_can_overflow
+            failures = [failure for failure in failures if failure.sink == "loss"] or failures  # the shorter replay
             harms = replay(self._tape, failures, calling_site(), excuse_scaling=excuse)
             if harms is None and not (excuse and failures[0].sink == "gradient"):
                 harms = [Harm(Origin("untraced", calling_site()), failures[0].sink, masked_too_late=False)]

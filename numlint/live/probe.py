@@ -49,7 +49,7 @@ class ProbeReport(Report):
         refused = f" ({self.refused} raised an error)" if self.refused else ""
         lines = [f"{super().summary()[:-1]} in {counted(self.trials, 'trial')}{refused}."]
         lines += [f"  {name}: {noun}, from {low:g} to {high:g}" for name, (noun, low, high) in self.roles.items()]
-        return "\n".join(lines)
+        return "\n".join(lines if self.roles else [*lines, "  There were no tensor arguments to vary."])
 
 
 def probe(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -104,16 +105,14 @@ class _Player:
     def _execute(self, entry: Entry) -> None:
         operator, site, args, kwargs, cells, random = entry
         decoded = tuple(self.decode(args)), {name: self.decode(value) for name, value in kwargs.items()}
-        if random is None:
+        with ExitStack() as stack:
+            if random is not None:
+                generator, state = random
+                stack.callback(generator.set_state, generator.get_state())
+                generator.set_state(state)
+            # No graph is built, but without grad mode an RNN kernel leaves out what its backward needs.
+            stack.enter_context(torch.set_grad_enabled(site.node is None))
             result = self.tracker.execute(operator, site, *decoded)
-        else:
-            generator, then = random
-            now = generator.get_state()
-            generator.set_state(then)
-            try:
-                result = self.tracker.execute(operator, site, *decoded)
-            finally:
-                generator.set_state(now)
         for cell, tensor in zip(cells, tensors_in(result), strict=False):
             if cell is not None:
                 self._storages[cell] = tensor.untyped_storage()

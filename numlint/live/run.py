@@ -7,12 +7,11 @@ import importlib.util
 import os
 import runpy
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType, TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from numlint.live.imports import once_imported
 
 if TYPE_CHECKING:
     from numlint.live.session import Session
@@ -64,7 +63,8 @@ def main(argv: list[str]) -> int:
         sessions.append(Session(every_operation=options.every_operation, save_to=save_to))
 
     try:
-        with _once_imported("torch", start):
+        # The script imports torch itself, so that what it sets first, such as OMP_NUM_THREADS, takes effect.
+        with once_imported("torch", start):
             _execute(command, as_module)
         status = 0
     except BaseException as error:
@@ -109,37 +109,3 @@ def _without_launcher(traceback: TracebackType | None) -> TracebackType | None:
     while traceback and traceback.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
         traceback = traceback.tb_next
     return traceback
-
-
-@contextmanager
-def _once_imported(name: str, callback: Callable[[], None]) -> Iterator[None]:
-    """The script imports torch itself, so that what it sets first, such as OMP_NUM_THREADS, takes effect."""
-
-    class Finder:
-        def find_spec(self, wanted: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-            if wanted != name:
-                return None
-            others = (finder.find_spec(wanted, path, target) for finder in sys.meta_path if finder is not self)
-            spec = next(filter(None, others), None)
-            if spec is not None and spec.loader is not None:
-                loader: Any = spec.loader
-                execute = loader.exec_module
-
-                def execute_then_call(module: ModuleType) -> None:
-                    del loader.exec_module
-                    execute(module)
-                    callback()
-
-                loader.exec_module = execute_then_call
-            return spec
-
-    if name in sys.modules:
-        callback()
-        yield
-        return
-    finder = Finder()
-    sys.meta_path.insert(0, finder)
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(finder)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, UntypedStorage, nn
 
 from numlint.live.aten import INVERTS, Operator, tensors_in
-from numlint.live.mode import Observer
+from numlint.live.mode import Observer, uncompiled
 from numlint.live.preconditions import PRECONDITIONS
 from numlint.live.sites import following_modules
 from numlint.live.values import can_be_non_finite, has_storage, non_finite, unobserved
@@ -55,6 +55,7 @@ class Sandbox(Observer):
         with ExitStack() as stack:
             stack.callback(self._restore)
             stack.enter_context(_seeded())
+            stack.enter_context(uncompiled())
             stack.enter_context(following_modules(self._remember))
             stack.enter_context(self)
             yield

@@ -112,11 +112,11 @@ def _smaller_shapes(subject: Subject, inputs: Sequence[Input]) -> Iterator[list[
     """A batch of one, and shorter sequences. The callable refuses the shapes that make no sense to it."""
     examples = subject.examples
     features = {len(parameter) for parameter in subject.sandbox.parameters if parameter.dim() == 1}
-    for batch in [len(example) for example in examples if example.dim()][:1]:
-        if batch > 1:
-            yield [example[:1] if example.shape[:1] == (batch,) else example for example in examples]
-            if any(batch in example.shape[1:] for example in examples) and batch not in features:
-                yield [_shortened(example, batch, 1) for example in examples]
+    batch = next((len(example) for example in examples if example.dim()), 1)
+    if batch > 1:
+        yield [example[:1] if example.shape[:1] == (batch,) else example for example in examples]
+        if any(batch in example.shape[1:] for example in examples) and batch not in features:
+            yield [_shortened(example, batch, 1) for example in examples]
     for size in dict.fromkeys(size for example in examples if example.dim() > 2 for size in example.shape[1:]):
         if size >= 6 and size not in features:
             values = [_shortened(example, size, size // 3) for example in examples]

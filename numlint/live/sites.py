@@ -31,7 +31,7 @@ _CALLERS = (os.path.join(_LIVE, "training.py"), os.path.join(_LIVE, "trials.py")
 _INTERNALS = tuple(folder + os.sep for folder in (os.path.dirname(torch.__file__), os.path.dirname(_LIVE)))
 _REMEMBERED_NODES = 200_000
 _current_node = torch._C._current_autograd_node
-_next_node_number = torch.autograd._get_sequence_nr
+_next_node_number = torch._C._autograd._get_sequence_nr
 
 
 class Site(NamedTuple):
@@ -68,7 +68,7 @@ _running = _Running()
 @contextmanager
 def following_modules(on_call: Callable[[nn.Module], None] | None = None) -> Iterator[None]:
     """Keep track of which modules are running. Hooks would do, but they turn off some of torch's fast paths."""
-    call = nn.Module._call_impl
+    call: Callable[..., Any] = nn.Module._call_impl
 
     def followed(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
         if on_call is not None:
@@ -111,6 +111,7 @@ class Locator:
 
     def __init__(self) -> None:
         self.scaled = False
+        self.default: Position | None = None  # for when only torch's own code is running
         self._thread = threading.get_ident()
         self._forward: dict[int, Site] = {}  # by the autograd node's sequence number
         self._recomputed: dict[int, Site] = {}  # autograd's device threads number their nodes separately
@@ -121,7 +122,10 @@ class Locator:
         node = _current_node()
         differentiable = torch.is_grad_enabled()
         if node is None or (position and differentiable):  # the latter when a checkpoint recomputes
-            position = position or (frame and (frame.f_code, frame.f_lasti))
+            if position is None and frame is not None:
+                inner = frame.f_code, frame.f_lasti
+                position = self.default or inner
+                library = inner if self.default and frame.f_code.co_filename not in _CALLERS else None
             site = Site(position, library, _running.modules, operator, None, self.scaled and node is None)
         else:
             name = node.name()

@@ -6,6 +6,7 @@ the storages that came from outside the step, and the state of the random genera
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +21,7 @@ from numlint.live.values import covers_storage, has_storage
 # A loop with no backward pass never ends its step, so the tape starts again when it grows past these.
 _MOST_ENTRIES = 100_000
 _MOST_PINNED_BYTES = 256 << 20
+_steps = itertools.count(1)  # across tapes, since a storage keeps its cell
 
 
 class Cell:
@@ -31,7 +33,7 @@ class Cell:
         self.step, self.kind, self.site = step, kind, site
 
 
-class View(tuple[Cell, torch.dtype, int, torch.Size, tuple[int, ...], bool]):
+class View(tuple[Cell, torch.dtype, Any, torch.Size, tuple[int, ...], bool]):
     """A tensor argument: cell, dtype, offset, size, stride and conjugate bit. Views need no entries of their own."""
 
     __slots__ = ()
@@ -59,11 +61,10 @@ def _attach(storage: Any, cell: Cell) -> Cell:
 
 class Tape:
     def __init__(self) -> None:
-        self._step = 0
         self.restart()
 
     def restart(self) -> None:
-        self._step += 1
+        self._step = next(_steps)
         self.entries: list[Entry] = []
         self.sources: dict[Cell, UntypedStorage | Blank] = {}  # what each cell from outside held at first
         self.first_writers: dict[Cell, tuple[Kind, Site | None]] = {}  # of the sources that this step wrote to
@@ -85,7 +86,7 @@ class Tape:
         if operator.written:
             self._before_writing(operator, site, operator.bind(args, kwargs))
         generator = _generator(args, kwargs) if operator.random else None
-        state = generator and (generator, generator.get_state())
+        state = None if generator is None else (generator, generator.get_state())
         result = operator.overload._op(*args, **kwargs)
         if operator.collective or operator.allocates:
             # Neither can be done again, and a custom kernel may fill fresh memory unseen.

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.nn import Parameter
 
-from numlint.live.aten import INVERTS, Operator, map_tensors, tensors_in
+from numlint.live.aten import INVERTS, NORMALISES, Operator, map_tensors, tensors_in
 from numlint.live.origins import Kind, Origin, Sink
 from numlint.live.sites import Site
 from numlint.live.values import can_be_non_finite, covers_storage, flat_view, has_storage, holds_nan, non_finite
@@ -21,7 +21,7 @@ from numlint.live.values import can_be_non_finite, covers_storage, flat_view, ha
 _MOST_ORIGINS = 8  # of one tensor
 _MOST_UPSTREAM = 64
 _OVER_LISTS = ("aten::_foreach", "aten::_amp", "aten::_fused_ad", "aten::_fused_sgd")
-_MOVES = frozenset({"to_copy", "clone", "copy", "index", "gather", "index_select", "stack", "cat"})
+_MOVES = frozenset({"to", "to_copy", "clone", "copy", "index", "gather", "index_select", "stack", "cat"})
 
 
 class Harm(NamedTuple):
@@ -211,7 +211,7 @@ class Tracker:
         if not worse:
             return inherited
         consequence = self._origin("computed", call, output, nan, causes=_distinct(inherited))
-        if not faults and "softmax" not in operator.name and "attention" not in operator.name:
+        if not faults and not NORMALISES.search(operator.name):
             # Elementwise, -inf from outside is still likely a mask. Anything else is bad data.
             outside = [origin for origin in inherited if origin.kind != "written"]
             faults = [replace(o, harmful=True) for o in outside if not (operator.pointwise and _is_mask_like(o))]

@@ -16,12 +16,12 @@ from torch.autograd.graph import Node
 from torch.utils.checkpoint import CheckpointError
 
 from numlint.live.aten import tensors_in
-from numlint.live.mode import Observer
+from numlint.live.mode import Observer, uncompiled
 from numlint.live.origins import Sink
 from numlint.live.sites import Locator, following_modules
 from numlint.live.values import dense_parts, has_storage, non_finite, unobserved
 
-_AccumulateGrad = torch._C._functions.AccumulateGrad
+_AccumulateGrad = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
 _ROUND_DIFFERENTLY = frozenset({"ProdBackward0", "ProdBackward1", "CumprodBackward0", "MaskedFillBackward1"})
 
 
@@ -50,7 +50,8 @@ class TrainingObserver(Observer):
 
     @contextmanager
     def hooks(self) -> Iterator[None]:
-        run_backward, scale, update = torch.autograd._engine_run_backward, GradScaler.scale, GradScaler.update
+        run_backward = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+        scale, update = GradScaler.scale, GradScaler.update
 
         def checked_backward(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != self._thread and torch._C._current_autograd_node() is None:
@@ -68,6 +69,7 @@ class TrainingObserver(Observer):
             update(scaler, *args, **kwargs)
 
         with ExitStack() as stack:
+            stack.enter_context(uncompiled())
             stack.enter_context(following_modules())
             stack.enter_context(mock.patch.object(torch.autograd, "_engine_run_backward", checked_backward))
             stack.enter_context(mock.patch.object(GradScaler, "scale", noted_scale))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 import math
@@ -11,9 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from numlint.live.aten import tensors_in
+from numlint.live.nesting import named_leaves, rebuild
 from numlint.live.origins import Sink
 from numlint.live.sandbox import Sandbox
 from numlint.live.sites import calling_site
@@ -30,24 +29,22 @@ class Subject:
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.function = function
-        paths, self._structure = pytree.tree_flatten_with_path((tuple(args), dict(kwargs)))
-        self._leaves = [leaf for _, leaf in paths]
-        self._slots = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, Tensor) and has_storage(leaf)]
-        self.examples: list[Tensor] = [self._leaves[slot] for slot in self._slots]
-        positional = _positional_names(function, len(args))
-        self.names = [_name(paths[slot][0], positional) for slot in self._slots]
+        self._args, self._kwargs = args, kwargs
+        self._caller = calling_site().position
+        named = [*zip(_positional_names(function, len(args)), args, strict=False), *kwargs.items()]
+        leaves = [leaf for name, value in named for leaf in named_leaves(value, name)]
+        self.names = [name for name, leaf in leaves if _is_variable(leaf)]
+        self.examples: list[Tensor] = [leaf for _, leaf in leaves if _is_variable(leaf)]
         self.differentiable = [example.requires_grad for example in self.examples]
         inner = function.func if isinstance(function, functools.partial) else function
         self.owner = getattr(inner, "__self__", inner)
-        modules = [leaf for leaf in self._leaves if isinstance(leaf, nn.Module)]
+        modules = [leaf for _, leaf in leaves if isinstance(leaf, nn.Module)]
         self.sandbox = Sandbox([*([] if inspect.ismodule(self.owner) else [self.owner]), *modules])
 
     def call(self, values: Sequence[Tensor]) -> list[Any]:
-        leaves = list(self._leaves)
-        for slot, value in zip(self._slots, values, strict=True):
-            leaves[slot] = value
-        args, kwargs = pytree.tree_unflatten(leaves, self._structure)
-        return _flatten(self.function(*args, **kwargs))
+        remaining = iter(values)
+        args, kwargs = rebuild((self._args, self._kwargs), lambda leaf: next(remaining) if _is_variable(leaf) else leaf)
+        return [leaf for _, leaf in named_leaves(self.function(*args, **kwargs), "result")]
 
     def screen(self, values: Sequence[Tensor]) -> tuple[object, ...]:
         """How the run fails, or empty when it does not. What the callable raises is passed on."""
@@ -61,6 +58,7 @@ class Subject:
         """Run again, checking every operation."""
         inputs = self._inputs(values)
         observer = CloseObserver()
+        observer.locator.default = self._caller
         tracker = observer.tracker
         with self.sandbox.trial(), observer:
             try:
@@ -126,14 +124,8 @@ def _weights(output: Tensor) -> Tensor:
     return torch.linspace(size, 2 * size, output.numel(), device=output.device).view(output.shape).to(output.dtype)
 
 
-def _flatten(result: Any) -> list[Any]:
-    if isinstance(result, Mapping):
-        result = list(result.values())
-    elif dataclasses.is_dataclass(result) and not isinstance(result, type):
-        result = [getattr(result, field.name, None) for field in dataclasses.fields(result)]
-    elif isinstance(result, torch.distributions.Distribution):
-        result = list(vars(result).values())
-    return [leaf for item in result for leaf in _flatten(item)] if isinstance(result, list | tuple) else [result]
+def _is_variable(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and has_storage(leaf)
 
 
 def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
@@ -143,9 +135,3 @@ def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
     except ValueError:  # one of torch's own functions
         names = []
     return names + [f"args[{index}]" for index in range(len(names), count)]
-
-
-def _name(path: tuple[Any, ...], positional: Sequence[str]) -> str:
-    """Such as `mask` or `batch['mask']`."""
-    group, argument, *inner = path
-    return f"{argument.key if group.idx else positional[argument.idx]}{pytree.keystr(tuple(inner))}"

@@ -1,4 +1,4 @@
-"""Small hazards, each beside a safe look-alike. `CASES` gives both an input that works and one that breaks the first."""
+"""Small hazards, each beside a safe look-alike, with an input that works and one that breaks the hazard."""
 
 from typing import Any, NamedTuple
 

@@ -2,6 +2,10 @@ import copy
 import random
 import subprocess
 import sys
+from collections import UserDict, namedtuple
+from collections.abc import Mapping
+from dataclasses import make_dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -254,3 +258,19 @@ def test_a_large_input_gets_the_same_patterns():
 def test_bad_calls_get_clear_errors(arguments, options, error, message):
     with pytest.raises(error, match=message):
         numlint.probe(*arguments, **options)
+
+
+@pytest.mark.parametrize("kind", [dict, UserDict, SimpleNamespace, namedtuple("Batch", "x"), make_dataclass("B", "x")])
+def test_tensors_inside_a_batch_object_are_varied(kind):
+    def loss(batch):
+        x = batch["x"] if isinstance(batch, Mapping) else batch.x
+        return kind(x=x / x.max())  # blame
+
+    assert list(blamed(numlint.probe(loss, kind(x=torch.tensor(GRID)))).witness) in (["batch['x']"], ["batch.x"])
+
+
+def test_a_fault_inside_torch_itself_is_placed_at_the_call_of_probe():
+    attention, x = nn.MultiheadAttention(4, 2, batch_first=True), torch.randn(2, 3, 4)
+    report = numlint.probe(attention, x, x, x, key_padding_mask=torch.zeros(2, 3, dtype=torch.bool))  # blame
+    assert blamed(report).rule == "fully-masked-softmax"
+    assert "functional.py" in str(report)

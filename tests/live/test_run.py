@@ -140,6 +140,22 @@ def test_a_grad_scaler_does_not_hide_a_singular_gradient(device, run, script):
 
 
 @on_each_device
+def test_an_overflow_that_no_loss_scale_cures_stops_the_run(device, run, script):
+    body = """
+        weight = torch.full((1,), 1e-4, device=device, requires_grad=True)
+        optimizer, scaler = torch.optim.SGD([weight], lr=0.1), torch.amp.GradScaler(device, init_scale=4)
+        for step in range(9):
+            scaler.scale(weight.half().reciprocal().float().sum()).backward()  # blame
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+            print(step, end="")
+    """
+    status, out, err = run(script(body), device)
+    assert (status, out, first_finding(err)) == (1, "012", "half-overflow")
+
+
+@on_each_device
 def test_an_overflow_under_autocast_names_the_layer(device, run, script):
     body = """
         with torch.autocast(device, torch.float16):
@@ -176,6 +192,12 @@ SCENES = {
             loss.backward()
             return loss
         optimizer.step(closure=closure)
+    """,
+    "inverse-trig-edge": """
+        recurrent = nn.LSTM(4, 4, device=device)
+        hidden = recurrent(data)[0]
+        angles = (hidden - hidden.detach() + 1).acos()  # blame
+        angles.sum().backward()
     """,
     "log-of-nonpositive": """
         loss = (-model(data[0]).abs()).log().mean()  # blame

@@ -285,3 +285,23 @@ def test_masking_one_use_of_a_bad_value_does_not_excuse_another(device):
         floored, scaled = logs.clamp(min=-9), 2 * logs
         assert floored.isfinite().all() and not scaled.isfinite().any()
     blamed(watched)
+
+
+def test_an_overflowing_cast_is_seen_in_inference_mode(device):
+    with numlint.watch() as watched, torch.inference_mode():
+        narrow = torch.full((2,), 1e5, device=device).half()  # blame
+        result = narrow.reshape(1, 2) * 2
+    assert result.isinf().all()
+    assert blamed(watched).rule == "half-overflow"
+
+
+def test_compiled_code_runs_uncompiled_only_while_it_is_watched(device):
+    graphs = []
+    compiled = torch.compile(Head(), backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    x = torch.zeros(2, device=device)
+    with numlint.watch() as watched:
+        result = compiled(x)
+    blamed(watched)
+    assert graphs == []
+    assert torch.equal(compiled(x), result)
+    assert len(graphs) == 1
