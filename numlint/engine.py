@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from numlint import explain
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.roles import Role, role_of
+from numlint.analysis.values import Origin, Why
 from numlint.editor import Editor
 from numlint.finding import Analysis, Finding, Fix, Options
 from numlint.ops.dtypes import HALVES
 from numlint.registry import all_rules
 from numlint.rule import Rule
 from numlint.source.files import Project, SourceFile, entry_name
-from numlint.source.graph import Node, conditions
+from numlint.source.graph import Graph, Node, conditions
 from numlint.source.outline import Block
 from numlint.triage import Triage, matches
 
@@ -41,11 +43,15 @@ class FileCheck:
         """The definition that `Finding.entries` calls `name`."""
         return next((block for block in self.file.outline.functions if entry_name(self.file, block) == name), None)
 
-    def examine(self, block: Block | None) -> tuple[Facts, list[Suspect]]:
-        """Lower one entry point and apply the rules to its operations, those of this file's helpers included."""
+    def lower(self, block: Block | None, also_eager: Iterable[str] = ()) -> Graph:
         from numlint.source.inlining import lower_entry  # libcst is slow to import, and most commits need none
 
-        graph = lower_entry(self.file, block, self.project, self.triage.eager, lambda name: role_of(name) is not Role.REAL)
+        eager = self.triage.eager.union(also_eager)
+        return lower_entry(self.file, block, self.project, eager, lambda name: role_of(name) is not Role.REAL)
+
+    def examine(self, block: Block | None) -> tuple[Facts, list[Suspect]]:
+        """Lower one entry point and apply the rules to its operations, those of this file's helpers included."""
+        graph = self.lower(block)
         facts, suspects = Facts(graph, self.options), []
         nodes = [node for node in graph.nodes if not node.discarded and node.site.definition.file is self.file]
         text = "\n".join({node.site.definition: node.site.definition.text for node in nodes}.values())
@@ -68,9 +74,13 @@ class FileCheck:
             blocks.append(None)
         results = {block: self.examine(block) for block in blocks}
         # A caller can supply the event that breaks a helper, or the guard that saves it.
-        undecided = {block.name for block, (facts, _) in results.items() if block and facts.undecided}
+        undecided = {block.name for block, (facts, _) in results.items() if block and facts.undecided} - {"forward", "__init__"}
         results |= {block: self.examine(block) for block in self.triage.callers(undecided) if block not in results}
-        inlined = {node.site.syntax for facts, _ in results.values() for node in facts.graph.nodes if node.site.depth and not node.discarded}
+        graphs = [facts for facts, _ in results.values()]
+        for block, (_, found) in results.items():
+            if found and block and block.owner and block.name == "forward" and any(_starts_at_argument(s.hazard) for s in found):
+                held = self.triage.holders(block.owner)
+                graphs += [Facts(self.lower(caller, held), self.options) for caller in self.triage.callers(held)]
         by_syntax = defaultdict(list)
         for _, found in results.values():
             for suspect in _one_for_each_cause(found):
@@ -79,7 +89,7 @@ class FileCheck:
         return [
             sorted(group, key=lambda suspect: suspect.hazard.node.site.depth)
             for syntax, group in by_syntax.items()
-            if syntax in failing_when_called or syntax not in inlined or not _is_private(group[0].hazard.node)
+            if syntax in failing_when_called or not _callers_vouch_for(group[0].hazard, graphs)
         ]
 
     def finding(self, group: list[Suspect]) -> Finding:
@@ -120,9 +130,30 @@ class FileCheck:
         return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()
 
 
-def _is_private(node: Node) -> bool:
-    block = node.site.definition.block
-    return block is not None and block.name.startswith("_") and not block.name.endswith("__")
+def _starts_at_argument(hazard: Hazard) -> bool:
+    return hazard.cause.node.op == "input" and hazard.cause.why in (Why.FLAT, Why.PROBABILITY)
+
+
+def _callers_vouch_for(hazard: Hazard, graphs: list[Facts]) -> bool:
+    """Whether the file's own calls of this function show that the event does not happen.
+
+    A private helper needs only callers whose arguments can be read. A public one needs each of them to guard it.
+    """
+    site, source = hazard.node.site, hazard.point.trail()[0].node
+    name = site.definition.block.name if site.definition.block else ""
+    calls = [(f, node) for f in graphs for node in f.graph.nodes if node.site.syntax is site.syntax and node.op == hazard.node.op and node.site.depth]
+    if name.startswith("_") and not name.endswith("__"):
+        is_opaque = any(facts.of(node).origin is Origin.OPAQUE and facts.of(node).low <= 0 for facts, node in calls)
+        return bool(calls) and not (is_opaque and source.op == "input")
+
+    def is_guarded(facts: Facts, node: Node) -> bool:
+        if hazard.cause.why is Why.SINGLE:
+            return facts.size_is_tested(node, node[0])
+        position = hazard.node.operands.index(hazard.operand) if hazard.operand in hazard.node.operands else None
+        value = facts.of(node.operands[position]) if position is not None else None
+        return value is not None and value.origin is not Origin.FIXED and not value.low <= hazard.point.value <= value.high
+
+    return source.op == "input" and bool(calls) and all(is_guarded(*call) for call in calls)
 
 
 def _one_for_each_cause(suspects: list[Suspect]) -> list[Suspect]:

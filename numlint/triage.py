@@ -14,8 +14,6 @@ from numlint.source.outline import Block
 
 _WORD = re.compile(r"\w+")
 _ATTRIBUTE = re.compile(r"^\s*(?:self\.(\w+)\b[^=\n]*= |self\.register_\w+\(\s*[\"'](\w+))((?:.*[(,\[]\n)*.*)", re.MULTILINE)
-# Rules that read these say by their own trigger when they apply.
-_EVERYWHERE = frozenset({"add", "sub", "mul", "div", "pow", "layer", "parameter"})
 
 
 @cache
@@ -39,8 +37,8 @@ class Triage:
         rules = list(rules)
         operations = frozenset(op for rule in rules if not rule.trigger for op in rule.operations)
         aliases = {local for local, dotted in file.outline.imports.items() if canonical(dotted.rpartition(".")[2]) in operations}
-        self._words = _words_of(operations - _EVERYWHERE) | aliases
-        self._trigger = "|".join(sorted({rule.trigger for rule in rules if rule.trigger} | {_OPERATORS}))
+        self._words = _words_of(operations) | aliases
+        self._triggers = sorted({rule.trigger for rule in rules if rule.trigger})
         # A global or an attribute that holds a risky callable or tensor makes its readers risky too.
         values = [block for block in file.outline.names.values() if block.kind == "value"]
         held = {block.name for block in values if self.is_risky(file.code_of(block))}
@@ -53,15 +51,22 @@ class Triage:
         self.eager = frozenset(held | {block.name for block in self.risky})
 
     def is_risky(self, code: str) -> bool:
-        return not self._words.isdisjoint(_WORD.findall(code)) or matches(self._trigger, code)
+        return self._names_hazard(code) or (("/" in code or "**" in code) and matches(_OPERATORS, code))
+
+    def _names_hazard(self, code: str) -> bool:
+        return not self._words.isdisjoint(_WORD.findall(code)) or any(matches(t, code) for t in self._triggers)
 
     def _holds_hazard(self, value: str) -> bool:
-        return not self._words.isdisjoint(_WORD.findall(value)) or matches(r"lambda|empty|Tensor\(|Multihead", value)
+        return self._names_hazard(value) or "lambda" in value or "Multihead" in value
 
     def script_is_risky(self) -> bool:
         lines = self.file.lines
         code = "\n".join(line for first, last in self.file.outline.script for line in lines[first - 1 : last])
         return self.is_risky(re.sub(r"\"[^\"\n]*\"|#.*", "", code)) or not self.eager.isdisjoint(_WORD.findall(code))
+
+    def holders(self, owner: Block) -> set[str]:
+        """The attributes in which this file keeps an object of the class."""
+        return set(re.findall(rf"self\.(\w+) = {re.escape(owner.name)}\(", self.file.text))
 
     def callers(self, names: set[str]) -> list[Block]:
         call = re.compile(rf"(?<!def )\b(?:{'|'.join(map(re.escape, sorted(names)))})\(")
@@ -69,4 +74,4 @@ class Triage:
 
 
 # A division by anything but a literal, and a power other than a small whole one.
-_OPERATORS = r"/(?<!//)(?!/|=? *\d[\d.]*(?:[ ,)\n]|$)(?!\*\*))|\*\*(?<![(,] \*\*)(?<!\(\*\*)(?<!  \*\*)(?!=? *[234](?:\.0)?\b(?!\.))|\b(?:div|divide|true_divide|pow|float_power)_?\b"
+_OPERATORS = r"/(?<!//)(?!/|=? *\d[\d.]*(?:[ ,)\n]|$)(?!\*\*))|\*\*(?<![(,] \*\*)(?<!\(\*\*)(?<!  \*\*)(?!=? *[234](?:\.0)?\b(?!\.))"

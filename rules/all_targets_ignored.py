@@ -7,7 +7,8 @@ def check(facts: Facts, node: Node) -> Hit | None:
     targets, ignored = node.get("target"), node.get("ignore_index")
     if targets is None or ignored is None or node.option("reduction", "mean") != "mean":
         return None
-    if node.get("size_average") or node.get("reduce"):
+    # An ignored index that is a tensor's size marks positions out of range, not unlabelled data.
+    if node.get("size_average") or node.get("reduce") or base(ignored).op in ("size", "shape", "len"):
         return None
     source = base(targets)
     tests = [step for link in conditions(node.path) for step in upstream(link.test)[:20] if step.op in ("eq", "ne", "lt", "ge", "gt")]

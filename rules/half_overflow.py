@@ -15,7 +15,8 @@ def _overflowing(facts: Facts, node: Node) -> tuple[Node, Point, str] | None:
         large = facts.reaching(node, operand, lambda point: math.sqrt(_LARGEST) < abs(point.value) < math.inf)
         return (operand, large[0], "only has to pass 256") if large else None
     if node.op == "sum":
-        is_total = node.get("dim") is None and value.low >= 0 and value.high >= 1 and value.origin is not Origin.FIXED
+        terms = [facts.of(factor) for factor in operand.args] if operand.op == "mul" else [value]
+        is_total = node.get("dim") is None and any(t.low >= 0 and t.high >= 1 and t.origin is not Origin.FIXED for t in terms)
         return (operand, event(node, _LARGEST), "can have more than 65,504 elements") if is_total else None
     if node.op == "mul" and len(node.raw) == 2:
         for scaled, factor in (node.args, node.args[::-1]):

@@ -27,10 +27,12 @@ def check(facts: Facts, node: Node) -> Hit | None:
     correction = node.named.get("correction") or node.get("unbiased")
     is_biased = (correction is not None and correction.literal() not in (True, 1)) or node.option("dim", None) is False
     found = None if is_biased or "axis" in node.named else _why_single(facts, node)
+    if found is not None:
+        facts.leave_to_callers(node, node[0])
     if found is None or facts.size_is_tested(node, node[0]):
         return None
     hazard = facts.value_hazard(node, node[0], event(found[0], 1.0, Why.SINGLE, found[1]))
-    return hazard and Hit(hazard, explain(facts, hazard, f"the unbiased `{node.op}` divides by zero; no epsilon added later helps"))
+    return hazard and Hit(hazard, explain(facts, hazard, f"the unbiased `{node.op}` divides by zero"))
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from numlint.rule import Editor, Facts, Fix, Hazard, Hit, Node, Rule, Why, event, explain, family, onward
 
-_READS = ("arithmetic", "contraction", "accumulated_product", "pointwise", "even", "power", "sum", "mean", "join", "layer")
+_READS = ("arithmetic", "contraction", "pointwise", "even", "power", "sum", "mean", "join", "layer")
 _WALKS_PARAMETERS = re.compile(r"for \w+(, \w+)? in [\w.]+\.(named_)?parameters\(.*\n(?:.*\n){0,6}?.*(init\w*\.|[a-z]_\()")
 
 
@@ -12,7 +12,7 @@ def _is_initialised_by_name(parameter: Node) -> bool:
     """Whether anything in the file, such as an owner's `_init_weights`, writes to an attribute of this name."""
     text, name = parameter.site.definition.file.text, re.escape(parameter.label)
     by_name = rf"\.{name}(\.data)?(\[.*\])?\.\w+_\(|\.{name}(\.data|\[.*\]) *=|(_|init\w*|glorot|zeros|ones|uniform|normal|constant|reset\w*)\(\s*[\w.\[\]]*\.{name}\b|[\"']{name}[\"']\s*[,:\])]"
-    return re.search(by_name, text) is not None or _WALKS_PARAMETERS.search(text) is not None or "from_pretrained" in text or "PreTrained" in text
+    return re.search(by_name, text) is not None or len(re.findall(rf"self\.{name} = ", text)) > 1 or _WALKS_PARAMETERS.search(text) is not None or "from_pretrained" in text or "PreTrained" in text
 
 
 def _leaves_gap(stores: list[Node]) -> bool:
@@ -43,7 +43,8 @@ def _reader(allocation: Node) -> Node | None:
 
 def check(facts: Facts, node: Node) -> Hit | None:
     sizes = [size for operand in node.args for size in (operand.args if operand.op == "sequence" else [operand])]
-    if any(size.literal() == 0 for size in sizes) or _reader(node) is None:
+    is_attribute = any(user.op == "sink" and user.data == "a stored value" for user in onward(node))
+    if any(size.literal() == 0 for size in sizes) or (is_attribute and _is_initialised_by_name(node)) or _reader(node) is None:
         return None
     point = event(node, math.nan, Why.UNINITIALISED, "holds whatever was in that memory")
     assert point.cause is not None

@@ -93,6 +93,7 @@ def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: 
     value.kind = max(sides[1].kind, selector.kind) if node.op == "store" else Kind.TENSOR
     value.low, value.high = rounded(value.low, value.dtype), rounded(value.high, value.dtype)
     value.origin, value.form = max(value.origin, selector.origin), ""
+    value.empty = sides[1].empty
     value.has_gradient = value.has_gradient and not node.context.no_grad
     points: list[Point] = []
     for holds, side, other in ((True, *sides), (False, *sides[::-1])):

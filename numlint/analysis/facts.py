@@ -19,9 +19,10 @@ from numlint.source.graph import Graph, Node, conditions, upstream
 
 # Words by which authors mark code that is not trained through.
 _UNTRAINED = frozenset(
-    "metric metrics eval evaluate evaluation evaluator postprocess post preprocess visualize visualise plot draw "
+    "metric metrics visualization visualizer eval evaluate evaluation evaluator postprocess post preprocess visualize visualise plot draw "
     "processor generate inference predict init initialize reset stats statistics optimizer scheduler test".split()
 )
+_METRIC_STEPS = ("compute", "_update", "_score")
 _MIRRORED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 _NEGATED = {"gt": "le", "ge": "lt", "lt": "ge", "le": "gt"}
 
@@ -63,7 +64,8 @@ class Facts:
         block = node.site.definition.block
         names = [self.graph.entry, *(block.owner.bases if block and block.owner else ())]
         words = {word for name in names for word in words_of(name)}
-        return ("loss" in words or not words & _UNTRAINED) and gradient_returns(node)
+        is_metric = not words.isdisjoint(_UNTRAINED) or self.graph.entry.endswith(_METRIC_STEPS)
+        return ("loss" in words or not is_metric) and gradient_returns(node)
 
     def leave_to_callers(self, node: Node, operand: Node) -> None:
         """Note that the operation is safe or not depending on the arguments."""
@@ -88,7 +90,9 @@ class Facts:
     def reaching(self, node: Node, operand: Node, accept: Callable[[Point], bool]) -> list[Point]:
         """The operand's accepted points that can happen at `node`, those with evidence first."""
         points = [point for point in self.of(operand).points if point.events and accept(point)]
-        points = [point for point in points if self.can_happen(node, point)]
+        # An event that leaves the result without elements leaves nothing to go wrong.
+        vanishing = self.of(node).empty if points else None
+        points = [p for p in points if self.can_happen(node, p) and not (vanishing and vanishing.events <= p.events)]
         if points and (stated := self._stated_ranges(node)):
             narrowed = Ranges(self.options.dtype, stated).of(operand)
             points = [point for point in points if narrowed.low <= point.value <= narrowed.high]
@@ -145,7 +149,7 @@ class Facts:
         """A hazard for an operation whose gradient is harmless, so that repairing its result is enough."""
         if point is None or point.cause is None or not self.is_torch(node) or not self.can_happen(node, point):
             return None
-        return Hazard(node, operand, point, point.cause, "value") if self.fate(node, bad).escapes else None
+        return Hazard(node, operand, point, point.cause, "value") if (fate := self.fate(node, bad)).escapes and not fate.is_expected else None
 
     def hazard(
         self,
@@ -173,9 +177,9 @@ class Facts:
                     cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
                 else:
                     continue
-            if not math.isfinite(bad) and fate.escapes and not (fate.is_expected and fate.masked_by):
+            if not math.isfinite(bad) and fate.escapes and not fate.is_expected:
                 return Hazard(node, operand, point, cause, "value")
-            if self.is_trained(node, *trained):
+            if self.is_trained(node, *trained) and (math.isfinite(bad) or fate.masked_by is not None):
                 return Hazard(node, operand, point, cause, "gradient", None if math.isfinite(bad) else fate.masked_by)
         return None
 

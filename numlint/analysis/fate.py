@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from numlint.analysis import shaping
 from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import family
+from numlint.ops.dtypes import DTYPES
 from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node, upstream
 
@@ -21,7 +22,7 @@ class Fate:
     escapes: bool = False  # the value is returned, stored or passed on
     masked_by: Node | None = None
     mask: Node | None = None  # what `masked_by` selects with
-    is_expected: bool = False  # the code tests the result for NaN or Inf
+    is_expected: bool = False  # the code tests the result for NaN or Inf, and does more than raise
 
 
 def carries_value(user: Node, operand: Node) -> bool:
@@ -70,6 +71,8 @@ def passed_through(ranges: Ranges, user: Node, operand: Node, bad: float) -> flo
     kind = family(user)
     if kind == "repair" or (math.isnan(bad) and kind in ("sum", "mean") and user.data[1].startswith("nan")):
         return 0.0
+    if kind == "cast" and ranges.of(user).dtype == "int64":
+        return 0.0
     if math.isnan(bad):
         return bad
     if kind == "pointwise" and (function := OPERATIONS[user.op].function):
@@ -90,7 +93,8 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
     fate, pending, seen = Fate(), [(node, bad)], {node}
     while pending:
         current, value = pending.pop()
-        fate.is_expected |= any(map(is_finiteness_test, current.graph.users(current)))
+        tests = [user for user in current.graph.users(current) if is_finiteness_test(user)]
+        fate.is_expected |= any(not test.site.only_checks for test in tests)
         for user in onward(current):
             if user in seen:
                 continue
@@ -124,12 +128,16 @@ def _is_skipped_when_bad(exit_node: Node, tainted: set[Node]) -> bool:
     return False
 
 
+def _names_an_integer_type(cast: Node) -> bool:
+    return cast.op == "to" and any(given.op == "name" and DTYPES.get(given.data[6:]) == "int64" for given in cast.operands)
+
+
 def gradient_returns(node: Node) -> bool:
     """Whether the result is used in a way that can send a gradient back to it."""
     pending, seen = [node], {node}
     while pending:
         for user in onward(pending.pop()):
-            if user in seen or user.context.no_grad or user.op in _NO_GRADIENT or user.op == "python" and user.data in ("format", "int"):
+            if user in seen or user.context.no_grad or user.op in _NO_GRADIENT or _names_an_integer_type(user) or user.op == "python" and user.data in ("format", "int"):
                 continue
             if user.op in EXITS:
                 if user.data not in ("numpy", "print"):

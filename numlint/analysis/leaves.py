@@ -7,6 +7,7 @@ from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
 
+from numlint.analysis.relations import base
 from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, event
 from numlint.ops.dtypes import FLOATS
@@ -22,23 +23,32 @@ _FOREIGN = re.compile(r"ndarray|NDArray|\bnp\.|numpy|Path|\bstr\b|DataFrame|Seri
 _NUMBER = re.compile(r"(Optional\[|Union\[|None|int|float|bool|[\s|,\]])+")
 _FOREIGN_LIBRARIES = ("numpy.", "pathlib.", "os.", "scipy.", "pandas.", "PIL.", "cv2.", "jax.", "tensorflow.", "mlx.")
 _FOREIGN_METHODS = ("numpy", "astype", "str", "resolve", "joinpath", "format", "join")
-_SIZE = re.compile(r"(^|_)(dims?|size|heads|channels|features|width|height|len|length|rank|steps|groups|[bhwcdnk])$|^(num|n|d)_")
+_SIZE = re.compile(r"(^|_)(dims?|size|heads|channels|(in|out|hidden)_features|width|height|len|length|rank|steps|groups|[bhwcdnk])$|^(num|n|d)_")
 _SETTING = re.compile(r"(^|_)(temperature|temp|tau|gamma|lr|margin|thr|thresh|threshold|momentum|factor|rate|coef)$")
+_SCALE = re.compile(r"sigma|ratio|range|radius|scale|kernel|(^|_)(th|alpha|beta)$")
+_ROTATING = re.compile(r"rot|euler|quat|so3|angle", re.IGNORECASE)
+_SPREAD_WORDS = frozenset({"std", "stddev", "var", "variance"})
 _DENSE_WORDS = frozenset("emb embs embed embeds embedding embeddings hidden query key q k weight latent latents z".split())
-_UNTRAINED_WORDS = frozenset("target targets tgt gt true truth label labels ref reference teacher old grad".split())
+TARGET_WORDS = frozenset("target targets tgt gt true truth label labels ref reference teacher old grad".split())
 
 
 def is_size_name(name: str) -> bool:
     return _SIZE.search(name.lower()) is not None
 
 
+def _is_running(node: Node) -> bool:
+    owner = node.data.owner if node.op == "input" else None
+    return owner is not None and "running" in owner.label + node.label
+
+
 def number(node: Node, typical: float, low: float = -inf, high: float = inf) -> Value:
     return Value(low, high, (Point(typical, node),), Kind.NUMBER)
 
 
-def size(node: Node) -> Value:
-    single = event(node, 1.0, Why.SINGLE, "is 1 for a dimension of size one")
-    return Value(0, inf, (Point(TYPICAL_SIZE, node), single), Kind.NUMBER)
+def size(node: Node, tensor: Node) -> Value:
+    """Being 1 is one event however the size is read, so that `len(x) > 1` guards `x.shape[0] - 1`."""
+    source = node.graph.identities.setdefault(("size", base(tensor).identity()), len(node.graph.identities))
+    return Value(0, inf, (Point(TYPICAL_SIZE, node), Point(1.0, node, frozenset({(source, 1.0)}))), Kind.NUMBER)
 
 
 def cosine_points(node: Node, dtype: str | None) -> list[Point]:
@@ -58,10 +68,10 @@ def probability_points(node: Node) -> list[Point]:
     return [event(node, edge, Why.PROBABILITY, f"can be exactly {edge:g}", partial=True) for edge in (0.0, 1.0)]
 
 
-def by_role(node: Node, role: Role, base: Value) -> Value:
-    """`base`, with the range and the events that the role implies."""
-    low, high, points = -inf, inf, list(base.points)
-    trained = base.has_gradient
+def by_role(node: Node, role: Role, known: Value) -> Value:
+    """`known`, with the range and the events that the role implies."""
+    low, high, points = -inf, inf, list(known.points)
+    trained = known.has_gradient
     match role:
         case Role.EPSILON:
             return number(node, TYPICAL_EPSILON, 0)
@@ -78,7 +88,9 @@ def by_role(node: Node, role: Role, base: Value) -> Value:
             low, high, points = 0, 1, probability_points(node)
         case Role.MAGNITUDE:
             low = 0
-            points = [event(node, 0.0, Why.FLAT, "can be exactly 0"), event(node, LEGAL_MAGNITUDE)]
+            # A spread that is handed in is usually a constant of the data set, unless it is a running estimate.
+            is_measured = known.origin is Origin.DATA and _SPREAD_WORDS.isdisjoint(words_of(node.label))
+            points = [event(node, 0.0, Why.FLAT, "can be exactly 0")] * (is_measured or _is_running(node))
         case Role.WEIGHT | Role.PIXELS:
             points = [point for point in points if point.value >= 0]
         case Role.SCORE | Role.LOG_SCALE:
@@ -89,20 +101,25 @@ def by_role(node: Node, role: Role, base: Value) -> Value:
                 event(node, 0.0, Why.SATURATED, "is 0 for a certain prediction", partial=True),
                 event(node, -LEGAL_MAGNITUDE, Why.UNBOUNDED, "has no lower bound", partial=True),
             ]
-        case Role.COSINE | Role.ROTATION:
-            points = cosine_points(node, base.dtype)
-    origin = base.origin if role is Role.REAL else max(base.origin, Origin.OPAQUE)
-    return replace(base, low=low, high=high, points=tuple(points), has_gradient=trained, origin=origin)
+        case Role.COSINE:
+            points = cosine_points(node, known.dtype)
+        case Role.ROTATION:
+            points = cosine_points(node, known.dtype)
+            points[0].because(Why.ALIGNED, "has entries of exactly 1 for a turn about an axis")
+            points[1].because(Why.SIGNED, "has entries of -1 for a half turn")
+    origin = known.origin if role is Role.REAL else max(known.origin, Origin.OPAQUE)
+    return replace(known, low=low, high=high, points=tuple(points), has_gradient=trained, origin=origin)
 
 
 def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
     """A tensor that the caller supplies."""
     words = set(words_of(node.label))
-    is_dense = bool(words & _DENSE_WORDS)
+    is_dense = not words.isdisjoint(_DENSE_WORDS) or _SCALE.search(node.label) is not None
     possible = [event(node, value) for value in (0.0, LEGAL_MAGNITUDE, -LEGAL_MAGNITUDE)[is_dense:]]
     origin = Origin.LEARNED if is_dense else Origin.DATA
-    base = Value(-inf, inf, tuple(possible), kind, dtype, origin, not words & _UNTRAINED_WORDS)
-    return by_role(node, role_of(node.label), base)
+    known = Value(-inf, inf, tuple(possible), kind, dtype, origin, not words & TARGET_WORDS)
+    is_rotation = words & {"matrix", "r", "mat"} and _ROTATING.search(node.graph.entry)
+    return by_role(node, Role.ROTATION if is_rotation else role_of(node.label), known)
 
 
 def opaque(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
@@ -123,10 +140,12 @@ def of_input(ranges: Ranges, node: Node) -> Value:
     role = role_of(name)
     if role is Role.EPSILON:
         return number(node, TYPICAL_EPSILON, 0)
-    if not is_tensor and (_NUMBER.fullmatch(annotation) or _SETTING.search(name) or (role is Role.REAL and is_size_name(name) and len(name) > 1)):
-        if origin == "argument" and re.search(r"width|height|^[hw]$", name):
-            return size(node)
-        return number(node, TYPICAL_SIZE if "int" in annotation or is_size_name(name) else TYPICAL_SETTING)
+    is_named_as_number = _SETTING.search(name) or (role is Role.REAL and is_size_name(name) and len(name) > 1)
+    has_elements = is_named_as_number and re.search(rf"\b{name}(\.\w|\[)", node.site.definition.text)
+    if not is_tensor and (_NUMBER.fullmatch(annotation) or (is_named_as_number and not has_elements)):
+        if "int" in annotation or is_size_name(name):
+            return Value(points=(Point(TYPICAL_SIZE, node), event(node, 1.0)), kind=Kind.NUMBER)
+        return number(node, TYPICAL_SETTING)
     if origin == "argument":
         return data(node, ranges.dtype, Kind.TENSOR if is_tensor else Kind.UNSURE)
     root = owner
@@ -137,7 +156,7 @@ def of_input(ranges: Ranges, node: Node) -> Value:
         return replace(data(node, ranges.dtype), kind=max(Kind.UNSURE, ranges.of(root).kind))
     if role in (Role.MASK, Role.LOG_SCALE, Role.SCORE) and origin == "attribute" and not is_config:
         return opaque(node, ranges.dtype) if role is not Role.MASK else Value(0, 1, dtype=ranges.dtype)
-    if role is Role.MAGNITUDE and owner is not None and "running" in owner.label + name:
+    if origin == "state" or role is Role.COSINE or (role is Role.MAGNITUDE and _is_running(node)):
         return opaque(node, ranges.dtype)
     return number(node, TYPICAL_SIZE if is_size_name(name) else TYPICAL_SETTING)
 

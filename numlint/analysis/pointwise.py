@@ -68,7 +68,7 @@ def _pointwise(ranges: Ranges, node: Node) -> Value:
         elif node.op == "exp":
             for point in points:
                 if point.value == 0 and point.cause and point.cause.why is Why.UNBOUNDED:
-                    point.because(Why.SATURATED, "underflows to exactly 0")
+                    point.because(Why.SATURATED, "underflows to exactly 0").partial = True
     value.points = pruned(points)
     value.form = source.form if node.op == "neg" and source.form == "product" else ""
     return value
@@ -79,8 +79,18 @@ def _saturation(node: Node, source: Value, points: list[Point], function: Callab
     found = [point for point in points if point.value not in edges]
     for end in (max(source.low, -LEGAL_MAGNITUDE), min(source.high, LEGAL_MAGNITUDE)):
         if (edge := rounded(function(end), dtype)) in edges:
-            found.append(event(node, edge, Why.SATURATED, f"saturates to exactly {edge:g}"))
+            # Reaching 0 takes a far larger input than reaching 1, and not a whole row has one.
+            found.append(event(node, edge, Why.SATURATED, f"saturates to exactly {edge:g}", partial=edge == 0))
     return found
+
+
+def name_zero(point: Point) -> None:
+    """A possible zero becomes evidence once its size is measured, if it is zero at its source too."""
+    source = point.trail()[0]
+    if source.value == 0 and source.node.op == "sub" and relations.shift(source.node) != "mean":
+        point.cause = Cause(Why.EQUAL, source.node, "is 0 when the two sides are equal")
+    elif source.value == 0:
+        point.because(Why.ZERO, "is 0 for a constant input" if source.node.op == "sub" else "is 0 for a padded, silent or black input")
 
 
 def _magnitude(node: Node, source: Value, value: Value, function: Callable[[float], float], slack: int = 0) -> Value:
@@ -89,7 +99,7 @@ def _magnitude(node: Node, source: Value, value: Value, function: Callable[[floa
     points = _mapped(node, source, function, value.dtype)
     for point in points:
         if point.value == 0 and point.events and not point.cause:
-            point.because(Why.ZERO, "is 0 for a zero (padded, silent or black) input")
+            name_zero(point)
     value.points = pruned(points)
     return value
 
@@ -127,8 +137,11 @@ def _power(ranges: Ranges, node: Node) -> Value:
 def _pairs(node: Node, left: Value, right: Value, function: Callable[..., float], dtype: str | None) -> Iterator[Point | None]:
     # A Python number meets a tensor in float32, whatever the tensor's own precision.
     working = "float32" if dtype in ("float16", "bfloat16") else dtype
+    shared = {e for a in left.points for e in a.events} & {e for b in right.points for e in b.events}
     for a in left.points:
         for b in right.points:
+            if shared and a.events and b.events and a.events.isdisjoint(b.events) and not shared.isdisjoint(a.events | b.events):
+                continue  # one of the two events has its own effect on the other operand
             # Two separate things that are merely possible are paired only when they are alike, as two zeros are.
             is_unrelated = a.events and b.events and a.events.isdisjoint(b.events)
             if is_unrelated and (bool(a.cause) != bool(b.cause) or (not a.cause and a.value != b.value)):
@@ -140,6 +153,8 @@ def _pairs(node: Node, left: Value, right: Value, function: Callable[..., float]
                 yield possible
                 continue
             result = rounded(float(function(rounded(a.value, working), rounded(b.value, working))), dtype)
+            if min(abs(a.value), abs(b.value)) >= LEGAL_MAGNITUDE > abs(result) and a.events and b.events:
+                continue  # two large values stand for many, which do not cancel exactly
             if math.isfinite(result) or not (math.isfinite(a.value) and math.isfinite(b.value)):
                 yield None if math.isnan(result) and not math.isnan(a.value + 0 * b.value) else a.joined(b, node, result)
 
@@ -225,6 +240,8 @@ def cancellation(node: Node) -> list[Point | None]:
 
 def _difference(node: Node, left: Value, right: Value, value: Value, points: list[Point | None]) -> list[Point | None]:
     shift = relations.shift(node)
+    if right.constant == 1 and relations.can_be_one(node[0]):
+        return [p.because(Why.SINGLE, "is 0 for a size of one") if p and p.value == 0 and p.events else p for p in points]
     if shift == "range":
         value.low = max(value.low, 0)
         is_data = min(left.origin, right.origin) is not Origin.FIXED
@@ -243,8 +260,8 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
     if min(left.origin, right.origin) is Origin.FIXED or Kind.NUMBER in (left.kind, right.kind):
         return points
     if max(left.origin, right.origin) is Origin.DATA and value.low <= 0 <= value.high and shift != "union":
-        text = "is 0 when the two sides are equal"
-        return [event(node, 0.0, Why.EQUAL, text), *(point for point in points if point and point.value)]
+        why = Why.EQUAL if relations.is_extent(node) else None
+        return [event(node, 0.0, why, "is 0 when the two sides are equal"), *(p for p in points if p and p.value)]
     return points
 
 
@@ -253,7 +270,7 @@ def _normalised(node: Node, numerator: Value, value: Value, whole: str) -> Value
         value.form = "unit"
         value.points = tuple(p.moved(node) for p in numerator.points if p.value == 0)
     else:
-        zeros = [point for point in numerator.points if point.value == 0]
+        zeros = [point for point in numerator.points if point.value == 0 == point.trail()[0].value]
         value.points = tuple(leaves.probability_points(node)[:1]) if zeros else ()
     return value
 

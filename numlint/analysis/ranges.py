@@ -36,6 +36,10 @@ class Ranges:
         transfer = _FAMILIES[op.family] if op else _STRUCTURES.get(node.op, _foreign)
         self._values[node] = Value()  # what a cycle through an object's attributes sees
         value = transfer(self, node)
+        if node.label and (role := role_of(node.label)) in (Role.PROBABILITY, Role.LOG_PROBABILITY):
+            # The author says what this is, so stand-ins for large values outside that range do not happen.
+            kept = tuple(p for p in value.points if role.low <= p.value <= role.high or not 2 < abs(p.value) < inf or p.value < 0 > role.low)
+            value = replace(value, points=kept)
         if self._stated and (bounds := self._stated.get(node.identity())):
             low, high = max(value.low, bounds[0]), min(value.high, bounds[1])
             return replace(value, low=low, high=high, points=tuple(p for p in value.points if low <= p.value <= high))

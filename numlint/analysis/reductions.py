@@ -6,7 +6,8 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from numlint.analysis import leaves, pointwise
-from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of
+from numlint.analysis.relations import base
+from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
 from numlint.analysis.values import Origin, Point, Value, Why, event, pruned
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, rounded
@@ -29,14 +30,27 @@ def _reduced(ranges: Ranges, node: Node, source: Value, points: list[Point]) -> 
     return value
 
 
+def _is_whole_batch(total: Node, point: Point) -> bool:
+    """One class can be absent, and a loss mask empty. A whole batch without a sample or a token is not ordinary."""
+    source = point.trail()[0].node
+    if source.op == "bincount" or role_of(source.label) is Role.COUNT:
+        return total.get("dim") is None or total.op == "cumsum"
+    return "attention" in source.label and total.option("dim", 0) == 0
+
+
 def _sum(ranges: Ranges, node: Node) -> Value:
     source, points = ranges.of(node.raw[0]), []
     for point in _whole(node, source):
         why = point.cause.why if point.cause else None
         if point.value == 0 and why is Why.EMPTY:
-            points.append(point.because(why, "is 0 when nothing is counted"))
+            if not _is_whole_batch(node, point):
+                points.append(point.because(why, "is 0 when nothing is counted"))
         elif point.value == 0 and why is None and point.events:
-            points.append(point.because(Why.ZERO, "is 0 when every term is"))
+            if base(node[0]).op == "input" and node.op == "sum":
+                point.because(Why.ZERO, "is 0 for an all-zero input")
+            elif base(node[0]).op == "mul" and not leaves.TARGET_WORDS.isdisjoint(words_of(point.trail()[0].node.label)):
+                point.because(Why.ZERO, "is 0 for an empty target")
+            points.append(point)
         elif point.value == 0 or not point.events:
             points.append(point)
         elif abs(point.value) >= LEGAL_MAGNITUDE or (point.value < 0 and why is Why.SIGNED):
@@ -78,7 +92,7 @@ def _extreme(ranges: Ranges, node: Node) -> Value:
         decides = (point.value > middle) == takes_high
         if decides or not point.partial:
             points.append(point.moved(node, float(bool(point.value)) if node.op in ("any", "all") else None, partial=False))
-            if point.value == 0 and point.events and not point.cause and node.op in ("max", "amax"):
+            if point.value == 0 and point.events and not point.cause and node.op in ("max", "amax") and base(node[0]).op == "input":
                 points[-1].because(Why.FLAT, "is 0 for an all-zero input")
     if source.empty is not None and node.op in ("any", "all"):
         points.append(source.empty.moved(node, float(node.op == "all")))
@@ -98,10 +112,10 @@ def _product(ranges: Ranges, node: Node) -> Value:
 
 def _norm(ranges: Ranges, node: Node) -> Value:
     source = ranges.of(node.raw[0])
-    points = [point for point in _whole(node, source) if point.value == 0 or point.value >= LEGAL_MAGNITUDE]
+    points = [p for p in _whole(node, source) if (p.value == 0 and (p.cause or not p.trail()[0].value)) or p.value >= LEGAL_MAGNITUDE]
     for point in points:
         if point.value == 0 and point.events:
-            is_equal = point.cause and point.cause.why is Why.EQUAL
+            is_equal = point.trail()[0].node.op == "sub"
             point.because(Why.FLAT, "is 0 when the two points coincide" if is_equal else "is 0 for a zero vector")
     return _reduced(ranges, node, source, points)
 
@@ -161,13 +175,17 @@ def _contraction(ranges: Ranges, node: Node) -> Value:
     value = ranges.result(node, factors)
     value.empty = None
     if node.op in ("linear", "conv1d", "conv2d", "conv3d") and node.get("bias") is not None:
-        value.origin, value.points = Origin.LEARNED, tuple(leaves.unbounded_points(node, "has no upper bound"))
+        value.origin = Origin.LEARNED
         return value
     if len(factors) == 2 and all(factor.form == "unit" for factor in factors) and node.op != "cross":
         return _as_cosine(node, value)
     if all(factor.low >= 0 for factor in factors) and node.op != "cross":
         value.low = 0
     points = [point for factor in factors for point in _whole(node, factor) if point.value == 0 and point.events]
+    is_gram = node.op in ("matmul", "bmm", "dot", "inner") and len(node.raw) == 2 and base(node[0]) is base(node[1])
+    for point in points if is_gram and factors[0].origin is Origin.DATA else ():
+        if not point.cause:
+            pointwise.name_zero(point)
     if value.low == 0 and not points:
         # Each term vanishes where either factor does, and the two may vanish in different places.
         zeros = [[p for p in factor.points if p.value == 0 and p.cause] for factor in factors]
@@ -238,7 +256,9 @@ def _other(ranges: Ranges, node: Node) -> Value:
     elif node.named.get("reduction", node).literal() != "none":
         value.empty = None
     if node.op in ("cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits"):
-        value.origin = min(value.origin, Origin.OPAQUE)
+        value.origin = Origin.DATA
+        if node.option("reduction", "mean") == "none":
+            value.points = (event(node, 0.0, Why.SATURATED, "is exactly 0 for a confident, correct prediction"),)
     if role_of(node.label) is not Role.REAL and value.low == -inf:
         return leaves.by_role(node, role_of(node.label), value)
     return value

@@ -71,6 +71,23 @@ def normaliser(quotient: Node) -> str | None:
     return whole if inner.identity() == base(quotient[0]).identity() else None
 
 
+def is_extent(difference: Node) -> bool:
+    """One fixed part of a tensor minus another: the side of a box, or the step between neighbours."""
+    parts = difference.args
+    is_sliced = all(part.op == "getitem" and part[1].op in ("sequence", "slice", "const") for part in parts)
+    return len(parts) == 2 and is_sliced and base(parts[0]).op == "input" and base(parts[0]) is base(parts[1])
+
+
+def can_be_one(size: Node) -> bool:
+    """The length of a batch, or a width or height that the caller chooses."""
+    if size.op == "input":
+        return size.data.origin == "argument" and size.label in ("width", "height")
+    if size.op == "getitem":
+        return size[0].op in ("shape", "size") and size[1].literal() == 0 and base(size[0][0]).op == "input"
+    is_length = size.op == "len" or (size.op == "size" and size.option("dim", None) == 0)
+    return is_length and base(size[0]).op == "input"
+
+
 def is_position_test(comparison: Node) -> bool:
     """`arange(n) < lengths`: what it selects is decided by the lengths alone."""
     return any(base(operand).op == "arange" for operand in comparison.operands)
@@ -79,6 +96,9 @@ def is_position_test(comparison: Node) -> bool:
 def always_matches_somewhere(comparison: Node) -> bool:
     """A tensor compared with itself, with its own maximum, or with one of its own unique values."""
     operands = comparison.operands
+    near = upstream(*operands, stop=lambda node: family(node) not in ("arithmetic", "view", "even"))[:8]
+    if any(node.op == "sub" and "max" in (shift(node), _extreme(node[0])) for node in near):
+        return True
     if len(operands) != 2 or any(operand.op == "const" for operand in operands):
         return False
     for own, other in (operands, operands[::-1]):

@@ -44,14 +44,14 @@ _PHRASES = (
 _WORDS = {
     Role.MASK: "mask masks keep valid legal visible visibility adj adjacency onehot",
     Role.PROBABILITY: "prob probs proba probas probability probabilities confidence confidences iou ious",
-    Role.SCORE: "logit logits scores",
+    Role.SCORE: "logit logits",
     Role.COUNT: "lengths lens count counts deg degree degrees confmat tp fp tn fn support",
     Role.INDEX: "label labels ids idx index indices indexes inds classes tokens",
     Role.MAGNITUDE: "norm norms mag mags magnitude magnitudes energy dist dists distance distances std stddev var "
     "variance area areas mse",
     Role.WEIGHT: "weights",
     Role.PIXELS: "image images img imgs rgb",
-    Role.COSINE: "cos cosine",
+    Role.COSINE: "cos cosine corr correlation",
 }
 _ROLE_OF_WORD = {word: role for role, words in _WORDS.items() for word in words.split()}
 # Words that qualify a name without changing what it holds, as in `probs_pos` and `mask_flat`.

@@ -27,7 +27,9 @@ def _like(ranges: Ranges, node: Node, source: Value) -> Value:
 def _view(ranges: Ranges, node: Node) -> Value:
     source = ranges.of(node.raw[0])
     value = _like(ranges, node, source)
-    if node.op == "detach":
+    if node.op in ("gather", "index_select"):
+        value.points = tuple(point for point in value.points if not is_unused_count(point))
+    elif node.op == "detach":
         value.has_gradient = False
     elif node.op.startswith("dropout") or node.op == "diag":
         value.low, value.high = min(value.low, 0), max(value.high, 0)
@@ -48,7 +50,7 @@ def element_of(ranges: Ranges, node: Node, container: Node) -> Value:
     """One element of a tensor or a list. Of an unknown tuple, the name it is given says more than the tuple's."""
     source = ranges.of(container)
     if container.op in ("shape", "size"):
-        return source if source.empty is None else _size(ranges, container)
+        return source
     if source.kind in (Kind.NUMBER, Kind.FOREIGN) and container.op != "input":
         return source
     is_unpacked = node.op == "element" or node.data is not None or node[1].op == "const"
@@ -69,8 +71,8 @@ def getitem(ranges: Ranges, node: Node) -> Value:
             return element_of(ranges, node, walker[0]) if index.data else leaves.number(node, leaves.TYPICAL_SIZE, 0)
     if container.op in ("max", "min", "sort", "topk", "median", "kthvalue") and index.literal() == 1:
         return Value(0, inf, (), Kind.TENSOR, "int64", ranges.of(container).origin)
-    if container.op in ("shape", "size") and index.literal() not in (0, None):
-        return leaves.size(node)
+    if container.op in ("shape", "size") and index.literal() != 0:
+        return leaves.number(node, leaves.TYPICAL_SIZE, 0)
     value = element_of(ranges, node, container)
     for part in index.args if index.op == "sequence" else [index]:
         if part.op in ("const", "slice", "name"):
@@ -82,8 +84,7 @@ def getitem(ranges: Ranges, node: Node) -> Value:
             kept = tuple(point for point in value.points if not _selected_against(ranges, part, point))
             value = replace(value, points=kept, empty=empty.moved(node).because(Why.EMPTY, "is empty when no element is selected"))
         elif ranges.of(part).kind is not Kind.NUMBER:
-            # A count gathered by the very indices that were counted is never zero.
-            value = replace(value, points=tuple(p for p in value.points if not _counts(p, part)))
+            value = replace(value, points=tuple(p for p in value.points if not is_unused_count(p)))
     return value
 
 
@@ -93,11 +94,9 @@ def _selected_against(ranges: Ranges, indices: Node, point: Point) -> bool:
     return bool(indices.raw) and ranges.excludes(indices[0], True, point)
 
 
-def _counts(point: Point, index: Node) -> bool:
-    source = point.trail()[0].node
-    if point.value != 0 or source.op in ("input", "const"):
-        return False
-    return any(operand.identity() == index.identity() for operand in source.operands)
+def is_unused_count(point: Point) -> bool:
+    """The zero count of an index that never occurs. Gathering by the counted indices never reads it."""
+    return point.cause is not None and point.cause.node.op in ("scatter_add", "index_add", "bincount")
 
 
 def _selection(ranges: Ranges, node: Node) -> Value:
@@ -180,11 +179,9 @@ def _cast(ranges: Ranges, node: Node) -> Value:
 
 
 def _size(ranges: Ranges, node: Node) -> Value:
-    value = leaves.size(node)
-    if node.op in ("dim", "ndim", "numel"):
-        value.points = value.points[:1]
-    is_leading = node.op != "size" or node.option("dim", 0) == 0
-    if is_leading and node.op not in ("dim", "ndim") and (empty := ranges.of(node.raw[0]).empty) is not None:
+    is_length = node.op in ("shape", "len", "numel") or (node.op == "size" and node.option("dim", 0) == 0)
+    value = leaves.size(node, node[0]) if is_length else leaves.number(node, leaves.TYPICAL_SIZE, 0)
+    if is_length and (empty := ranges.of(node.raw[0]).empty) is not None:
         value.points += (empty.moved(node, 0.0).because(Why.EMPTY, "is 0 when nothing is selected"),)
     return value
 

@@ -6,8 +6,10 @@ import math
 from math import inf, nan
 
 from numlint.analysis.facts import Facts, Hazard
+from numlint.analysis.fate import onward
 from numlint.analysis.relations import base
-from numlint.analysis.values import Kind, Point, Why
+from numlint.analysis.shaping import is_unused_count
+from numlint.analysis.values import Cause, Kind, Point, Why
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS
 from numlint.ops.table import OPERATIONS
@@ -15,8 +17,6 @@ from numlint.source.graph import Node
 
 DIVISIONS = ("div", "reciprocal", "rsqrt", "pow")
 LOGARITHMS = ("log", "log2", "log10", "log1p", "logit", "xlogy", "entr")
-# The events that can take a value out of a domain. The others only reach its edge.
-_OVERSHOOTING = frozenset({Why.SIGNED, Why.ROUNDING, Why.UNBOUNDED, Why.CLAMPED})
 
 
 def exponent_of(facts: Facts, node: Node) -> float | None:
@@ -68,11 +68,32 @@ def _overflows_gradient(facts: Facts, node: Node, power: float | None, operand: 
     return scalar.power(operand, power - 1) > limits.max
 
 
+def _overshoots(cause: Cause) -> bool:
+    """Whether an event takes a value out of a domain. The others are stand-ins that only reach its edge."""
+    return cause.why in (Why.SIGNED, Why.ROUNDING, Why.CLAMPED) or cause.node.op == "layer"
+
+
 def _blocks_gradient(operand: Node, point: Point) -> bool:
     """`relu` and a filled-in constant send no gradient back from their zeros."""
     source = base(operand)
     is_filled = source.op in ("where", "masked_fill", "store") and point.cause is not None and point.cause.why is Why.EMPTY
     return is_filled or source.op in ("relu", "relu6")
+
+
+def _is_gathered(facts: Facts, node: Node) -> bool:
+    users = onward(node)
+    return bool(users) and all(
+        user.op in ("index_select", "gather") or (user.op == "getitem" and facts.of(user[1]).kind in (Kind.TENSOR, Kind.UNSURE))
+        for user in users
+    )
+
+
+def _is_own_coordinate(node: Node, divisor: Node) -> bool:
+    """`p / p[..., 2:]`: dividing a homogeneous point by its depth."""
+    if node.op != "div" or divisor.op != "getitem" or divisor[1].op != "sequence" or base(divisor) is not base(node[0]):
+        return False
+    last = divisor[1][-1]
+    return (last[0] if last.op == "slice" else last).literal() in (2, 3, -1)
 
 
 def _find(facts: Facts, node: Node) -> Hazard | None:
@@ -83,14 +104,14 @@ def _find(facts: Facts, node: Node) -> Hazard | None:
     if node.op == "pow" and power is not None:
         edges = edges if power < 1 and power != 0 else ()
         low = -inf if power.is_integer() else 0.0
-    if not edges and low == -inf:
+    if (not edges and low == -inf) or (node.op == "logit" and len(node.operands) > 1):
         return None
 
     def is_bad(point: Point) -> bool:
         if point.value in edges:
             return True
         if not low <= point.value <= high:
-            return math.isfinite(point.value) and (point.cause is None or point.cause.why in _OVERSHOOTING)
+            return math.isfinite(point.value) and (point.cause is None or _overshoots(point.cause))
         return point.cause is not None and _overflows_gradient(facts, node, power, point.value)
 
     def result(point: Point) -> float:
@@ -100,7 +121,13 @@ def _find(facts: Facts, node: Node) -> Hazard | None:
     if value.low < low or any(value.low <= edge <= value.high for edge in edges):
         facts.leave_to_callers(node, operand)
     points = facts.reaching(node, operand, is_bad) + facts.unproven(operand, edges)
+    if points and points[0].cause is None and points[0].value == 0 and _is_own_coordinate(node, operand):
+        points[0] = points[0].moved(operand).because(Why.ZERO, "is 0 for a point in the camera's plane or at infinity")
     points = [point for point in points if not (math.isfinite(result(point)) and _blocks_gradient(operand, point))]
+    if any(map(is_unused_count, points)):
+        # No gradient goes back from such a count, and gathering by the counted indices drops it.
+        is_harmless = not facts.fate(node, inf).escapes or _is_gathered(facts, node)
+        points = [point for point in points if not (is_unused_count(point) and (is_harmless or math.isfinite(result(point))))]
     if node.op in LOGARITHMS:
         # Below zero the logarithm's own gradient is finite, so masking its result afterwards is enough.
         escapes = bool(points) and facts.is_torch(node) and facts.fate(node, nan).escapes

@@ -6,6 +6,7 @@ value that an element takes when some ordinary event happens, carried through th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, IntEnum
@@ -68,7 +69,8 @@ class Point:
         events = self.events | other.events
         if self.events and other.events and len({source for source, _ in events}) < len(events):
             return None
-        lead = self if self.cause or (self.events and not other.cause) else other
+        # The event to name is the one with evidence, and of two such, the one that decides the size of the result.
+        lead = max(self, other, key=lambda p: (math.isinf(p.value), bool(p.cause), bool(p.events), abs(p.value) > 1))
         return Point(value, node, events, lead.cause, self.partial or other.partial, lead, self.choices | other.choices)
 
     def trail(self) -> list[Point]:

@@ -277,7 +277,7 @@ def _library_call(b: Builder, dotted: str, args: list[Node], named: Keywords, sy
 def _legacy_constructor(b: Builder, args: list[Node], syntax: cst.CSTNode) -> Node:
     """`torch.Tensor(3)` allocates, and `torch.Tensor([3])` copies."""
     first = args[0]
-    is_size = first.op in ("size", "len", "mul") or (first.op == "const" and isinstance(first.data, int))
+    is_size = first.op in ("size", "len") or (first.op == "mul" and first[0].op in ("const", "input")) or (first.op == "const" and isinstance(first.data, int))
     if len(args) > 1 or is_size or re.search(r"dim|size|channels|features|^(num|n|d)(_|$)|width", first.label):
         return b.node("empty", syntax, args, data=("torch", "empty"))
     dtype = b.node("name", syntax, data="torch.float32")

@@ -57,7 +57,7 @@ class Loop:
 
 class Input(NamedTuple):
     name: str
-    origin: str  # "argument", "constructor" (an argument of the object's), "attribute" or "global"
+    origin: str  # "argument", "constructor" (an argument of it), "attribute", "state" (one that changes), "global"
     annotation: str = ""
     default: Node | None = None
     owner: Node | None = None  # of an attribute

@@ -215,16 +215,16 @@ def _stored(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
     instance: Instance = owner.data
     calls.construct(b, owner)
     value = (instance.attributes or {}).get(name)
+    changes = name in instance.file.changing_attributes(instance.block)
     if value is None:
         found = member(b, instance.file, instance.block, name)
         if found is None or (found[1].kind == "value" and "=" not in found[0].text_of(found[1])):
-            return _once(b, (owner, name), syntax, "attribute")
+            return _once(b, (owner, name), syntax, "state" if changes else "attribute")
         value = bind(b, found, owner, syntax)
         if found[1].kind != "value":
             return value
     value = value.settled()
-    changes = any(name in file.changing_attributes(block) for file, block in ancestry(b, instance.file, instance.block))
     is_placeholder = value.op == "const" and value.data is None
     if is_placeholder or (changes and value.op not in ("parameter", "layer_object", "function", "instance")):
-        return _once(b, (owner, name), syntax, "attribute")
+        return _once(b, (owner, name), syntax, "state" if changes and value.op != "const" else "attribute")
     return value

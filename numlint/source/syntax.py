@@ -133,6 +133,14 @@ class Site(NamedTuple):
         return Written(outer, definition.code(outer), definition.code(inner), is_atom)
 
     @property
+    def only_checks(self) -> bool:
+        """Whether the statement is an `assert`, or an `if` that raises or logs."""
+        match self.statement:
+            case cst.If(body=cst.IndentedBlock(body=body), orelse=None):
+                return all(isinstance(line, cst.SimpleStatementLine) and isinstance(line.body[0], cst.Raise | cst.Expr) for line in body)
+        return isinstance(self.statement, cst.Assert)
+
+    @property
     def is_expression(self) -> bool:
         return isinstance(self.syntax, cst.BaseExpression)
 
