@@ -125,7 +125,8 @@ def findings_of(harms: Iterable[Harm]) -> list[LiveFinding]:
 
 def _finding(harm: Harm, path: str, span: Span) -> LiveFinding:
     origin, site = harm.origin, harm.origin.site
-    phase: Literal["forward", "backward"] = "backward" if site.node else "forward"
+    backward = site.node is not None or (origin.kind in ("remote", "untraced") and harm.sink == "gradient")
+    phase: Literal["forward", "backward"] = "backward" if backward else "forward"
     operator = str(origin.operator.overload) if origin.operator else ""
     module = module_path(site.modules)
     context = [f"in module {module}"] if module else []

@@ -60,7 +60,9 @@ class Observer(TorchDispatchMode):
                 return func(*args, **(kwargs or {}))
             operator = operator_of(func)
         if types and any(kind not in PLAIN_TYPES for kind in types):
-            return NotImplemented  # a subclass such as DTensor comes back as operations on what it wraps
+            # A subclass such as DTensor comes back as operations on what it wraps. A fake tensor has no values.
+            wraps = any(hasattr(kind, "__tensor_flatten__") for kind in types)
+            return NotImplemented if wraps else func(*args, **(kwargs or {}))
         if operator.inert:
             return func._op(*args, **kwargs) if kwargs else func._op(*args)
         return self.run(operator, args, kwargs or {})

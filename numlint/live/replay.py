@@ -72,7 +72,7 @@ class _Player:
             self._changing.update(_changed(entry, entry[0].written + entry[0].statistics))
         for entry, finished in steps:
             if entry[0].collective:
-                self._receive(entry)
+                self.tracker.send(self._storages[cell] for cell in _cells(entry[2]) if cell in self._storages)
             elif not entry[0].allocates:
                 self._execute(entry)
             for cell in finished:  # so that the replay needs no more memory than the step did
@@ -116,11 +116,3 @@ class _Player:
         for cell, tensor in zip(cells, tensors_in(result), strict=False):
             if cell is not None:
                 self._storages[cell] = tensor.untyped_storage()
-
-    def _receive(self, entry: Entry) -> None:
-        """What a collective returns is the fault of this rank if what this rank sent was bad."""
-        _, _, args, _, cells, _ = entry
-        for sent in _cells(args):
-            for cell in cells if sent in self._storages else ():
-                if cell is not None:
-                    self.tracker.inherit(self._storage(cell), self._storages[sent])

@@ -153,6 +153,10 @@ class Locator:
         return calling_site()
 
 
+def in_collective(site: Site) -> bool:
+    return site.position is not None and site.position[0].co_filename.endswith("distributed_c10d.py")
+
+
 def source_span(position: Position | None) -> tuple[str, Span]:
     if position is None:
         return "<unknown>", Span(1, 1, 1, 1)

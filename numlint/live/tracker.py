@@ -15,7 +15,7 @@ from torch.nn import Parameter
 
 from numlint.live.aten import INVERTS, NORMALISES, Operator, map_tensors, tensors_in
 from numlint.live.origins import Kind, Origin, Sink
-from numlint.live.sites import Site
+from numlint.live.sites import Site, in_collective
 from numlint.live.values import can_be_non_finite, covers_storage, flat_view, has_storage, holds_nan, non_finite
 
 _MOST_ORIGINS = 8  # of one tensor
@@ -57,6 +57,7 @@ class Tracker:
         self._lineage: WeakKeyDictionary[UntypedStorage, tuple[str, ...]] = WeakKeyDictionary()
         self._history: WeakKeyDictionary[UntypedStorage, tuple[Kind, Site | None]] = WeakKeyDictionary()
         self._masked: set[tuple[object, ...]] = set()
+        self._sent: tuple[Origin, ...] = ()
         self._harms: dict[tuple[object, ...], Harm] = {}
 
     @property
@@ -73,6 +74,8 @@ class Tracker:
                     call.arguments[name] = map_tensors(torch.clone, value)
                 pairs = zip(tensors_in(value), tensors_in(call.arguments[name]), strict=True)
                 call.operands += [pair for pair in pairs if can_be_non_finite(pair[0])]
+        if operator.collective:
+            self.send(tensor.untyped_storage() for tensor, _ in call.operands)
         result = operator.overload(*args, **kwargs)
         if operator.collective:  # it may still be in flight
             for tensor in filter(can_be_non_finite, tensors_in([*args, result])):
@@ -96,11 +99,12 @@ class Tracker:
         """Say who filled a storage out of the tracker's sight."""
         self._history[storage] = kind, site
 
-    def inherit(self, storage: UntypedStorage, source: UntypedStorage) -> None:
-        """Give `storage` the origins of what was sent from `source`."""
-        taint = self._taints.get(source)
-        if taint and taint.written and non_finite([flat_view(source, taint.dtype)]):
-            self._taints[storage] = taint
+    def send(self, storages: Iterable[UntypedStorage]) -> None:
+        """Note what goes into a collective. If it is bad, what comes back is this rank's fault."""
+        for storage in storages:
+            taint = self._taints.get(storage)
+            if taint and taint.written and non_finite([flat_view(storage, taint.dtype)]):
+                self._sent = _distinct([*self._sent, *(origin for origin in taint.origins if not origin.intended)])
 
     def blame(self, tensor: Tensor, sink: Sink, site: Site, *, excuse_scaling: bool = True) -> None:
         """Record that this tensor, which is not finite, got somewhere that matters."""
@@ -237,6 +241,10 @@ class Tracker:
         storage = tensor.untyped_storage()
         if storage not in self._taints:
             kind, writer = self._history.get(storage, ("data", None))
+            if kind == "data" and in_collective(site):
+                kind = "remote"  # through a buffer of the backend's own
+            if kind == "remote" and self._sent:
+                return self._sent
             if kind == "data" and isinstance(tensor, Parameter):
                 kind = "parameter"
             elif kind == "data" and (reader is None or site.node):

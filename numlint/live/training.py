@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.amp.grad_scaler import GradScaler
 from torch.autograd.graph import Node
+from torch.optim import Optimizer
 from torch.utils.checkpoint import CheckpointError
 
 from numlint.live.aten import tensors_in
@@ -39,6 +41,7 @@ class TrainingObserver(Observer):
         self._thread = threading.get_ident()
         self._scaler: GradScaler | None = None
         self._leaves: list[Tensor] = []
+        self._shards: list[weakref.ref[Tensor]] = []  # FSDP hands them their gradients outside the graph
 
     def after_backward(self, failures: list[Failure], graph_kept: bool) -> None:
         raise NotImplementedError
@@ -52,6 +55,7 @@ class TrainingObserver(Observer):
     def hooks(self) -> Iterator[None]:
         run_backward = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
         scale, update = GradScaler.scale, GradScaler.update
+        add_group = Optimizer.add_param_group
 
         def checked_backward(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != self._thread and torch._C._current_autograd_node() is None:
@@ -68,12 +72,17 @@ class TrainingObserver(Observer):
             self._scaler = None
             update(scaler, *args, **kwargs)
 
+        def noted_group(optimizer: Optimizer, param_group: dict[str, Any]) -> None:
+            add_group(optimizer, param_group)
+            self._shards += [weakref.ref(p) for p in param_group["params"] if not has_storage(p)]
+
         with ExitStack() as stack:
             stack.enter_context(uncompiled())
             stack.enter_context(following_modules())
             stack.enter_context(mock.patch.object(torch.autograd, "_engine_run_backward", checked_backward))
             stack.enter_context(mock.patch.object(GradScaler, "scale", noted_scale))
             stack.enter_context(mock.patch.object(GradScaler, "update", noted_update))
+            stack.enter_context(mock.patch.object(Optimizer, "add_param_group", noted_group))
             yield
 
     def _backward(self, run: Any, roots: Sequence[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -85,7 +94,7 @@ class TrainingObserver(Observer):
             self._leaves += leaves
             with _usual_rounding(nodes):
                 return run(roots, *args, **kwargs)
-        self._leaves = leaves
+        self._leaves = leaves + [shard for reference in self._shards if (shard := reference()) is not None]
         self.resume()  # in case an optimizer step raised while the observer was paused
         self.locator.scaled = self._scaler is not None
         try:

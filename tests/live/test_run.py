@@ -320,24 +320,34 @@ def test_the_script_sets_up_its_environment_before_torch_is_imported(script):
     assert (done.returncode, done.stdout, first_finding(done.stderr)) == (1, "1\n", "root-at-zero")
 
 
-def test_under_torchrun_the_report_names_the_guilty_rank(script):
-    body = """
+WRAPPERS = {
+    "DDP": "nn.parallel.DistributedDataParallel(model)",
+    "FSDP": "fully_shard(model, mesh=init_device_mesh('cpu', (2,)))",
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS.values(), ids=WRAPPERS)
+def test_under_torchrun_the_report_names_the_guilty_rank(wrapper, script):
+    body = f"""
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import fully_shard
         torch.distributed.init_process_group("gloo")
         rank = torch.distributed.get_rank()
-        parallel = nn.parallel.DistributedDataParallel(model)
+        parallel = {wrapper}
+        optimizer = torch.optim.Adam(model.parameters())
         for step, batch in enumerate(data):
             optimizer.zero_grad()
             error = parallel(batch).square().mean() * ((rank, step) != (1, 3))
             error.sqrt().backward()  # blame
             optimizer.step()
-            sys.stdout.write(f"{step}")
+            sys.stdout.write(str(step))
     """
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     command = [sys.executable, *launcher, "-m", "numlint", "run", script(body), "cpu"]
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
+    environment = {**os.environ, "PYTHONUNBUFFERED": "1", "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=240)
     guilty = done.stderr[done.stderr.index("error[root-at-zero]") :]
     assert (done.returncode, sorted(done.stdout), first_finding(guilty)) == (1, list("001122"), "root-at-zero")
