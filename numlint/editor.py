@@ -53,7 +53,11 @@ class Editor:
             if (dotted + ".").startswith(target + ".") and local not in self.file.outline.names:
                 return local + dotted[len(target) :]
         line = self.file.outline.imports_end + 1
-        while line <= len(self.file.lines) and self.file.lines[line - 1].startswith("#") and not self.file.outline.imports_end:
+        while (
+            line <= len(self.file.lines)
+            and self.file.lines[line - 1].startswith("#")
+            and not self.file.outline.imports_end
+        ):
             line += 1
         self._imports = [Edit(Span(line, 1, line, 1), "import torch\n")]
         return dotted
@@ -119,10 +123,21 @@ class Editor:
         title = f"clamp({bounds})"
         if self.facts.of(operand).kind is Kind.NUMBER:
             written = self.written(node, operand)
-            return self.fix(f"max(..., {low})", [written and Edit(written.span, f"max({written.text}, {low})")]) if low else None
-        if family(operand) == "bound" and operand.op not in ("maximum", "minimum") and len(operand.graph.users(operand)) == 1:
+            return (
+                self.fix(f"max(..., {low})", [written and Edit(written.span, f"max({written.text}, {low})")])
+                if low
+                else None
+            )
+        if (
+            family(operand) == "bound"
+            and operand.op not in ("maximum", "minimum")
+            and len(operand.graph.users(operand)) == 1
+        ):
             limits = [(operand.get(side), text) for side, text in (("min", low), ("max", high)) if text]
-            olds = [(self.written(operand, limit) if limit and limit.op == "const" else None, text) for limit, text in limits]
+            olds = [
+                (self.written(operand, limit) if limit and limit.op == "const" else None, text)
+                for limit, text in limits
+            ]
             if all(old and re.fullmatch(r"[-+\d.e ]+", old.text) for old, _ in olds):
                 return self.fix(title, [old and Edit(old.span, text) for old, text in olds])
         return self.fix(title, self.call_on(node, operand, title))
@@ -160,7 +175,9 @@ class Editor:
             floor = self.bounded(node, operand, self.floor("1e-12"))
         return [self.larger_epsilon(), floor]
 
-    def rewrite(self, chain: Sequence[Node], inner: Node, title: str, template: str, absorbed: Sequence[Node] = ()) -> Fix | None:
+    def rewrite(
+        self, chain: Sequence[Node], inner: Node, title: str, template: str, absorbed: Sequence[Node] = ()
+    ) -> Fix | None:
         """Replace the operations `chain`, outermost first, by `template` around the innermost one's operand.
 
         `{}` in the template stands for that operand, and `{atom}` for it in parentheses if it needs them.
@@ -189,7 +206,9 @@ class Editor:
         first, last = chain[-1].site.statement_lines[0], chain[0].site.statement_lines[0]
         between = "\n".join(self.file.lines[first - 1 : last - 1])
         for name in set(re.findall(r"[^\W\d]\w*", written.text)):
-            writes = re.findall(rf"(?<![\w(]){name}\b(?:\[.*\]|,.*)? *[-+*/]?=(?!=)|\b{name}\.\w+_\(|\b(?:for|as|del) {name}\b", between)
+            writes = re.findall(
+                rf"(?<![\w(]){name}\b(?:\[.*\]|,.*)? *[-+*/]?=(?!=)|\b{name}\.\w+_\(|\b(?:for|as|del) {name}\b", between
+            )
             if len(writes) > (name in removed):
                 return self.fix(title, None)
         is_plain = re.fullmatch(r"-?[\w.]+", written.text) is not None

@@ -18,11 +18,12 @@ from numlint.ops.dtypes import HALVES
 from numlint.registry import all_rules
 from numlint.rule import Rule
 from numlint.source.files import Project, SourceFile, entry_name
-from numlint.source.graph import Graph, Node, conditions
+from numlint.source.graph import Graph, Node, conditions, upstream
 from numlint.source.outline import Block
 from numlint.triage import Triage, matches
 
-_MOST_ENTRIES = 3
+_MOST_ENTRIES = 2
+_MOST_CALLERS = 4
 
 
 class Suspect(NamedTuple):
@@ -36,8 +37,9 @@ class FileCheck:
     def __init__(self, text: str, path: Path, options: Options) -> None:
         self.file, self.options, self.project = SourceFile(text, path), options, Project()
         is_half = options.dtype in HALVES
-        self.rules = [rule for rule in all_rules().values() if is_half or matches(rule.requires, text)]
+        self.rules = [rule for rule in all_rules().values() if is_half or any(word in text for word in rule.requires)]
         self.triage = Triage(self.file, self.rules)
+        self._calls: dict[tuple[Block, Block], Facts] = {}
 
     def entry(self, name: str) -> Block | None:
         """The definition that `Finding.entries` calls `name`."""
@@ -73,24 +75,48 @@ class FileCheck:
         if self.file.outline.script and (exhaustive or self.triage.script_is_risky()):
             blocks.append(None)
         results = {block: self.examine(block) for block in blocks}
-        # A caller can supply the event that breaks a helper, or the guard that saves it.
-        undecided = {block.name for block, (facts, _) in results.items() if block and facts.undecided} - {"forward", "__init__"}
+        # A caller can supply the event that breaks a helper.
+        undecided = {
+            block.name for block, (facts, _) in results.items() if block and facts.undecided
+        } & self.triage.eager
         results |= {block: self.examine(block) for block in self.triage.callers(undecided) if block not in results}
-        graphs = [facts for facts, _ in results.values()]
-        for block, (_, found) in results.items():
-            if found and block and block.owner and block.name == "forward" and any(_starts_at_argument(s.hazard) for s in found):
-                held = self.triage.holders(block.owner)
-                graphs += [Facts(self.lower(caller, held), self.options) for caller in self.triage.callers(held)]
         by_syntax = defaultdict(list)
         for _, found in results.values():
             for suspect in _one_for_each_cause(found):
                 by_syntax[suspect.hazard.node.site.syntax].append(suspect)
-        failing_when_called = {s.hazard.node.site.syntax for _, found in results.values() for s in found if s.hazard.node.site.depth}
+        groups = [sorted(group, key=lambda suspect: suspect.hazard.node.site.depth) for group in by_syntax.values()]
         return [
-            sorted(group, key=lambda suspect: suspect.hazard.node.site.depth)
-            for syntax, group in by_syntax.items()
-            if syntax in failing_when_called or not _callers_vouch_for(group[0].hazard, graphs)
+            group for group in groups if group[-1].hazard.node.site.depth or not self.is_vouched_for(group[0].hazard)
         ]
+
+    def is_vouched_for(self, hazard: Hazard) -> bool:
+        """Whether the file's own calls of the function show that the event does not happen.
+
+        A private helper needs only callers whose arguments can be read. A public one needs each of them to guard it.
+        """
+        site, source = hazard.node.site, hazard.point.trail()[0].node
+        block = site.definition.block
+        if block is None or not any(step.op == "input" for step in upstream(source, most=6)):
+            return False
+        is_private = block.name.startswith("_") and not block.name.endswith("__")
+        if not is_private and hazard.cause.node.op != "input":
+            return False
+        names = self.triage.holders(block.owner) if block.owner and block.name == "forward" else {block.name}
+        calls = []
+        for caller in self.triage.callers(names)[:_MOST_CALLERS]:
+            if (caller, block) not in self._calls:
+                self._calls[caller, block] = Facts(self.lower(caller, names), self.options)
+            facts = self._calls[caller, block]
+            same = (node for node in facts.graph.nodes if node.site.syntax is site.syntax and node.op == hazard.node.op)
+            calls += [(facts, node) for node in same if node.site.depth and not node.discarded]
+        vouches = self._shows_no_event if is_private else _is_guarded
+        return bool(calls) and all(vouches(hazard, facts, node) for facts, node in calls)
+
+    def _shows_no_event(self, hazard: Hazard, facts: Facts, node: Node) -> bool:
+        value = facts.of(node)
+        if value.origin is Origin.OPAQUE and not _is_guarded(hazard, facts, node):
+            return False
+        return not any(rule.check(facts, node) for rule in self.rules if node.op in rule.operations)
 
     def finding(self, group: list[Suspect]) -> Finding:
         rule, facts, hazard, message = group[0]
@@ -118,7 +144,11 @@ class FileCheck:
     def digest(self, entries: list[Suspect], fixes: tuple[Fix, ...]) -> str:
         site = entries[0].hazard.node.site
         line, column, _, end_column = site.span
-        parts = [entries[0].rule.name, site.definition.text, f"{line - site.definition.first_line} {column} {end_column}"]
+        parts = [
+            entries[0].rule.name,
+            site.definition.text,
+            f"{line - site.definition.first_line} {column} {end_column}",
+        ]
         parts += [edit.text for fix in fixes for edit in fix.edits]
         for suspect in entries:
             graph = suspect.facts.graph
@@ -130,30 +160,14 @@ class FileCheck:
         return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()
 
 
-def _starts_at_argument(hazard: Hazard) -> bool:
-    return hazard.cause.node.op == "input" and hazard.cause.why in (Why.FLAT, Why.PROBABILITY)
-
-
-def _callers_vouch_for(hazard: Hazard, graphs: list[Facts]) -> bool:
-    """Whether the file's own calls of this function show that the event does not happen.
-
-    A private helper needs only callers whose arguments can be read. A public one needs each of them to guard it.
-    """
-    site, source = hazard.node.site, hazard.point.trail()[0].node
-    name = site.definition.block.name if site.definition.block else ""
-    calls = [(f, node) for f in graphs for node in f.graph.nodes if node.site.syntax is site.syntax and node.op == hazard.node.op and node.site.depth]
-    if name.startswith("_") and not name.endswith("__"):
-        is_opaque = any(facts.of(node).origin is Origin.OPAQUE and facts.of(node).low <= 0 for facts, node in calls)
-        return bool(calls) and not (is_opaque and source.op == "input")
-
-    def is_guarded(facts: Facts, node: Node) -> bool:
-        if hazard.cause.why is Why.SINGLE:
-            return facts.size_is_tested(node, node[0])
-        position = hazard.node.operands.index(hazard.operand) if hazard.operand in hazard.node.operands else None
-        value = facts.of(node.operands[position]) if position is not None else None
-        return value is not None and value.origin is not Origin.FIXED and not value.low <= hazard.point.value <= value.high
-
-    return source.op == "input" and bool(calls) and all(is_guarded(*call) for call in calls)
+def _is_guarded(hazard: Hazard, facts: Facts, node: Node) -> bool:
+    """Whether a caller keeps the operand, here that of `node`, from the hazard's value."""
+    if hazard.cause.why is Why.SINGLE:
+        return facts.size_is_tested(node, node[0])
+    if hazard.operand not in hazard.node.operands:
+        return False
+    value = facts.of(node.operands[hazard.node.operands.index(hazard.operand)])
+    return value.origin is not Origin.FIXED and not value.low <= hazard.point.value <= value.high
 
 
 def _one_for_each_cause(suspects: list[Suspect]) -> list[Suspect]:

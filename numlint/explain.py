@@ -66,7 +66,10 @@ def notes(hazard: Hazard) -> tuple[Note, ...]:
     """The cause and the place where the result is masked, if they are in the operation's own file."""
     steps = [(hazard.cause.node, hazard.cause.text)]
     value, operand = hazard.point.value, hazard.operand
-    if math.isfinite(value) and operand.site.statement not in (hazard.node.site.statement, hazard.cause.node.site.statement):
+    if math.isfinite(value) and operand.site.statement not in (
+        hazard.node.site.statement,
+        hazard.cause.node.site.statement,
+    ):
         steps.append((operand, f"then this is {value:g}" if value.is_integer() and abs(value) <= 1 else ""))
     if hazard.masked_by is not None and hazard.masked_by.op != "branch":
         steps.append((hazard.masked_by, "masked here, too late for the gradient"))
@@ -74,6 +77,9 @@ def notes(hazard: Hazard) -> tuple[Note, ...]:
     shown = {
         node.site.span: text
         for node, text in reversed(steps)
-        if text and node is not hazard.node and node.site.definition.file is file and node.op not in ("branch", "after", "carried")
+        if text
+        and node is not hazard.node
+        and node.site.definition.file is file
+        and node.op not in ("branch", "after", "carried")
     }
     return tuple(Note(span, text) for span, text in reversed(shown.items()))

@@ -10,7 +10,7 @@ from numlint.finding import Finding
 CALLS_REAL_CODE = "module = load()\n"
 SLICE_FOLLOWS = "# slice\n"
 
-_REPORT = '''
+_REPORT = """
 def tensors(value):
     if isinstance(value, torch.nn.Module):
         value = [*value.parameters(), *value.buffers(), *vars(value).values()]
@@ -34,27 +34,27 @@ def report(result, inputs):
     bad = [(name, tensor) for name, group in found.items() for tensor in group if not tensor.isfinite().all()]
     print("\\n".join(f"{name}: {tensor}" for name, tensor in bad) or "The result and the gradients are finite.")
     sys.exit(1 if bad else 0)
-'''
-_SEEDED = '''
+"""
+_SEEDED = """
 def seeded(layer):
     generator = torch.Generator().manual_seed(0)
     for weight in layer.parameters():
         weight.data.uniform_(-0.5, 0.5, generator=generator)
     return layer
-'''
-_LOAD_FILE = '''
+"""
+_LOAD_FILE = """
 def load():
     sys.path.insert(0, {folder!r})
     spec = importlib.util.spec_from_file_location("checked_module", {path!r})
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-'''
-_LOAD_MODULE = '''
+"""
+_LOAD_MODULE = """
 def load():
     sys.path.insert(0, {folder!r})
     return importlib.import_module({name!r})
-'''
+"""
 
 
 def _loader(source: Path) -> str:
@@ -78,9 +78,21 @@ def render(finding: Finding, source: Path | None) -> str:
     else:
         purpose = "This holds only the slice that numlint ran, not the real code, so a fix there will not change it."
     place = f"{finding.path}:{finding.span.line}"
-    header = [f"{finding.rule} at {place!r}", repr(finding.message), *(f"Assumes {text!r}" for text in proof.assumptions)]
-    imports = "import importlib.util\n" * is_real + "import sys\n" + "from math import inf, nan\n" * ("inf" in body or "nan" in body)
+    header = [
+        f"{finding.rule} at {place!r}",
+        repr(finding.message),
+        *(f"Assumes {text!r}" for text in proof.assumptions),
+    ]
+    imports = (
+        "import importlib.util\n" * is_real
+        + "import sys\n"
+        + "from math import inf, nan\n" * ("inf" in body or "nan" in body)
+    )
     helpers = [_loader(source) if source and is_real else "", _SEEDED * ("seeded(" in body), _REPORT]
     # `repr` has escaped every line break. The header starts with two fixed lines, where Python looks for an encoding.
-    comments = "".join(f"# {line}\n" for line in ("Written by numlint.", "", *header, "", purpose)).replace("# \n", "#\n")
-    return f"{comments}{imports}\nimport torch\n" + "".join(f"\n{helper}" for helper in helpers if helper) + f"\n\n{body}"
+    comments = "".join(f"# {line}\n" for line in ("Written by numlint.", "", *header, "", purpose)).replace(
+        "# \n", "#\n"
+    )
+    return (
+        f"{comments}{imports}\nimport torch\n" + "".join(f"\n{helper}" for helper in helpers if helper) + f"\n\n{body}"
+    )

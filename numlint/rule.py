@@ -65,8 +65,8 @@ class Rule:
     operations: tuple[str, ...]  # the table's operations that `check` is called on
     check: Callable[[Facts, Node], Hit | None]
     repairs: Callable[[Editor], Iterable[Fix | None]] = lambda _: ()
-    trigger: str = ""  # a definition is parsed only if it matches some rule's trigger or names one of its operations
-    requires: str = ""  # the rule is about files that match this
+    trigger: str = ""  # a pattern that the code must match; by default, it must call one of `operations`
+    requires: tuple[str, ...] = ("",)  # the rule is about files that contain one of these
 
     @property
     def documentation(self) -> str:

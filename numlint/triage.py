@@ -12,8 +12,12 @@ from numlint.rule import Rule
 from numlint.source.files import SourceFile
 from numlint.source.outline import Block
 
+_LONGEST_SHORT_HELPER = 20  # a longer one is judged by itself, and not again in each caller
 _WORD = re.compile(r"\w+")
-_ATTRIBUTE = re.compile(r"^\s*(?:self\.(\w+)\b[^=\n]*= |self\.register_\w+\(\s*[\"'](\w+))((?:.*[(,\[]\n)*.*)", re.MULTILINE)
+_CALLED = re.compile(r"\w+(?=\()|(?<=\.)\w+")
+_ATTRIBUTE = re.compile(
+    r"^\s*(?:self\.(\w+)\b[^=\n]*= |self\.register_\w+\(\s*[\"'](\w+))((?:.*[(,\[]\n)*.*)", re.MULTILINE
+)
 
 
 @cache
@@ -36,28 +40,36 @@ class Triage:
         self.file = file
         rules = list(rules)
         operations = frozenset(op for rule in rules if not rule.trigger for op in rule.operations)
-        aliases = {local for local, dotted in file.outline.imports.items() if canonical(dotted.rpartition(".")[2]) in operations}
+        aliases = {
+            local
+            for local, dotted in file.outline.imports.items()
+            if canonical(dotted.rpartition(".")[2]) in operations
+        }
         self._words = _words_of(operations) | aliases
         self._triggers = sorted({rule.trigger for rule in rules if rule.trigger})
+        self._held: set[str] = set()
         # A global or an attribute that holds a risky callable or tensor makes its readers risky too.
         values = [block for block in file.outline.names.values() if block.kind == "value"]
-        held = {block.name for block in values if self.is_risky(file.code_of(block))}
+        held = {block.name for block in values if self._holds_hazard(file.code_of(block))}
         for block in file.outline.functions:
             if block.name == "__init__":
                 stores = _ATTRIBUTE.findall(file.code_of(block))
                 held |= {name or registered for name, registered, value in stores if self._holds_hazard(value)}
-        self._words |= held
+        self._held = held
         self.risky = [block for block in file.outline.functions if self.is_risky(file.code_of(block))]
-        self.eager = frozenset(held | {block.name for block in self.risky})
+        short = {block.name for block in self.risky if file.code_of(block).count("\n") <= _LONGEST_SHORT_HELPER}
+        self.eager = frozenset(held | short) - {"forward", "__init__"}
 
     def is_risky(self, code: str) -> bool:
         return self._names_hazard(code) or (("/" in code or "**" in code) and matches(_OPERATORS, code))
 
     def _names_hazard(self, code: str) -> bool:
-        return not self._words.isdisjoint(_WORD.findall(code)) or any(matches(t, code) for t in self._triggers)
+        if self._held and not self._held.isdisjoint(_WORD.findall(code)):
+            return True
+        return not self._words.isdisjoint(_CALLED.findall(code)) or any(matches(t, code) for t in self._triggers)
 
     def _holds_hazard(self, value: str) -> bool:
-        return self._names_hazard(value) or "lambda" in value or "Multihead" in value
+        return self._names_hazard(value) or any(word in value for word in ("lambda", "Multihead", "Loss("))
 
     def script_is_risky(self) -> bool:
         lines = self.file.lines

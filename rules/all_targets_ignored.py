@@ -11,10 +11,15 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if node.get("size_average") or node.get("reduce") or base(ignored).op in ("size", "shape", "len"):
         return None
     source = base(targets)
-    tests = [step for link in conditions(node.path) for step in upstream(link.test)[:20] if step.op in ("eq", "ne", "lt", "ge", "gt")]
+    tests = [
+        step
+        for link in conditions(node.path)
+        for step in upstream(link.test, most=20)
+        if step.op in ("eq", "ne", "lt", "ge", "gt")
+    ]
     if any(base(side).identity() == source.identity() for test in tests for side in test.args):
         return None
-    if any(part.op == "getitem" and facts.of(part).empty for part in upstream(targets)[:4]):
+    if any(part.op == "getitem" and facts.of(part).empty for part in upstream(targets, most=4)):
         return None  # the ignored targets have been filtered out already
     point = event(targets, 0.0, Why.EMPTY, "can hold only the ignored label")
     hazard = facts.value_hazard(node, targets, point)
@@ -52,5 +57,5 @@ RULE = Rule(
     operations=("cross_entropy", "nll_loss"),
     check=check,
     repairs=repairs,
-    requires=r"ignore_index",
+    requires=("ignore_index",),
 )

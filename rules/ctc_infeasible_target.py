@@ -8,14 +8,20 @@ def check(facts: Facts, node: Node) -> Hit | None:
     lengths = node.get("target_lengths")
     if lengths is None or node.option("zero_infinity", False) not in (False, None):
         return None
-    point = event(lengths, math.inf, Why.UNBOUNDED, "can exceed the number of frames, counting one more for each repeat")
+    point = event(
+        lengths, math.inf, Why.UNBOUNDED, "can exceed the number of frames, counting one more for each repeat"
+    )
     hazard = facts.hazard(node, lengths, [point], lambda _: math.inf, [node[0]])
-    return hazard and Hit(hazard, explain(facts, hazard, "the loss is inf and the gradient NaN; `zero_infinity` is off"))
+    return hazard and Hit(
+        hazard, explain(facts, hazard, "the loss is inf and the gradient NaN; `zero_infinity` is off")
+    )
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     node = editor.node
-    is_functional = "ctc_loss(" in editor.text(node).partition("(")[0] + "(" and not editor.text(node).startswith("self.")
+    is_functional = "ctc_loss(" in editor.text(node).partition("(")[0] + "(" and not editor.text(node).startswith(
+        "self."
+    )
     layers = [step for step in node.graph.nodes if step.op == "layer_object" and step.data == "CTCLoss"]
     call = node if is_functional else layers[0] if len(layers) == 1 else None
     if call is not None and call.position("zero_infinity") in (None, "zero_infinity"):

@@ -17,8 +17,15 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if gram is None:
         return None
     if node.op in ("logdet", "slogdet"):
-        text, bad, effect = "is singular when there are fewer samples than features", -math.inf, "its log-determinant is -inf"
-    elif any(user.op == "getitem" and user[1].literal() == (1 if node.op == "eigh" else 0) and onward(user) for user in onward(node)):
+        text, bad, effect = (
+            "is singular when there are fewer samples than features",
+            -math.inf,
+            "its log-determinant is -inf",
+        )
+    elif any(
+        user.op == "getitem" and user[1].literal() == (1 if node.op == "eigh" else 0) and onward(user)
+        for user in onward(node)
+    ):
         text, bad, effect = "has repeated eigenvalues when its rank is low", 0.0, "the eigenvectors' gradient is NaN"
     else:
         return None

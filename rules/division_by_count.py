@@ -1,6 +1,20 @@
 from collections.abc import Iterator
 
-from numlint.rule import DIVISIONS, Editor, Facts, Fix, Hit, Node, Rule, Why, consequence, explain, family, is_division, singularity
+from numlint.rule import (
+    DIVISIONS,
+    Editor,
+    Facts,
+    Fix,
+    Hit,
+    Node,
+    Rule,
+    Why,
+    consequence,
+    explain,
+    family,
+    is_division,
+    singularity,
+)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -14,7 +28,9 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     count, facts = editor.hazard.operand, editor.facts
     steps = [step.node for step in editor.hazard.point.trail()]
     counted = steps[steps.index(editor.hazard.cause.node) :]
-    if all(step.op in ("sum", "sub", "input", "numel", "len", "size", "shape") or is_rearranged(step) for step in counted):
+    if all(
+        step.op in ("sum", "sub", "input", "numel", "len", "size", "shape") or is_rearranged(step) for step in counted
+    ):
         fix = editor.bounded(editor.node, count, "1")
         # A whole count is 0 or at least 1. A sum of soft weights can lie in between, and the clamp would change it.
         is_whole = facts.of(count).low >= 0 and any(facts.of(step).dtype in ("bool", "int64") for step in steps)
@@ -23,7 +39,18 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
 
 
 def is_rearranged(node: Node) -> bool:
-    return family(node) in ("view", "cast", "getitem", "branch", "after", "carried", "add", "python", "counts", "unknown")
+    return family(node) in (
+        "view",
+        "cast",
+        "getitem",
+        "branch",
+        "after",
+        "carried",
+        "add",
+        "python",
+        "counts",
+        "unknown",
+    )
 
 
 RULE = Rule(

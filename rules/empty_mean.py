@@ -2,12 +2,23 @@ from collections.abc import Iterator
 
 from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, explain
 
-_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "cross_entropy", "nll_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits")
+_LOSSES = (
+    "mse_loss",
+    "l1_loss",
+    "smooth_l1_loss",
+    "huber_loss",
+    "cross_entropy",
+    "nll_loss",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
     if node.op in _LOSSES:
-        averages = node.option("reduction", "mean") == "mean" and not node.get("size_average") and not node.get("reduce")
+        averages = (
+            node.option("reduction", "mean") == "mean" and not node.get("size_average") and not node.get("reduce")
+        )
     else:
         averages = node.option("dim", 0) == 0
     empty = facts.of(node[0]).empty if averages else None
@@ -19,7 +30,9 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     node = editor.node
     values = editor.repeatable(node, node[0])
     if values and node.op == "mean" and node.data[1] == "mean" and node.get("keepdim") is None:
-        total, count = (f"{values}.sum(dim=0)", f"len({values})") if node.get("dim") else (f"{values}.sum()", f"{values}.numel()")
+        total, count = (
+            (f"{values}.sum(dim=0)", f"len({values})") if node.get("dim") else (f"{values}.sum()", f"{values}.numel()")
+        )
         edit = editor.replace(node, f"{total} / max({count}, 1)", is_atom=False)
         yield editor.fix("count an empty selection as 0", [edit])
 
@@ -46,4 +59,6 @@ RULE = Rule(
     operations=("mean", "median", "std", "var", *_LOSSES),
     check=check,
     repairs=repairs,
+    # An average, and a subscript that is not just numbers or a key.
+    trigger=r"(?s)\A(?=.*(?:(?:mean|median|std|var|loss|Loss|entropy|logits|criterion)\w*\())(?=.*(?:[\w)\]]\[(?![-\d:., ]*\]|f?[\"']|[A-Z]|(?:int|str|float|bool|list|tuple)\b)|masked_select))",
 )

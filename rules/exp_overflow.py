@@ -3,7 +3,22 @@ from collections.abc import Iterator
 
 from numlint.ops.dtypes import rounded
 from numlint.ops.table import OPERATIONS
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Point, Rule, Why, base, consequence, explain, family, onward, upstream
+from numlint.rule import (
+    Editor,
+    Facts,
+    Fix,
+    Hit,
+    Node,
+    Point,
+    Rule,
+    Why,
+    base,
+    consequence,
+    explain,
+    family,
+    onward,
+    upstream,
+)
 
 _CEILINGS = {"float16": "10.0"}
 
@@ -27,7 +42,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
 def _is_normalised(exp: Node) -> bool:
     """Whether this is a hand-written softmax, log-sum-exp or softplus, which shows that it is given raw scores."""
     for user in onward(exp):
-        if user.op == "div" and user[0] is exp and any(step is exp for step in upstream(user[1])[:12]):
+        if user.op == "div" and user[0] is exp and any(step is exp for step in upstream(user[1], most=12)):
             return True
         is_total = family(user) == "sum" or (user.op == "add" and any(side.literal() == 1 for side in user.args))
         if user.op == "log1p" or (is_total and any(later.op == "log" for later in onward(user))):

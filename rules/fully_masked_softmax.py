@@ -22,7 +22,9 @@ def _check_attention(facts: Facts, node: Node) -> Hit | None:
         return None
     points = facts.reaching(node, padding, lambda point: point.value == 1 and not point.partial)
     hazard = facts.hazard(node, padding, points, lambda _: math.nan, [node])
-    return hazard and Hit(hazard, explain(facts, hazard, consequence(hazard, "every key is masked and attention gives NaN")))
+    return hazard and Hit(
+        hazard, explain(facts, hazard, consequence(hazard, "every key is masked and attention gives NaN"))
+    )
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
@@ -30,7 +32,16 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
         fill = step.node
         if step.value == -math.inf and fill.op in ("masked_fill", "where", "store"):
             infinity = next((operand for operand in fill.operands if operand.literal() == -math.inf), None)
-            scores = next((name for other in fill.operands if other is not infinity and editor.facts.of(other).has_gradient and (name := editor.repeatable(fill, other))), None)
+            scores = next(
+                (
+                    name
+                    for other in fill.operands
+                    if other is not infinity
+                    and editor.facts.of(other).has_gradient
+                    and (name := editor.repeatable(fill, other))
+                ),
+                None,
+            )
             if infinity is not None and scores and infinity.site.statement is fill.site.statement:
                 lowest = f"{editor.module('torch')}.finfo({scores}.dtype).min"
                 yield editor.fix("mask with the dtype's lowest finite value", [editor.replace(infinity, lowest)])
@@ -58,6 +69,6 @@ RULE = Rule(
     operations=("softmax", "log_softmax", "gumbel_softmax", "logsumexp", "layer"),
     check=check,
     repairs=repairs,
-    trigger=r"[sS]oftmax|logsumexp|key_padding_mask",
-    requires=r"inf\b|[iI]nf[\"']|Multihead|half|16",
+    trigger=r"oftmax|logsumexp|key_padding_mask",
+    requires=("inf", "Inf", "Multihead"),
 )

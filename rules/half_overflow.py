@@ -16,7 +16,9 @@ def _overflowing(facts: Facts, node: Node) -> tuple[Node, Point, str] | None:
         return (operand, large[0], "only has to pass 256") if large else None
     if node.op == "sum":
         terms = [facts.of(factor) for factor in operand.args] if operand.op == "mul" else [value]
-        is_total = node.get("dim") is None and any(t.low >= 0 and t.high >= 1 and t.origin is not Origin.FIXED for t in terms)
+        is_total = node.get("dim") is None and any(
+            t.low >= 0 and t.high >= 1 and t.origin is not Origin.FIXED for t in terms
+        )
         return (operand, event(node, _LARGEST), "can have more than 65,504 elements") if is_total else None
     if node.op == "mul" and len(node.raw) == 2:
         for scaled, factor in (node.args, node.args[::-1]):
@@ -25,7 +27,11 @@ def _overflowing(facts: Facts, node: Node) -> tuple[Node, Point, str] | None:
             if large and (large[0].cause or size > _LARGEST) and large[0].value == 1:
                 return scaled, large[0], f"is scaled by {size:g}"
     if family(node) == "cast" and value.dtype != "float16":
-        large = [point for point in value.points if _LARGEST < abs(point.value) < math.inf and point.cause and point.cause.why is Why.EMPTY]
+        large = [
+            point
+            for point in value.points
+            if _LARGEST < abs(point.value) < math.inf and point.cause and point.cause.why is Why.EMPTY
+        ]
         return (operand, large[0], f"holds {large[0].value:g}") if large else None
     return None
 
@@ -46,7 +52,9 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     elif node.op in ("pow", "square") or editor.facts.of(node).form == "square":
         yield editor.fix("compute in float32", editor.call_on(node, operand, "float()"))
     elif node.op == "mul" and (factor := next((side for side in node.args if side.op == "const"), None)):
-        yield editor.fix("a factor that float16 can hold", [editor.replace(factor, "-1e4" if factor.data < 0 else "1e4")])
+        yield editor.fix(
+            "a factor that float16 can hold", [editor.replace(factor, "-1e4" if factor.data < 0 else "1e4")]
+        )
 
 
 RULE = Rule(
@@ -71,6 +79,6 @@ RULE = Rule(
     operations=("pow", "square", "mul", "sum", "half", "to", "type", "type_as"),
     check=check,
     repairs=repairs,
-    trigger=r"\.half\(|\bfloat16|torch\.half|autocast|HalfTensor",
-    requires=r"half|float16|autocast|Half",
+    trigger=r"\.half\(|(?:to\(|type\(|=) ?\w*\.?(?:float16|half)\b(?! *(?:if|or|and|else|:))|autocast\(|HalfTensor",
+    requires=("half", "float16", "autocast", "Half"),
 )

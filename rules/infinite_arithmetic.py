@@ -9,7 +9,10 @@ def _infinities(facts: Facts, node: Node) -> list[Point]:
 
 def check(facts: Facts, node: Node) -> Hit | None:
     if node.op in ("softmax", "log_softmax"):
-        point, effect = next((p for p in _infinities(facts, node[0]) if p.value > 0), None), "softmax computes inf - inf"
+        point, effect = (
+            next((p for p in _infinities(facts, node[0]) if p.value > 0), None),
+            "softmax computes inf - inf",
+        )
     elif len(node.raw) != 2:
         return None
     elif node.op == "mul":
@@ -56,6 +59,6 @@ RULE = Rule(
     """,
     operations=("mul", "sub", "softmax", "log_softmax"),
     check=check,
-    trigger=r"\b[iI]nf\b",
-    requires=r"[iI]nf\b",
+    trigger=r"nf\b(?<=\b[iI]nf)",
+    requires=("inf", "Inf"),
 )

@@ -27,9 +27,25 @@ def check(facts: Facts, node: Node) -> Hit | None:
         if argument is None:
             continue
         fate = facts.fate(node, math.nan)
-        is_times_mask = node.op == "mul" and any(base(other, "test").identity() == argument.identity() and facts.of(other).high == 1 for other in others)
-        trained = [other for other in others or [operand] if any(s.op != "const" and s is not argument and facts.of(s).has_gradient and not s.raw or s.op in ("layer", "unknown") for s in upstream(other))]
-        point, cause = event(argument, math.nan), Cause(Why.MISSING, argument, "can hold NaN, as the code's own test shows")
+        is_times_mask = node.op == "mul" and any(
+            base(other, "test").identity() == argument.identity() and facts.of(other).high == 1 for other in others
+        )
+        trained = [
+            other
+            for other in others or [operand]
+            if any(
+                s.op != "const"
+                and s is not argument
+                and facts.of(s).has_gradient
+                and not s.raw
+                or s.op in ("layer", "unknown")
+                for s in upstream(other)
+            )
+        ]
+        point, cause = (
+            event(argument, math.nan),
+            Cause(Why.MISSING, argument, "can hold NaN, as the code's own test shows"),
+        )
         if is_times_mask and fate.escapes:
             hazard = Hazard(node, operand, point, cause, "value")
             return Hit(hazard, explain(facts, hazard, "this is NaN * 0, which is still NaN"))
@@ -70,5 +86,5 @@ RULE = Rule(
     check=check,
     repairs=repairs,
     trigger=r"isnan|isfinite",
-    requires=r"isnan|isfinite",
+    requires=("isnan", "isfinite"),
 )

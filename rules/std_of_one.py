@@ -9,12 +9,19 @@ _ONE_PER_SAMPLE = re.compile(r"(^|_)(adv|advantages?|rewards?|returns|scores?|lo
 def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
     dim = node.option("dim", None)
     keeps_shape = ("arithmetic", "pointwise", "even", "view", "cast", "bound")
-    for step in upstream(node[0], stop=lambda step: family(step) not in keeps_shape)[:12]:
-        if step.op == "getitem" and step[1].op == "slice" and any(end.op == "element" for end in step[1].args) and dim in (None, 0):
+    for step in upstream(node[0], stop=lambda step: family(step) not in keeps_shape, most=12):
+        if (
+            step.op == "getitem"
+            and step[1].op == "slice"
+            and any(end.op == "element" for end in step[1].args)
+            and dim in (None, 0)
+        ):
             return step, "holds one element in a last, short minibatch"
         if step.op == "layer" and step.data == "Conv1d" and step[0].option("stride", 1) != 1 and dim in (-1, 2):
             return step, "has one frame for a short input"
-        is_walked = step.op in ("element", "getitem") and any(s.data in ("parameters", "named_parameters") for s in upstream(step)[:5] if s.op == "unknown")
+        is_walked = step.op in ("element", "getitem") and any(
+            s.data in ("parameters", "named_parameters") for s in upstream(step, most=5) if s.op == "unknown"
+        )
         if is_walked and dim is None:
             return step, "can be a parameter with one element"
     is_per_sample = dim is None and _ONE_PER_SAMPLE.search(node[0].label) is not None
@@ -40,7 +47,9 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     values, dim = editor.repeatable(node, node[0]), node.get("dim")
     if values and node.get("unbiased") is None and (dim is None or isinstance(dim.literal(), int)):
         count = f"{values}.size({dim.literal()})" if dim else f"{values}.numel()"
-        yield editor.fix("no correction for a single element", [editor.add_keyword(node, "correction", f"int({count} > 1)")])
+        yield editor.fix(
+            "no correction for a single element", [editor.add_keyword(node, "correction", f"int({count} > 1)")]
+        )
 
 
 RULE = Rule(

@@ -5,14 +5,22 @@ from collections.abc import Iterator
 from numlint.rule import Editor, Facts, Fix, Hazard, Hit, Node, Rule, Why, event, explain, family, onward
 
 _READS = ("arithmetic", "contraction", "pointwise", "even", "power", "sum", "mean", "join", "layer")
-_WALKS_PARAMETERS = re.compile(r"for \w+(, \w+)? in [\w.]+\.(named_)?parameters\(.*\n(?:.*\n){0,6}?.*(init\w*\.|[a-z]_\()")
+_WALKS_PARAMETERS = re.compile(
+    r"for \w+(, \w+)? in [\w.]+\.(named_)?parameters\(.*\n(?:.*\n){0,6}?.*(init\w*\.|[a-z]_\()"
+)
 
 
 def _is_initialised_by_name(parameter: Node) -> bool:
     """Whether anything in the file, such as an owner's `_init_weights`, writes to an attribute of this name."""
     text, name = parameter.site.definition.file.text, re.escape(parameter.label)
     by_name = rf"\.{name}(\.data)?(\[.*\])?\.\w+_\(|\.{name}(\.data|\[.*\]) *=|(_|init\w*|glorot|zeros|ones|uniform|normal|constant|reset\w*)\(\s*[\w.\[\]]*\.{name}\b|[\"']{name}[\"']\s*[,:\])]"
-    return re.search(by_name, text) is not None or len(re.findall(rf"self\.{name} = ", text)) > 1 or _WALKS_PARAMETERS.search(text) is not None or "from_pretrained" in text or "PreTrained" in text
+    return (
+        re.search(by_name, text) is not None
+        or len(re.findall(rf"self\.{name} = ", text)) > 1
+        or _WALKS_PARAMETERS.search(text) is not None
+        or "from_pretrained" in text
+        or "PreTrained" in text
+    )
 
 
 def _leaves_gap(stores: list[Node]) -> bool:
@@ -21,7 +29,11 @@ def _leaves_gap(stores: list[Node]) -> bool:
         return False
     index = stores[0][1]
     parts = index.args if index.op == "sequence" else [index]
-    return any(part.op == "slice" and (part[0].literal() or 0) > 0 or part.op == "slice" and (part[1].literal() or 0) < 0 for part in parts if part.op == "slice" and all(end.op == "const" for end in part.args))
+    return any(
+        part.op == "slice" and (part[0].literal() or 0) > 0 or part.op == "slice" and (part[1].literal() or 0) < 0
+        for part in parts
+        if part.op == "slice" and all(end.op == "const" for end in part.args)
+    )
 
 
 def _reader(allocation: Node) -> Node | None:
@@ -29,12 +41,24 @@ def _reader(allocation: Node) -> Node | None:
     current, stores = allocation, []
     while True:
         users = onward(current)
-        reader = next((user for user in users if family(user) in _READS or (user.op == "sequence" and any(family(later) == "join" for later in onward(user)))), None)
+        reader = next(
+            (
+                user
+                for user in users
+                if family(user) in _READS
+                or (user.op == "sequence" and any(family(later) == "join" for later in onward(user)))
+            ),
+            None,
+        )
         if any(user.op in ("unknown", "refilled", "carried") for user in current.graph.users(current)):
             return None
         if reader is not None or (stores and any(user.op == "sink" for user in users)):
             return (reader or users[0]) if not stores or _leaves_gap(stores) else None
-        following = [user for user in users if user[0] is current and (user.op in ("store", "parameter") or family(user) in ("view", "cast"))]
+        following = [
+            user
+            for user in users
+            if user[0] is current and (user.op in ("store", "parameter") or family(user) in ("view", "cast"))
+        ]
         if len(following) != 1 or (following[0].op == "parameter" and _is_initialised_by_name(following[0])):
             return None
         current = following[0]
@@ -44,7 +68,11 @@ def _reader(allocation: Node) -> Node | None:
 def check(facts: Facts, node: Node) -> Hit | None:
     sizes = [size for operand in node.args for size in (operand.args if operand.op == "sequence" else [operand])]
     is_attribute = any(user.op == "sink" and user.data == "a stored value" for user in onward(node))
-    if any(size.literal() == 0 for size in sizes) or (is_attribute and _is_initialised_by_name(node)) or _reader(node) is None:
+    if (
+        any(size.literal() == 0 for size in sizes)
+        or (is_attribute and _is_initialised_by_name(node))
+        or _reader(node) is None
+    ):
         return None
     point = event(node, math.nan, Why.UNINITIALISED, "holds whatever was in that memory")
     assert point.cause is not None
@@ -84,6 +112,6 @@ RULE = Rule(
     operations=("empty", "empty_like", "new_empty"),
     check=check,
     repairs=repairs,
-    trigger=r"empty(_like)?\(|Tensor\(",
-    requires=r"empty|Tensor\(",
+    trigger=r"empty(?:_like)?\((?![0)])|Tensor\((?!\[)",
+    requires=("empty", "Tensor("),
 )

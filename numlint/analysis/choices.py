@@ -54,6 +54,10 @@ def excludes(ranges: Ranges, test: Node, holds: bool, point: Point) -> bool:
     return bool(point.events) and outcome(ranges, test, point) == (not holds)
 
 
+def _is_none(node: Node) -> bool:
+    return node.op == "const" and node.data is None
+
+
 def select(ranges: Ranges, node: Node) -> Value:
     test = node[0]
     known = truth(test)
@@ -62,17 +66,23 @@ def select(ranges: Ranges, node: Node) -> Value:
         known = by_default if any(map(_SAFETY_SWITCH.search, switches)) else None
     if known is not None:
         return ranges.of(node.raw[1 if known else 2])
+    options = [
+        (holds, ranges.of(option)) for holds, option in ((True, node[1]), (False, node[2])) if not _is_none(option)
+    ]
+    passing = {
+        holds: [p for p in (*value.points, *filter(None, [value.empty])) if not excludes(ranges, test, holds, p)]
+        for holds, value in options
+    }
     sides = []
-    for holds, option in ((True, node[1]), (False, node[2])):
-        if option.op == "const" and option.data is None:
-            continue
-        value = ranges.of(option)
-        points = [point.moved(node) for point in value.points if not excludes(ranges, test, holds, point)]
-        for point in points:
-            point.choices |= {(test, holds)}
-        sides.append(replace(value, points=tuple(points)))
-        if value.empty is not None and excludes(ranges, test, holds, value.empty):
-            sides[-1].empty = None
+    for holds, value in options:
+        # An event that comes through either branch does not depend on which is taken.
+        either_way = {(point.value, point.events) for point in passing.get(not holds, ())}
+        moved = {point: point.moved(node) for point in passing[holds]}
+        for point in moved.values():
+            if (point.value, point.events) not in either_way:
+                point.choices |= {(test, holds)}
+        empty = moved.pop(value.empty, None) if value.empty else None
+        sides.append(replace(value, points=tuple(moved.values()), empty=empty))
     value = ranges.union(node, sides)
     if value.kind is Kind.FOREIGN and any(side.kind is Kind.TENSOR for side in sides):
         value.kind = Kind.TENSOR
@@ -103,9 +113,18 @@ def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: 
             points += [p.moved(node, filled) for p in taken] or [fill.moved(node, filled, partial=True)]
         # Filling in a non-zero number is how authors guard a zero, even where the mask's link to it is out of view.
         guard = other.typical
-        is_guarded = guard is not None and guard.value != 0 and math.isfinite(guard.value) and selector.origin is not Origin.FIXED
+        is_guarded = (
+            guard is not None
+            and guard.value != 0
+            and math.isfinite(guard.value)
+            and selector.origin is not Origin.FIXED
+        )
         for point in side.points:
-            if (point.events or point.partial) and not excludes(ranges, mask, holds, point) and not (is_guarded and point.value <= 0 and math.isfinite(point.value)):
+            if (
+                (point.events or point.partial)
+                and not excludes(ranges, mask, holds, point)
+                and not (is_guarded and point.value <= 0 and math.isfinite(point.value))
+            ):
                 keeps_row = selector.origin is not Origin.FIXED or (guard is not None and guard.value == point.value)
                 points.append(point.moved(node, partial=point.partial or not keeps_row))
     value.points = pruned(points)
@@ -130,8 +149,16 @@ def store(ranges: Ranges, node: Node) -> Value:
     value = ranges.union(node, [old, new])
     value.dtype, value.kind, value.empty = old.dtype, old.kind, None
     # The new elements may well have replaced the old ones that were at fault.
-    kept = [point for point in old.points if not point.cause or point.cause.why is Why.EMPTY or not math.isfinite(point.value)]
-    value.points = pruned(point.moved(node, partial=point.value != new.constant) for point in (*kept, *new.points) if point.events or not math.isfinite(point.value))
+    kept = [
+        point
+        for point in old.points
+        if not point.cause or point.cause.why is Why.EMPTY or not math.isfinite(point.value)
+    ]
+    value.points = pruned(
+        point.moved(node, partial=point.value != new.constant)
+        for point in (*kept, *new.points)
+        if point.events or not math.isfinite(point.value)
+    )
     if new.constant:
         value.points = tuple(point for point in value.points if point.value != 0)
     return value

@@ -83,7 +83,11 @@ class Facts:
             if self.ranges.excludes(test, link.holds, point):
                 return False
             called = test[0] if test.op == "not" else test
-            if called.op == "unknown" and called.data not in ("hasattr", "callable") and on_trail.intersection(called.args):
+            if (
+                called.op == "unknown"
+                and called.data not in ("hasattr", "callable")
+                and on_trail.intersection(called.args)
+            ):
                 return False
         return True
 
@@ -131,13 +135,20 @@ class Facts:
 
     def size_is_tested(self, node: Node, tensor: Node) -> bool:
         """Whether a condition on the way to `node` looks at how many elements `tensor`, or its source, has."""
-        sources = {step.identity() for step in upstream(tensor, stop=lambda step: step.op in ("unknown", "layer"))[:40]}
+        sources = {
+            step.identity() for step in upstream(tensor, stop=lambda step: step.op in ("unknown", "layer"), most=40)
+        }
         for link in conditions(node.path):
-            for test in upstream(link.test, stop=lambda step: family(step) in ("size", "unknown"))[:30]:
-                if test.op in ("gt", "ge", "lt", "le", "eq", "ne") and any(side.literal() in (1, 2) for side in test.args):
+            for test in upstream(link.test, stop=lambda step: family(step) in ("size", "unknown"), most=30):
+                if test.op in ("gt", "ge", "lt", "le", "eq", "ne") and any(
+                    side.literal() in (1, 2) for side in test.args
+                ):
                     counts = [base(side) for side in test.args]
                     for count in counts:
-                        is_count = count.op in ("size", "len", "numel", "shape", "sum") and count[0].op not in ("shape", "size")
+                        is_count = count.op in ("size", "len", "numel", "shape", "sum") and count[0].op not in (
+                            "shape",
+                            "size",
+                        )
                         if is_count and not sources.isdisjoint((count[0].identity(), base(count[0]).identity())):
                             return True
         return False
@@ -149,7 +160,11 @@ class Facts:
         """A hazard for an operation whose gradient is harmless, so that repairing its result is enough."""
         if point is None or point.cause is None or not self.is_torch(node) or not self.can_happen(node, point):
             return None
-        return Hazard(node, operand, point, point.cause, "value") if (fate := self.fate(node, bad)).escapes and not fate.is_expected else None
+        return (
+            Hazard(node, operand, point, point.cause, "value")
+            if (fate := self.fate(node, bad)).escapes and not fate.is_expected
+            else None
+        )
 
     def hazard(
         self,
@@ -170,7 +185,9 @@ class Facts:
             fate = self.fate(node, bad if not math.isfinite(bad) else math.nan)
             if cause is None:
                 # That the author masks this very value afterwards shows that it happens.
-                is_masked = fate.mask is not None and any(self.ranges.excludes(fate.mask, side, point) for side in (True, False))
+                is_masked = fate.mask is not None and any(
+                    self.ranges.excludes(fate.mask, side, point) for side in (True, False)
+                )
                 if is_masked or (fate.is_expected and fate.masked_by is not None):
                     cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
                 elif self.options.strict:

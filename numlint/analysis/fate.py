@@ -14,7 +14,9 @@ from numlint.source.graph import Node, upstream
 
 EXITS = frozenset({"sink", "unknown", "instance", "partial"})
 _NO_VALUE = frozenset({"size", "comparison", "test", "logic", "progression", "not", "is", "in", "slice", "finfo"})
-_NO_GRADIENT = frozenset({"detach", "item", "tolist", "tensor", "sign", "floor", "ceil", "round", "long", "int", "bool"})
+_NO_GRADIENT = frozenset(
+    {"detach", "item", "tolist", "tensor", "sign", "floor", "ceil", "round", "long", "int", "bool"}
+)
 
 
 @dataclass
@@ -103,7 +105,9 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
                 fate.escapes |= not _is_skipped_when_bad(user, seen)
             elif user.op == "branch" and _tests_finiteness(user[0], seen):
                 fate.masked_by = fate.masked_by or user
-            elif (mask := mask_of(ranges, user)) is not None and not (user.op == "store" and user[2] is current and user[0].op == "store"):
+            elif (mask := mask_of(ranges, user)) is not None and not (
+                user.op == "store" and user[2] is current and user[0].op == "store"
+            ):
                 if fate.masked_by is None:
                     fate.masked_by, fate.mask = user, mask
             elif math.isfinite(after := passed_through(ranges, user, current, value)):
@@ -115,7 +119,7 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
 
 
 def _tests_finiteness(test: Node, tainted: set[Node]) -> bool:
-    steps = upstream(test, stop=lambda step: step in tainted or step.op in ("input", "unknown"))[:8]
+    steps = upstream(test, stop=lambda step: step in tainted or step.op in ("input", "unknown"), most=8)
     return any(is_finiteness_test(step) and step[0] in tainted for step in steps)
 
 
@@ -129,7 +133,9 @@ def _is_skipped_when_bad(exit_node: Node, tainted: set[Node]) -> bool:
 
 
 def _names_an_integer_type(cast: Node) -> bool:
-    return cast.op == "to" and any(given.op == "name" and DTYPES.get(given.data[6:]) == "int64" for given in cast.operands)
+    return cast.op == "to" and any(
+        given.op == "name" and DTYPES.get(given.data[6:]) == "int64" for given in cast.operands
+    )
 
 
 def gradient_returns(node: Node) -> bool:
@@ -137,7 +143,14 @@ def gradient_returns(node: Node) -> bool:
     pending, seen = [node], {node}
     while pending:
         for user in onward(pending.pop()):
-            if user in seen or user.context.no_grad or user.op in _NO_GRADIENT or _names_an_integer_type(user) or user.op == "python" and user.data in ("format", "int"):
+            if (
+                user in seen
+                or user.context.no_grad
+                or user.op in _NO_GRADIENT
+                or _names_an_integer_type(user)
+                or user.op == "python"
+                and user.data in ("format", "int")
+            ):
                 continue
             if user.op in EXITS:
                 if user.data not in ("numpy", "print"):

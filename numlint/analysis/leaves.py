@@ -23,12 +23,16 @@ _FOREIGN = re.compile(r"ndarray|NDArray|\bnp\.|numpy|Path|\bstr\b|DataFrame|Seri
 _NUMBER = re.compile(r"(Optional\[|Union\[|None|int|float|bool|[\s|,\]])+")
 _FOREIGN_LIBRARIES = ("numpy.", "pathlib.", "os.", "scipy.", "pandas.", "PIL.", "cv2.", "jax.", "tensorflow.", "mlx.")
 _FOREIGN_METHODS = ("numpy", "astype", "str", "resolve", "joinpath", "format", "join")
-_SIZE = re.compile(r"(^|_)(dims?|size|heads|channels|(in|out|hidden)_features|width|height|len|length|rank|steps|groups|[bhwcdnk])$|^(num|n|d)_")
+_SIZE = re.compile(
+    r"(^|_)(dims?|size|heads|channels|(in|out|hidden)_features|width|height|len|length|rank|steps|groups|[bhwcdnk])$|^(num|n|d)_"
+)
 _SETTING = re.compile(r"(^|_)(temperature|temp|tau|gamma|lr|margin|thr|thresh|threshold|momentum|factor|rate|coef)$")
 _SCALE = re.compile(r"sigma|ratio|range|radius|scale|kernel|(^|_)(th|alpha|beta)$")
 _ROTATING = re.compile(r"rot|euler|quat|so3|angle", re.IGNORECASE)
 _SPREAD_WORDS = frozenset({"std", "stddev", "var", "variance"})
-_DENSE_WORDS = frozenset("emb embs embed embeds embedding embeddings hidden query key q k weight latent latents z".split())
+_DENSE_WORDS = frozenset(
+    "emb embs embed embeds embedding embeddings hidden query key q k weight latent latents z".split()
+)
 TARGET_WORDS = frozenset("target targets tgt gt true truth label labels ref reference teacher old grad".split())
 
 

@@ -32,7 +32,9 @@ def set_range(value: Value, ends: list[float], slack: int = 0) -> None:
     if slack and value.dtype in FLOATS:
         error = slack * FLOATS[value.dtype].eps
         floor = FLOATS[value.dtype].tiny
-        low = low if math.isinf(low) or min(ends) == 0 else low - abs(low) * error - floor * (low < 0 or 0 < low < floor)
+        low = (
+            low if math.isinf(low) or min(ends) == 0 else low - abs(low) * error - floor * (low < 0 or 0 < low < floor)
+        )
         high = high if math.isinf(high) or max(ends) == 0 else high + abs(high) * error + floor
         low = max(low, 0.0) if min(ends) >= 0 else low
         high = min(high, 0.0) if max(ends) <= 0 else high
@@ -64,7 +66,10 @@ def _pointwise(ranges: Ranges, node: Node) -> Value:
         if node.op in _SATURATING:
             points = _saturation(node, source, points, op.function, value.dtype)
         elif node.op in ("relu", "relu6") and source.low < 0:
-            points = [event(node, 0.0, Why.ZERO, "is 0 wherever its input is negative"), *(p for p in points if p.value)]
+            points = [
+                event(node, 0.0, Why.ZERO, "is 0 wherever its input is negative"),
+                *(p for p in points if p.value),
+            ]
         elif node.op == "exp":
             for point in points:
                 if point.value == 0 and point.cause and point.cause.why is Why.UNBOUNDED:
@@ -74,7 +79,9 @@ def _pointwise(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-def _saturation(node: Node, source: Value, points: list[Point], function: Callable[[float], float], dtype: str | None) -> list[Point]:
+def _saturation(
+    node: Node, source: Value, points: list[Point], function: Callable[[float], float], dtype: str | None
+) -> list[Point]:
     edges = _SATURATING[node.op]
     found = [point for point in points if point.value not in edges]
     for end in (max(source.low, -LEGAL_MAGNITUDE), min(source.high, LEGAL_MAGNITUDE)):
@@ -90,7 +97,10 @@ def name_zero(point: Point) -> None:
     if source.value == 0 and source.node.op == "sub" and relations.shift(source.node) != "mean":
         point.cause = Cause(Why.EQUAL, source.node, "is 0 when the two sides are equal")
     elif source.value == 0:
-        point.because(Why.ZERO, "is 0 for a constant input" if source.node.op == "sub" else "is 0 for a padded, silent or black input")
+        point.because(
+            Why.ZERO,
+            "is 0 for a constant input" if source.node.op == "sub" else "is 0 for a padded, silent or black input",
+        )
 
 
 def _magnitude(node: Node, source: Value, value: Value, function: Callable[[float], float], slack: int = 0) -> Value:
@@ -134,13 +144,23 @@ def _power(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-def _pairs(node: Node, left: Value, right: Value, function: Callable[..., float], dtype: str | None) -> Iterator[Point | None]:
+def _pairs(
+    node: Node, left: Value, right: Value, function: Callable[..., float], dtype: str | None
+) -> Iterator[Point | None]:
     # A Python number meets a tensor in float32, whatever the tensor's own precision.
     working = "float32" if dtype in ("float16", "bfloat16") else dtype
+    if not left.points or not right.points:
+        return
     shared = {e for a in left.points for e in a.events} & {e for b in right.points for e in b.events}
     for a in left.points:
         for b in right.points:
-            if shared and a.events and b.events and a.events.isdisjoint(b.events) and not shared.isdisjoint(a.events | b.events):
+            if (
+                shared
+                and a.events
+                and b.events
+                and a.events.isdisjoint(b.events)
+                and not shared.isdisjoint(a.events | b.events)
+            ):
                 continue  # one of the two events has its own effect on the other operand
             # Two separate things that are merely possible are paired only when they are alike, as two zeros are.
             is_unrelated = a.events and b.events and a.events.isdisjoint(b.events)
@@ -156,7 +176,9 @@ def _pairs(node: Node, left: Value, right: Value, function: Callable[..., float]
             if min(abs(a.value), abs(b.value)) >= LEGAL_MAGNITUDE > abs(result) and a.events and b.events:
                 continue  # two large values stand for many, which do not cancel exactly
             if math.isfinite(result) or not (math.isfinite(a.value) and math.isfinite(b.value)):
-                yield None if math.isnan(result) and not math.isnan(a.value + 0 * b.value) else a.joined(b, node, result)
+                yield (
+                    None if math.isnan(result) and not math.isnan(a.value + 0 * b.value) else a.joined(b, node, result)
+                )
 
 
 def _absorbing(node: Node, left: Value, right: Value) -> Iterator[Point]:
@@ -171,9 +193,13 @@ def _absorbing(node: Node, left: Value, right: Value) -> Iterator[Point]:
             if node.op in ("add", "sub"):
                 if is_large:
                     yield point.moved(node, -point.value if position and node.op == "sub" else None)
-                elif point.cause and point.cause.why is Why.SIGNED and other.origin is Origin.FIXED and node.op == "add":
+                elif (
+                    point.cause and point.cause.why is Why.SIGNED and other.origin is Origin.FIXED and node.op == "add"
+                ):
                     yield point.moved(node)
-            elif (node.op == "mul" or position == 0) and (point.value == 0 or (is_large and other.low >= 0 and other.high > 1)):
+            elif (node.op == "mul" or position == 0) and (
+                point.value == 0 or (is_large and other.low >= 0 and other.high > 1)
+            ):
                 # Multiplying by a fixed pattern can remove the elements that kept a row from being all zero.
                 clears = other.origin is Origin.FIXED and other.dtype == "bool"
                 yield point.moved(node, partial=point.partial and not clears)
@@ -207,7 +233,14 @@ def _arithmetic(ranges: Ranges, node: Node) -> Value:
     if node.op == "mul" and node.raw[0].identity() == (node.get("other") or node).identity():
         value.form = "square"
         return _magnitude(node, left, value, lambda x: x * x)
-    is_exact = value.dtype not in ("float16", "bfloat16") and node.op in ("add", "sub") and (left.dtype == right.dtype or all(rounded(end, value.dtype) == end for v in (left, right) for end in (v.low, v.high)))
+    is_exact = (
+        value.dtype not in ("float16", "bfloat16")
+        and node.op in ("add", "sub")
+        and (
+            left.dtype == right.dtype
+            or all(rounded(end, value.dtype) == end for v in (left, right) for end in (v.low, v.high))
+        )
+    )
     set_range(value, _span(node, left, right), 0 if is_exact or node.op == "floor_divide" else 2)
     points = [*_pairs(node, left, right, function, value.dtype), *_absorbing(node, left, right)]
     if node.op == "sub":
@@ -241,7 +274,9 @@ def cancellation(node: Node) -> list[Point | None]:
 def _difference(node: Node, left: Value, right: Value, value: Value, points: list[Point | None]) -> list[Point | None]:
     shift = relations.shift(node)
     if right.constant == 1 and relations.can_be_one(node[0]):
-        return [p.because(Why.SINGLE, "is 0 for a size of one") if p and p.value == 0 and p.events else p for p in points]
+        return [
+            p.because(Why.SINGLE, "is 0 for a size of one") if p and p.value == 0 and p.events else p for p in points
+        ]
     if shift == "range":
         value.low = max(value.low, 0)
         is_data = min(left.origin, right.origin) is not Origin.FIXED
@@ -328,7 +363,9 @@ def _comparison(ranges: Ranges, node: Node) -> Value:
         # `a != b` and `a == b` are one event, so that a guard may be written either way.
         flipped = node.op in _OPPOSITE_TESTS
         operands = tuple(operand.identity() for operand in node.operands)
-        key = node.graph.identities.setdefault((_OPPOSITE_TESTS.get(node.op, node.op), operands), len(node.graph.identities))
+        key = node.graph.identities.setdefault(
+            (_OPPOSITE_TESTS.get(node.op, node.op), operands), len(node.graph.identities)
+        )
         is_inevitable = relations.always_matches_somewhere(node)
         for outcome in {0.0, 1.0} - decided:
             cause = Cause(Why.EMPTY, node, f"can be {bool(outcome)} everywhere")

@@ -38,7 +38,11 @@ class Ranges:
         value = transfer(self, node)
         if node.label and (role := role_of(node.label)) in (Role.PROBABILITY, Role.LOG_PROBABILITY):
             # The author says what this is, so stand-ins for large values outside that range do not happen.
-            kept = tuple(p for p in value.points if role.low <= p.value <= role.high or not 2 < abs(p.value) < inf or p.value < 0 > role.low)
+            kept = tuple(
+                p
+                for p in value.points
+                if role.low <= p.value <= role.high or not 2 < abs(p.value) < inf or p.value < 0 > role.low
+            )
             value = replace(value, points=kept)
         if self._stated and (bounds := self._stated.get(node.identity())):
             low, high = max(value.low, bounds[0]), min(value.high, bounds[1])
@@ -141,7 +145,11 @@ def _finfo(ranges: Ranges, node: Node) -> Value:
 
 def _sequence(ranges: Ranges, node: Node) -> Value:
     items = [ranges.of(item) for item in node.raw]
-    return ranges.union(node, [item for item in items if item.low <= item.high]) if items else Value(inf, -inf, kind=Kind.NUMBER)
+    return (
+        ranges.union(node, [item for item in items if item.low <= item.high])
+        if items
+        else Value(inf, -inf, kind=Kind.NUMBER)
+    )
 
 
 def _carried(ranges: Ranges, node: Node) -> Value:
@@ -161,7 +169,10 @@ def _element(ranges: Ranges, node: Node) -> Value:
 
 
 def _python(ranges: Ranges, node: Node) -> Value:
-    if node.data in ("int", "bool", "list", "tuple", "reversed", "sorted", "sum", "any", "all", "min", "max") and node.raw:
+    if (
+        node.data in ("int", "bool", "list", "tuple", "reversed", "sorted", "sum", "any", "all", "min", "max")
+        and node.raw
+    ):
         inner = ranges.of(node.raw[0])
         if node.data in ("int", "bool"):
             kept = tuple(point.moved(node) for point in inner.points if not point.events or point.value in (0, 1))

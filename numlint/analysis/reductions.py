@@ -48,7 +48,9 @@ def _sum(ranges: Ranges, node: Node) -> Value:
         elif point.value == 0 and why is None and point.events:
             if base(node[0]).op == "input" and node.op == "sum":
                 point.because(Why.ZERO, "is 0 for an all-zero input")
-            elif base(node[0]).op == "mul" and not leaves.TARGET_WORDS.isdisjoint(words_of(point.trail()[0].node.label)):
+            elif base(node[0]).op == "mul" and not leaves.TARGET_WORDS.isdisjoint(
+                words_of(point.trail()[0].node.label)
+            ):
                 point.because(Why.ZERO, "is 0 for an empty target")
             points.append(point)
         elif point.value == 0 or not point.events:
@@ -91,8 +93,16 @@ def _extreme(ranges: Ranges, node: Node) -> Value:
     for point in source.points:
         decides = (point.value > middle) == takes_high
         if decides or not point.partial:
-            points.append(point.moved(node, float(bool(point.value)) if node.op in ("any", "all") else None, partial=False))
-            if point.value == 0 and point.events and not point.cause and node.op in ("max", "amax") and base(node[0]).op == "input":
+            points.append(
+                point.moved(node, float(bool(point.value)) if node.op in ("any", "all") else None, partial=False)
+            )
+            if (
+                point.value == 0
+                and point.events
+                and not point.cause
+                and node.op in ("max", "amax")
+                and base(node[0]).op == "input"
+            ):
                 points[-1].because(Why.FLAT, "is 0 for an all-zero input")
     if source.empty is not None and node.op in ("any", "all"):
         points.append(source.empty.moved(node, float(node.op == "all")))
@@ -112,7 +122,11 @@ def _product(ranges: Ranges, node: Node) -> Value:
 
 def _norm(ranges: Ranges, node: Node) -> Value:
     source = ranges.of(node.raw[0])
-    points = [p for p in _whole(node, source) if (p.value == 0 and (p.cause or not p.trail()[0].value)) or p.value >= LEGAL_MAGNITUDE]
+    points = [
+        p
+        for p in _whole(node, source)
+        if (p.value == 0 and (p.cause or not p.trail()[0].value)) or p.value >= LEGAL_MAGNITUDE
+    ]
     for point in points:
         if point.value == 0 and point.events:
             is_equal = point.trail()[0].node.op == "sub"
@@ -154,7 +168,9 @@ def _softmax(ranges: Ranges, node: Node) -> Value:
 
 def _normalize(ranges: Ranges, node: Node) -> Value:
     source = ranges.of(node.raw[0])
-    value = ranges.result(node, [source], [point.moved(node) for point in source.points if point.value == 0 and not point.cause])
+    value = ranges.result(
+        node, [source], [point.moved(node) for point in source.points if point.value == 0 and not point.cause]
+    )
     pointwise.set_range(value, [-1.0 if source.low < 0 else 0.0, 1.0], 4)
     value.form = "unit" if node.option("p", 2) == 2 else ""
     return value
@@ -195,7 +211,9 @@ def _contraction(ranges: Ranges, node: Node) -> Value:
         value.form = varying[0].form if varying[0].form in ("square", "product") else ""
     elif len(varying) > 1 or node.op == "einsum":
         value.form = "square" if node.op.startswith("conv") and factors[0].form == "square" else "product"
-        if all(factor.low == -inf and factor.form != "unit" for factor in factors) and not node.op.startswith(("conv", "cross")):
+        if all(factor.low == -inf and factor.form != "unit" for factor in factors) and not node.op.startswith(
+            ("conv", "cross")
+        ):
             points += leaves.unbounded_points(node, "is an inner product that nothing bounds")[:1]
     value.points = pruned(points)
     return value
@@ -250,7 +268,10 @@ def _counts(ranges: Ranges, node: Node) -> Value:
 def _other(ranges: Ranges, node: Node) -> Value:
     tensors = node.raw[:2] if node.op not in ("nonzero", "argwhere") else node.raw[:1]
     value = ranges.result(node, [ranges.of(operand) for operand in tensors])
-    value.low, value.high = min(value.low, rounded(value.low, value.dtype)), max(value.high, rounded(value.high, value.dtype))
+    value.low, value.high = (
+        min(value.low, rounded(value.low, value.dtype)),
+        max(value.high, rounded(value.high, value.dtype)),
+    )
     if node.op in ("nonzero", "argwhere"):
         value.empty = emptiness(node, ranges.of(node.raw[0]))
     elif node.named.get("reduction", node).literal() != "none":

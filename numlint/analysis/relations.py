@@ -96,7 +96,7 @@ def is_position_test(comparison: Node) -> bool:
 def always_matches_somewhere(comparison: Node) -> bool:
     """A tensor compared with itself, with its own maximum, or with one of its own unique values."""
     operands = comparison.operands
-    near = upstream(*operands, stop=lambda node: family(node) not in ("arithmetic", "view", "even"))[:8]
+    near = upstream(*operands, stop=lambda node: family(node) not in ("arithmetic", "view", "even"), most=8)
     if any(node.op == "sub" and "max" in (shift(node), _extreme(node[0])) for node in near):
         return True
     if len(operands) != 2 or any(operand.op == "const" for operand in operands):
@@ -104,7 +104,7 @@ def always_matches_somewhere(comparison: Node) -> bool:
     for own, other in (operands, operands[::-1]):
         if base(own).identity() == base(other).identity():
             return True
-        sources = upstream(other, stop=lambda node: node.op in ("input", "unknown", "layer"))[:12]
+        sources = upstream(other, stop=lambda node: node.op in ("input", "unknown", "layer"), most=12)
         is_statistic = any(node.op in _ORDER_STATISTICS for node in sources)
         if is_statistic and any(base(node).identity() == base(own).identity() for node in sources):
             return True

@@ -35,7 +35,10 @@ class Role(Enum):
 _PHRASES = (
     (Role.EPSILON, r"(.*_)?(eps|epsilon|tiny|smooth|tol)(_.*|\d*)"),
     (Role.LOG_PROBABILITY, r"(.*_)?(log_?(p|ps|probs?|probabilit(y|ies)|likelihoods?|pi)|lprobs)(_.*|\d*)"),
-    (Role.LOG_SCALE, r"(.*_)?(log_?(vars?|variances?|stds?|sigmas?|scales?|temp|temperature|ratios?)|logit_scale)(_.*|\d*)"),
+    (
+        Role.LOG_SCALE,
+        r"(.*_)?(log_?(vars?|variances?|stds?|sigmas?|scales?|temp|temperature|ratios?)|logit_scale)(_.*|\d*)",
+    ),
     (Role.REAL, r"(.*_)?(log|inv|cu|max|min)_.*"),
     (Role.MASK, r"(is|has)_.*"),
     (Role.COUNT, r"(num|n|total)_(pos|positives?|neg|valid|fg|matched|masked|tokens|obs|observations|samples)"),

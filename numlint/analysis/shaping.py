@@ -79,10 +79,17 @@ def getitem(ranges: Ranges, node: Node) -> Value:
             continue
         if is_mask(ranges, part):
             kept = tuple(point for point in value.points if not ranges.excludes(part, True, point))
-            value = replace(value, points=kept, empty=reductions.emptiness(node, ranges.of(part)), kind=max(value.kind, ranges.of(part).kind))
+            value = replace(
+                value,
+                points=kept,
+                empty=reductions.emptiness(node, ranges.of(part)),
+                kind=max(value.kind, ranges.of(part).kind),
+            )
         elif (empty := ranges.of(part).empty) is not None:
             kept = tuple(point for point in value.points if not _selected_against(ranges, part, point))
-            value = replace(value, points=kept, empty=empty.moved(node).because(Why.EMPTY, "is empty when no element is selected"))
+            value = replace(
+                value, points=kept, empty=empty.moved(node).because(Why.EMPTY, "is empty when no element is selected")
+            )
         elif ranges.of(part).kind is not Kind.NUMBER:
             value = replace(value, points=tuple(p for p in value.points if not is_unused_count(p)))
     return value
@@ -124,8 +131,14 @@ def _padding(ranges: Ranges, node: Node) -> Value:
     value = _like(ranges, node, source)
     filler = node.get("value") if node.op in ("pad", "fill_diagonal", "index_fill") else None
     fill = ranges.of(filler) if filler else leaves.number(node, 0.0, 0.0, 0.0)
-    value.low, value.high = min(value.low, rounded(fill.low, value.dtype)), max(value.high, rounded(fill.high, value.dtype))
-    points = [p.moved(node, partial=p.value != fill.constant or (p.partial and node.op != "fill_diagonal")) for p in source.points]
+    value.low, value.high = (
+        min(value.low, rounded(fill.low, value.dtype)),
+        max(value.high, rounded(fill.high, value.dtype)),
+    )
+    points = [
+        p.moved(node, partial=p.value != fill.constant or (p.partial and node.op != "fill_diagonal"))
+        for p in source.points
+    ]
     if node.op == "pad" and node.option("mode", "constant") != "constant":
         points = list(value.points)
     elif fill.constant and node.op == "fill_diagonal":
@@ -148,7 +161,9 @@ def _converted(ranges: Ranges, node: Node, source: Value, dtype: str | None) -> 
         value.low, value.high = 0, 1
         value.points = pruned(point.moved(node, float(bool(point.value))) for point in source.points)
     elif value.dtype == "int64" and source.dtype not in ("bool", "int64"):
-        value.low, value.high = (float(math.trunc(end)) if math.isfinite(end) else end for end in (source.low, source.high))
+        value.low, value.high = (
+            float(math.trunc(end)) if math.isfinite(end) else end for end in (source.low, source.high)
+        )
         value.points = tuple(point for point in value.points if point.value.is_integer() or not point.events)
     else:
         value.low, value.high = rounded(source.low, value.dtype), rounded(source.high, value.dtype)

@@ -76,14 +76,17 @@ def _overshoots(cause: Cause) -> bool:
 def _blocks_gradient(operand: Node, point: Point) -> bool:
     """`relu` and a filled-in constant send no gradient back from their zeros."""
     source = base(operand)
-    is_filled = source.op in ("where", "masked_fill", "store") and point.cause is not None and point.cause.why is Why.EMPTY
+    is_filled = (
+        source.op in ("where", "masked_fill", "store") and point.cause is not None and point.cause.why is Why.EMPTY
+    )
     return is_filled or source.op in ("relu", "relu6")
 
 
 def _is_gathered(facts: Facts, node: Node) -> bool:
     users = onward(node)
     return bool(users) and all(
-        user.op in ("index_select", "gather") or (user.op == "getitem" and facts.of(user[1]).kind in (Kind.TENSOR, Kind.UNSURE))
+        user.op in ("index_select", "gather")
+        or (user.op == "getitem" and facts.of(user[1]).kind in (Kind.TENSOR, Kind.UNSURE))
         for user in users
     )
 
@@ -127,7 +130,9 @@ def _find(facts: Facts, node: Node) -> Hazard | None:
     if any(map(is_unused_count, points)):
         # No gradient goes back from such a count, and gathering by the counted indices drops it.
         is_harmless = not facts.fate(node, inf).escapes or _is_gathered(facts, node)
-        points = [point for point in points if not (is_unused_count(point) and (is_harmless or math.isfinite(result(point))))]
+        points = [
+            point for point in points if not (is_unused_count(point) and (is_harmless or math.isfinite(result(point))))
+        ]
     if node.op in LOGARITHMS:
         # Below zero the logarithm's own gradient is finite, so masking its result afterwards is enough.
         escapes = bool(points) and facts.is_torch(node) and facts.fate(node, nan).escapes

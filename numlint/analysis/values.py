@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from numlint.source.graph import Node
 
-_MOST_POINTS = 10
+_MOST_POINTS = 8
 
 Event = tuple[int, float]  # a node's identity, and the value it takes
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,8 +18,9 @@ from numlint.confirm.replay import Bench, Illegal, Replay, Stuck
 from numlint.confirm.slicing import is_leaf
 from numlint.source.graph import Node, upstream
 
-_MOST_TRIALS = 260
-_MOST_TRIALS_FOR_ONE_ERROR = 70
+# Work is counted in evaluated nodes and never in seconds, so that the same input gives the same verdict.
+_MOST_WORK = 8000
+_MOST_WORK_ON_ONE_ERROR = 2500
 _LARGEST_AXIS = 1024
 
 
@@ -52,7 +54,8 @@ def fit(bench: Bench, start: Plan) -> Plan:
     best, spent = attempt(bench, start), 0
     while best.stuck is not None:
         better = None
-        budget = min(_MOST_TRIALS_FOR_ONE_ERROR, _MOST_TRIALS - spent) if not best.stuck.is_refusal else 8
+        cost = len(best.replay.done) + 10
+        budget = min(_MOST_WORK_ON_ONE_ERROR, _MOST_WORK - spent) // cost if not best.stuck.is_refusal else 8
         tried = [best.plan]
         for plan in _repairs(bench, best, best.stuck):
             if len(tried) > budget:
@@ -63,9 +66,9 @@ def fit(bench: Bench, start: Plan) -> Plan:
                 if _improves(trial, best):
                     better = trial
                     break
-        spent += len(tried)
+        spent += len(tried) * cost
         if better is None:
-            relaxed = _relaxed(bench, best, best.stuck) if spent < _MOST_TRIALS + 40 else None
+            relaxed = _relaxed(bench, best, best.stuck) if spent < 1.3 * _MOST_WORK else None
             if relaxed is None:
                 raise Unfit(_describe(best.stuck))
             better = attempt(bench, relaxed)
@@ -77,7 +80,10 @@ def fit(bench: Bench, start: Plan) -> Plan:
 def _improves(trial: Trial, best: Trial) -> bool:
     if trial.stuck is None or best.stuck is None:
         return True
-    if trial.stuck.node is best.stuck.node or trial.stuck.node in best.replay.done:
+    if trial.stuck.node is best.stuck.node:
+        # One of several conditions joined by `and` may now hold.
+        return best.stuck.wanted is not None and len(trial.replay.done) > len(best.replay.done)
+    if trial.stuck.node in best.replay.done:
         return False
     # Turning a setting can skip code, so that less has run although the obstacle is behind us.
     is_past = best.stuck.node in trial.replay.done and best.stuck.wanted is not None
@@ -95,18 +101,40 @@ def _describe(stuck: Stuck) -> str:
 def _leaves_behind(bench: Bench, trial: Trial, node: Node) -> dict[str, Any]:
     """The inputs that `node` was computed from in this trial, nearest first."""
     plan, done = trial.plan, trial.replay.done
-    steps = upstream(node, stop=lambda step: step is not node and (step not in done or is_leaf(step) or step in plan.cuts))
-    names = [bench.name(step) for step in steps if step in done and (is_leaf(step) or step in plan.cuts or step.op == "parameter" and not step.raw)]
+    steps = upstream(
+        node, stop=lambda step: step is not node and (step not in done or is_leaf(step) or step in plan.cuts)
+    )
+    names = [
+        bench.name(step)
+        for step in steps
+        if step in done and (is_leaf(step) or step in plan.cuts or step.op == "parameter" and not step.raw)
+    ]
     return {name: plan.specs[name] for name in names if name in plan.specs}
 
 
 def _numbers(trial: Trial, stuck: Stuck) -> list[int]:
     """Sizes that the error message or the code near it mentions."""
-    nearby = upstream(stuck.node, stop=lambda step: step is not stuck.node and step.op not in ("sequence", "slice", "not", "and", "or", "eq", "ne", "lt", "gt", "le", "ge", "in", "branch"))
-    written = [abs(step.data) for step in nearby if step.op == "const" and type(step.data) is int and (step.data > 0 or stuck.wanted is None)]
+    nearby = upstream(
+        stuck.node,
+        stop=lambda step: (
+            step is not stuck.node
+            and step.op
+            not in ("sequence", "slice", "not", "and", "or", "eq", "ne", "lt", "gt", "le", "ge", "in", "branch")
+        ),
+    )
+    written = [
+        abs(step.data)
+        for step in nearby
+        if step.op == "const" and type(step.data) is int and (step.data > 0 or stuck.wanted is None)
+    ]
     said = [int(word) for word in re.findall(r"\d+", stuck.reason)[:8]]
     if "out of bounds" in stuck.reason:
         said = [said[0] + 1, 4, 6, 9] if said else []
+    if target := re.match(r"shape '\[(.*)\]' is invalid", stuck.reason):
+        axes = [abs(int(word)) for word in target[1].split(",") if word]
+        said = [math.prod(axes[start:]) for start in (2, 1, 3)] + said
+    if re.search("Padding size|Kernel size|too small", stuck.reason):
+        said = [2 * max(said, default=8) + 2]
     found = [*written, *said] if stuck.wanted is not None else [*said, *written]
     return [n for n in dict.fromkeys(found) if 0 < n <= _LARGEST_AXIS]
 
@@ -133,28 +161,45 @@ def _repairs(bench: Bench, trial: Trial, stuck: Stuck) -> Iterator[Plan]:
     behind = _leaves_behind(bench, trial, stuck.node)
     tensors = {name: spec for name, spec in behind.items() if isinstance(spec, TensorSpec)}
     settings = {name: spec for name, spec in behind.items() if name not in tensors}
-    if re.search(r"needs a tensor|must be Tensor|NoneType|not subscriptable|has no (len|attr)|not iterable|invalid combination", reason):
+    if re.search(
+        r"needs a tensor|must be Tensor|NoneType|not subscriptable|has no (len|attr)|not iterable|invalid combination",
+        reason,
+    ):
         for name in list(settings)[:4]:
             yield plan.changed({name: tensor_spec(bench.part, bench.leaves[name], plan)})
+    if re.search(r"iteration over a 0-d|unpack|cannot be interpreted as an integer|only integer", reason):
+        pair = (plan.size, plan.size)
+        for name in [
+            name for name in tensors if bench.leaves[name] not in bench.part.trail and re.search("shape|size", name)
+        ][:2]:
+            yield from (plan.changed({name: setting}) for setting in (pair, [pair]))
     if re.search(r"[lL]ong|[bB]ool|dtype|type|[iI]nt|Float|indices", reason):
         yield from _retypings(bench, plan, tensors, settings)
     numbers = _numbers(trial, stuck)
     groups = [list(tensors), *([name] for name in list(tensors)[:4] if len(tensors) > 1)]
     if len(plan.tensors) > len(tensors) and tensors:
-        groups.insert(0, [name for name, spec in plan.tensors.items() if spec.shape in {s.shape for s in tensors.values()}])
+        groups.insert(
+            0, [name for name, spec in plan.tensors.items() if spec.shape in {s.shape for s in tensors.values()}]
+        )
     specs = plan.tensors
 
     def reranked() -> Iterator[Plan]:
         for group in groups:
-            ranks = [n for n in numbers if n <= 5][:2] if re.search(r"unpack|not met|needs|\dD|dimensional", reason) else []
+            ranks = (
+                [n for n in numbers if n <= 5][:2] if re.search(r"unpack|not met|needs|\dD|dimensional", reason) else []
+            )
             for rank in ranks:
                 yield plan.changed({name: _reranked(specs[name], rank, plan.size) for name in group})
         for step in (1, -1, 2, 3, -2):
             for group in groups:
-                yield plan.changed({name: _reranked(specs[name], len(specs[name].shape) + step, plan.size) for name in group})
+                yield plan.changed(
+                    {name: _reranked(specs[name], len(specs[name].shape) + step, plan.size) for name in group}
+                )
 
     def resized() -> Iterator[Plan]:
-        for size in [n for n in numbers if n != plan.size][:3] + ([plan.size] * any(n != plan.size for s in tensors.values() for n in s.shape)):
+        for size in [n for n in numbers if n != plan.size][:3] + (
+            [plan.size] * any(n != plan.size for s in tensors.values() for n in s.shape)
+        ):
             for axes in ((-1,), (-2, -1), (1,), (0,), (-2,), (-3,)):
                 for group in groups[:4]:
                     yield plan.changed({name: _resized(specs[name], axes, size) for name in group})
@@ -166,9 +211,16 @@ def _repairs(bench: Bench, trial: Trial, stuck: Stuck) -> Iterator[Plan]:
         for name, setting in settings.items():
             value = trial.replay.inputs.get(name)
             if type(value) in (int, float) and (setting is not DEFAULT or type(value) is int):
-                yield from (plan.changed({name: number}) for number in (1, plan.size, 2, *numbers[:1]) if number != value or type(value) is float)
+                yield from (
+                    plan.changed({name: number})
+                    for number in (1, plan.size, 2, *numbers[:1])
+                    if number != value or type(value) is float
+                )
 
-    is_about_rank = stuck.wanted is not None or re.search(r"unpack|[dD]imension out|too many ind|\dD|-D|dimensional|needs \d|number of dim|subscripts|index out of range|matrix", reason)
+    is_about_rank = stuck.wanted is not None or re.search(
+        r"unpack|[dD]imension out|too many ind|\dD|-D|dimensional|needs \d|number of dim|subscripts|index out of range|matrix",
+        reason,
+    )
     streams = [reranked(), resized()] if is_about_rank else [resized(), reranked()]
     streams.insert(0 if "invalid for input" in reason or "divisible" in reason else 2, resettled())
     yield from _interleaved(streams)
@@ -188,7 +240,9 @@ def _rescaled(plan: Plan, size: int) -> Plan:
     def rescale(spec: Any) -> Any:
         if isinstance(spec, TensorSpec):
             high = spec.high + size - plan.size if spec.role in (Role.INDEX, Role.COUNT) else spec.high
-            return replace(spec, shape=tuple(size if n == plan.size else n for n in spec.shape), high=max(high, spec.low))
+            return replace(
+                spec, shape=tuple(size if n == plan.size else n for n in spec.shape), high=max(high, spec.low)
+            )
         return size if type(spec) is int and spec == plan.size else spec
 
     return plan.changed({name: rescale(spec) for name, spec in plan.specs.items()}, size=size)
@@ -204,7 +258,10 @@ def _retypings(bench: Bench, plan: Plan, tensors: dict[str, TensorSpec], setting
             yield plan.changed({name: replace(spec, dtype="int64")})
         elif spec.role is Role.REAL:
             yield plan.changed({name: TensorSpec(spec.shape, "int64", Role.INDEX, 0, plan.size - 1)})
-        if bench.leaves[name] not in bench.part.trail and bench.part.facts.of(bench.leaves[name]).kind is not Kind.TENSOR:
+        if (
+            bench.leaves[name] not in bench.part.trail
+            and bench.part.facts.of(bench.leaves[name]).kind is not Kind.TENSOR
+        ):
             yield from (plan.changed({name: setting}) for setting in (plan.size, (plan.size, plan.size), torch.float32))
     for name, setting in list(settings.items())[:4]:
         if setting is not DEFAULT:
@@ -249,7 +306,11 @@ def _values_for(bench: Bench, plan: Plan, test: Node, leaf: Node, other: Any, ho
         return [plan.size if "int" in annotation else 0.5, tensor] if is_number else [tensor, plan.size]
     if isinstance(other, int | float) and not isinstance(other, bool):
         return [other + 1, other + 0.5, other - 1, other]
-    return [not other, ""]
+    return [
+        *(option for option in usage_of(leaf).compared if type(option) is type(other) and option != other),
+        not other,
+        "",
+    ]
 
 
 def _relaxed(bench: Bench, trial: Trial, stuck: Stuck) -> Plan | None:
@@ -259,9 +320,19 @@ def _relaxed(bench: Bench, trial: Trial, stuck: Stuck) -> Plan | None:
         return plan.changed(follows_result=False)
     if stuck.guard is not None and stuck.guard not in plan.waived:
         # A test on the very values that the search will change is a real guard, and cannot be waived.
-        tested = upstream(stuck.guard, stop=lambda step: is_leaf(step) or family(step) == "size" or step.op in ("is", "python"))
-        guards_values = any(family(step) in ("comparison", "test", "extreme") and part.facts.of(step).origin is not Origin.FIXED and not set(upstream(step, stop=lambda s: family(s) == "size")).isdisjoint(part.trail) for step in tested)
-        is_about_unknowns = any(step.op == "unknown" or (step.op == "input" and step.data.origin == "global") for step in upstream(stuck.guard, stop=is_leaf))
+        tested = upstream(
+            stuck.guard, stop=lambda step: is_leaf(step) or family(step) == "size" or step.op in ("is", "python")
+        )
+        guards_values = any(
+            family(step) in ("comparison", "test", "extreme")
+            and part.facts.of(step).origin is not Origin.FIXED
+            and not set(upstream(step, stop=lambda s: family(s) == "size")).isdisjoint(part.trail)
+            for step in tested
+        )
+        is_about_unknowns = any(
+            step.op == "unknown" or (step.op == "input" and step.data.origin == "global")
+            for step in upstream(stuck.guard, stop=is_leaf)
+        )
         if not guards_values and (stuck.wanted is None or is_about_unknowns):
             return plan.changed(waived=plan.waived | {stuck.guard})
     cut = _cut_after(bench, plan, stuck.node)
@@ -272,10 +343,14 @@ def can_stand_in(bench: Bench, node: Node) -> bool:
     """Whether a fresh input is a fair model of a computed value: it is free, and the event happens after it."""
     part = bench.part
     value = part.facts.of(node)
-    if node in part.downstream or value.kind in (Kind.NUMBER, Kind.FOREIGN) or node.op in ("sequence", "star", "slice", "layer_object"):
+    if (
+        node in part.downstream
+        or value.kind in (Kind.NUMBER, Kind.FOREIGN)
+        or node.op in ("sequence", "star", "slice", "layer_object")
+    ):
         return False
-    if node not in part.feeding or node not in part.operand_sources:
-        return value.origin is not Origin.FIXED or value.kind is Kind.TENSOR
+    if not part.bears_on_event(node):
+        return value.origin is not Origin.FIXED or (value.kind is Kind.TENSOR and node not in part.operand_sources)
     is_free = value.low == -float("inf") and value.high == float("inf") and not value.form.startswith("unit")
     is_mask = value.dtype == "bool" and any(point.cause and not point.partial for point in value.points)
     if value.origin is Origin.FIXED or not (is_free or is_mask):
@@ -284,11 +359,21 @@ def can_stand_in(bench: Bench, node: Node) -> bool:
 
 
 def _cut_after(bench: Bench, plan: Plan, failed: Node) -> Node | None:
-    needed = set(upstream(bench.part.target, *bench.part.exits, stop=lambda step: step in plan.cuts or (is_leaf(step) and step not in bench.part.exits)))
+    needed = set(
+        upstream(
+            bench.part.target,
+            *bench.part.exits,
+            stop=lambda step: step in plan.cuts or (is_leaf(step) and step not in bench.part.exits),
+        )
+    )
     order = [failed]
     for node in order:
         if node not in plan.cuts and not is_leaf(node) and can_stand_in(bench, node):
-            parts = [user for user in node.graph.users(node) if user.op == "getitem" and user.data and user in needed and user not in plan.cuts]
+            parts = [
+                user
+                for user in node.graph.users(node)
+                if user.op == "getitem" and user.data and user in needed and user not in plan.cuts
+            ]
             return parts[0] if parts and can_stand_in(bench, parts[0]) else node
         order += [user for user in node.graph.users(node) if user in needed and user not in order]
     return None

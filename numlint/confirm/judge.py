@@ -41,7 +41,9 @@ def weights_like(tensor: Tensor) -> Tensor:
 
 
 def outputs_of(replay: Replay) -> list[Tensor]:
-    leaving = [values for _, values in replay.results] if replay.plan.follows_result else [r for _, r in replay.observed]
+    leaving = (
+        [values for _, values in replay.results] if replay.plan.follows_result else [r for _, r in replay.observed]
+    )
     return list(tensors_in(leaving))
 
 
@@ -73,7 +75,9 @@ def run(bench: Bench, plan: Plan, values: dict[str, Tensor], **options: Any) -> 
 
 def judge(replay: Replay) -> Judgement:
     is_missing = replay.part.hazard.cause.why is Why.MISSING and replay.part.hazard.phase == "value"
-    worse = [result for operands, result in replay.observed if severity(result) > (0 if is_missing else severity(operands))]
+    worse = [
+        result for operands, result in replay.observed if severity(result) > (0 if is_missing else severity(operands))
+    ]
     if worse and (effect := _value_effect(replay, worse)):
         return Judgement(replay, "value", effect)
     try:
@@ -84,7 +88,9 @@ def judge(replay: Replay) -> Judgement:
         return Judgement(replay, "gradient", effect)
     if worse and (effect := _silent_overflow(replay, worse)):
         return Judgement(replay, "value", effect)
-    is_finite = not any(severity(result) > severity(operands) or severity(result) == 2 for operands, result in replay.observed)
+    is_finite = not any(
+        severity(result) > severity(operands) or severity(result) == 2 for operands, result in replay.observed
+    )
     return Judgement(replay, is_healthy=is_clean and is_finite and bool(replay.observed))
 
 
@@ -101,14 +107,18 @@ def _value_effect(replay: Replay, bad: list[Any]) -> str:
         reached = [tensor for tensor in tensors_in(values) if id(tensor) in tainted]
         numbers = [value for value in _numbers_in(values) if not math.isfinite(value)]
         if worst_kind := severity([reached, numbers]):
-            place = leaving.data if leaving.op == "sink" else f"what is passed to `{leaving.site.quote.partition('(')[0]}`"
+            place = (
+                leaving.data if leaving.op == "sink" else f"what is passed to `{leaving.site.quote.partition('(')[0]}`"
+            )
             return f"{_KINDS[worst_kind]} in {place}"
     return ""
 
 
 def _numbers_in(value: Any) -> list[float]:
     if isinstance(value, list | tuple | dict):
-        return [number for item in (value.values() if isinstance(value, dict) else value) for number in _numbers_in(item)]
+        return [
+            number for item in (value.values() if isinstance(value, dict) else value) for number in _numbers_in(item)
+        ]
     return [value] if isinstance(value, float) else []
 
 
@@ -119,9 +129,17 @@ def _gradient_effect(replay: Replay) -> tuple[str, bool]:
         results = list(tensors_in(result))
         found = gradients(outputs, [*results, *operands])
         arriving, leaving = found[: len(results)], found[len(results) :]
-        bad = [(operand, grad) for operand, grad in zip(operands, leaving, strict=True) if grad is not None and severity(grad)]
+        bad = [
+            (operand, grad)
+            for operand, grad in zip(operands, leaving, strict=True)
+            if grad is not None and severity(grad)
+        ]
         is_clean &= not bad
-        if not bad or severity(leaving) <= severity(arriving) or (severity(operands) and replay.part.hazard.cause.why not in (Why.MISSING, Why.EMPTY)):
+        if (
+            not bad
+            or severity(leaving) <= severity(arriving)
+            or (severity(operands) and replay.part.hazard.cause.why not in (Why.MISSING, Why.EMPTY))
+        ):
             continue
         inputs = trainable(replay)
         reached = gradients([operand for operand, _ in bad], list(inputs.values()), [grad for _, grad in bad])
@@ -141,5 +159,7 @@ def _silent_overflow(replay: Replay, bad: list[Any]) -> str:
     if wide is None or severity([result for _, result in wide.observed]):
         return ""
     pairs = zip(outputs_of(replay), outputs_of(wide), strict=False)
-    differs = any(a.shape == b.shape and not torch.allclose(a.float(), b.float(), rtol=0.1, atol=1e-2) for a, b in pairs)
+    differs = any(
+        a.shape == b.shape and not torch.allclose(a.float(), b.float(), rtol=0.1, atol=1e-2) for a, b in pairs
+    )
     return "Inf that silently makes the result wrong" if differs else ""

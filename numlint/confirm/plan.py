@@ -23,6 +23,8 @@ _SIZE_PARAMS = frozenset("shape size dim dim1 start end step steps length sectio
 _SIZE_PARAMS |= {"kernel_size", "stride", "padding", "minlength", "num_classes", "bins", "diagonal", "blank", "pad"}
 _INDEX_PARAMS = frozenset({"index", "input_lengths", "target_lengths"})
 _CLASS_LOSSES = ("cross_entropy", "nll_loss", "ctc_loss")
+_IGNORED_LABEL = -100
+_SENTINEL = re.compile(r"ignore_(index|idx|label)|(pad|padding|blank)_(token_)?(id|idx|index|value)$", re.IGNORECASE)
 _LOGICAL = ("logical_not", "logical_and", "logical_or", "logical_xor")
 
 
@@ -128,7 +130,11 @@ def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
     kind, param = family(user), _param(user, node)
     is_first = bool(user.raw) and user[0] is node
     if kind == "comparison":
-        usage.compared += [side.literal() for side in user.args if side is not node and side.literal() is not None]
+        others = [side for side in user.args if side is not node]
+        usage.compared += [side.literal() for side in others if side.literal() is not None]
+        usage.compared += [
+            _IGNORED_LABEL for side in others if side.literal() is None and "ignore" in side.label.lower()
+        ]
     elif user.op == "in" and is_first:
         usage.compared += [option.literal() for option in user[1].args]
     elif user.op in ("getitem", "store") and user[1] is node:
@@ -139,7 +145,8 @@ def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
         return user.op != "sequence" if not (user.op == "branch" and is_first) else None
     elif user.op in _CLASS_LOSSES and param == "target":
         usage.as_tensor = usage.as_index = True
-        usage.compared.append(user.option("ignore_index", -100) if user.op != "ctc_loss" else None)
+        ignored = user.option("ignore_index", _IGNORED_LABEL) if user.op != "ctc_loss" else None
+        usage.compared.append(_IGNORED_LABEL if ignored is ... else ignored)
         usage.blank = user.option("blank", 0) if user.op == "ctc_loss" else None
     elif param in _INDEX_PARAMS or user.op in ("one_hot", "bincount")[: 2 * is_first] or user.data == "Embedding":
         usage.as_tensor = usage.as_index = True
@@ -152,11 +159,15 @@ def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
         usage.as_number = True
         other = next((side for side in user.args if side is not node), node)
         return True if other.op == "const" or user.op == "floor_divide" else None
-    elif user.op in ("getitem", "store", "layer") or (user.op in OPERATIONS and user.data[0] not in ("math", "builtins")):
+    elif user.op in ("getitem", "store", "layer") or (
+        user.op in OPERATIONS and user.data[0] not in ("math", "builtins")
+    ):
         usage.as_tensor |= is_first or user.op == "layer" or kind == "contraction" or param == "target"
         usage.as_number |= not is_first
         if user.op in ("shape", "size") and same_rank:
-            usage.rank = usage.rank or next((part.data for part in user.graph.users(user) if part.op == "getitem"), None)
+            usage.rank = usage.rank or next(
+                (part.data for part in user.graph.users(user) if part.op == "getitem"), None
+            )
         if is_first and (kind == "view" or user.op in ("getitem", "to", "long", "masked_fill")):
             return user.op in ("contiguous", "clone", "detach", "to", "long")
     return None
@@ -175,7 +186,11 @@ def tensor_spec(part: Slice, leaf: Node, plan: Plan, usage: Usage | None = None)
     if declared := _declared_shape(leaf):
         shape = tuple(min(int(word), 64) if word.isdecimal() else plan.size for word in declared)
     is_argument = leaf.op == "input" and (leaf.data.origin == "argument" or value.origin is Origin.DATA)
-    searched = is_argument or leaf in part.trail or value.origin is not Origin.FIXED
+    searched = (
+        is_argument
+        or part.bears_on_event(leaf)
+        or (is_leaf(leaf) and leaf.op != "input" and leaf in part.operand_sources)
+    )
     whole = tuple(float(c) for c in usage.compared if type(c) is int)
     if usage.as_boolean or value.dtype == "bool" or (role is Role.MASK and usage.as_index):
         return TensorSpec(shape, "bool", Role.MASK, 0, 1, searched=searched)
@@ -208,16 +223,28 @@ def guess(part: Slice, leaf: Node, plan: Plan) -> Any:
             return plan.size
         if default is not None or leaf not in part.trail:
             return DEFAULT
-    if "Tensor" in annotation or not is_leaf(leaf) or (usage.as_tensor and not (usage.as_size and value.kind is Kind.NUMBER)):
+    if (
+        "Tensor" in annotation
+        or not is_leaf(leaf)
+        or (usage.as_tensor and not (usage.as_size and value.kind is Kind.NUMBER))
+    ):
         return tensor_spec(part, leaf, plan, usage)
     strings = [option for option in usage.compared if isinstance(option, str)]
     if strings or annotation == "str":
         return strings[0] if strings else ""
     if role_of(name) is Role.EPSILON:
         return 1e-6
+    if _SENTINEL.search(name):
+        return _IGNORED_LABEL if "ignore" in name.lower() else 0
     if usage.as_size or annotation.startswith("int") or (value.kind is Kind.NUMBER and is_size_name(name)):
         return -1 if name in ("dim", "axis") and leaf.op == "input" and leaf.data.origin != "constructor" else plan.size
-    if annotation == "bool" or not (usage.as_number or usage.as_index or usage.compared or len(leaf.graph.users(leaf)) == 0 or _is_computed_with(leaf)):
+    if annotation == "bool" or not (
+        usage.as_number
+        or usage.as_index
+        or usage.compared
+        or len(leaf.graph.users(leaf)) == 0
+        or _is_computed_with(leaf)
+    ):
         return name == "training"
     if value.kind is Kind.NUMBER:
         return 0 if usage.as_index else 0.5
@@ -227,5 +254,6 @@ def guess(part: Slice, leaf: Node, plan: Plan) -> Any:
 def _is_computed_with(leaf: Node) -> bool:
     tests = ("not", "and", "is", "in", "python", "unknown", "sink")
     return any(
-        user.op not in tests and not (user.op in ("branch", "or") and user[0] is leaf) for user in leaf.graph.users(leaf)
+        user.op not in tests and not (user.op in ("branch", "or") and user[0] is leaf)
+        for user in leaf.graph.users(leaf)
     )

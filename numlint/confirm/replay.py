@@ -24,7 +24,16 @@ from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Loop, Node, conditions, upstream
 
 _MOST_PASSES = 40
-_TYPES = {"int": int, "float": float, "bool": bool, "str": str, "list": list, "tuple": tuple, "dict": dict, "torch.Tensor": Tensor}
+_TYPES = {
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "str": str,
+    "list": list,
+    "tuple": tuple,
+    "dict": dict,
+    "torch.Tensor": Tensor,
+}
 _ONLY_IN_PLACE = ("fill_", "zero_", "copy_", "fill_diagonal_")
 _SKIPPED = ("cpu", "cuda", "requires_grad", "dropout", "dropout1d", "dropout2d", "dropout3d")
 _DEVICE = object()
@@ -203,7 +212,9 @@ class Replay:
 
         def is_opaque_to_values(node: Node) -> bool:
             is_shape = family(node) == "size" and self.part.facts.of(node.raw[0]).empty is None
-            is_about_type = node.op == "is" or (node.op == "python" and node.data in ("isinstance", "is_tensor", "dtype", "device"))
+            is_about_type = node.op == "is" or (
+                node.op == "python" and node.data in ("isinstance", "is_tensor", "dtype", "device")
+            )
             return is_shape or is_about_type or node not in self.done or is_leaf(node)
 
         steps = upstream(test, stop=is_opaque_to_values)
@@ -256,7 +267,16 @@ class Replay:
                 scope.values[node] = self._evaluate(node, scope)
             except (Stuck, Illegal, torch.OutOfMemoryError):
                 raise
-            except (Refused, RuntimeError, ArithmeticError, LookupError, TypeError, ValueError, AttributeError, AssertionError) as error:
+            except (
+                Refused,
+                RuntimeError,
+                ArithmeticError,
+                LookupError,
+                TypeError,
+                ValueError,
+                AttributeError,
+                AssertionError,
+            ) as error:
                 stuck = Stuck(node, str(error).partition("\n")[0])
                 stuck.is_refusal = isinstance(error, Refused)
                 raise stuck from None
@@ -298,7 +318,9 @@ class Replay:
     def _arguments(self, node: Node, scope: Pass) -> list[Any]:
         args = []
         for operand in node.args:
-            args += self._listed(self.value(operand[0], scope)) if operand.op == "star" else [self.value(operand, scope)]
+            args += (
+                self._listed(self.value(operand[0], scope)) if operand.op == "star" else [self.value(operand, scope)]
+            )
         return args
 
     def _keywords(self, node: Node, scope: Pass) -> dict[str, Any]:
@@ -343,7 +365,11 @@ class Replay:
         if namespace == "einops":
             return self.tape.rearrange(name, args[0], args[1], named)
         kind = family(node)
-        if namespace == "torch" and (kind in ("creation", "progression") or node.op == "tensor") and "_like" not in name:
+        if (
+            namespace == "torch"
+            and (kind in ("creation", "progression") or node.op == "tensor")
+            and "_like" not in name
+        ):
             named["device"] = torch.device(self.device)
         if name.endswith("_") and namespace != "operator":
             if name in _ONLY_IN_PLACE:
@@ -385,14 +411,19 @@ class Replay:
         return self._leaf(node, scope, replace(spec, shape=shape, dense=spec.role is not Role.LOG_SCALE))
 
     def _refilled(self, node: Node, scope: Pass) -> Any:
-        return self._unwritten(node, scope, self.value(node.raw[0], scope))
+        like = self.value(node.raw[0], scope)
+        return self._unwritten(node, scope, like) if isinstance(like, Tensor) else like
 
     def _layer_object(self, node: Node, scope: Pass) -> torch.nn.Module:
         args, named = self._arguments(node, scope), self._keywords(node, scope)
         named.pop("dtype", None)
         if "dropout" in named:
             named["dropout"] = 0.0
-        sizes = [size for value in (*args, *named.values()) for size in (value if isinstance(value, tuple | list) else [value])]
+        sizes = [
+            size
+            for value in (*args, *named.values())
+            for size in (value if isinstance(value, tuple | list) else [value])
+        ]
         if math.prod(size for size in sizes if isinstance(size, int) and size > 1) > MOST_ELEMENTS:
             raise Refused("a layer is too large to build")
         key = (node, repr((args, named, self.device, self.precision)))
@@ -459,7 +490,11 @@ class Replay:
             except Stuck as stuck:
                 stuck.guard = stuck.guard or test
                 raise
-            if wanted is None and (node[1] in self.part.downstream) != (node[2] in self.part.downstream) and node.loop is None:
+            if (
+                wanted is None
+                and (node[1] in self.part.downstream) != (node[2] in self.part.downstream)
+                and node.loop is None
+            ):
                 wanted = node[1] in self.part.downstream
             if wanted not in (None, holds) and not self.strict and not self.reads_data(test):
                 stuck = Stuck(test, "a condition on the way is not met", wanted)
@@ -484,7 +519,9 @@ class Replay:
     _or = _and
 
     def _is(self, node: Node, scope: Pass) -> bool:
-        if node[0].op in ("function", "instance", "layer_object") or (node[0].op in OPERATIONS and node[1].literal(...) is None):
+        if node[0].op in ("function", "instance", "layer_object") or (
+            node[0].op in OPERATIONS and node[1].literal(...) is None
+        ):
             return False
         first, second = self._arguments(node, scope)
         return first is second

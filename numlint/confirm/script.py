@@ -20,9 +20,20 @@ from numlint.confirm.tape import Call, tensors_in
 from numlint.repro import CALLS_REAL_CODE, SLICE_FOLLOWS
 from numlint.source.graph import Node
 
-_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@"}
+_SYMBOLS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "truediv": "/",
+    "floordiv": "//",
+    "mod": "%",
+    "pow": "**",
+    "matmul": "@",
+}
 _SYMBOLS |= {"and_": "&", "or_": "|", "xor": "^", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_RESERVED = frozenset({"torch", "module", "model", "result", "report", "seeded", "load", "sys", "inf", "nan", "tensors"})
+_RESERVED = frozenset(
+    {"torch", "module", "model", "result", "report", "seeded", "load", "sys", "inf", "nan", "tensors"}
+)
 
 
 class _Unwritable(Exception):
@@ -41,7 +52,9 @@ def _elements(tensor: Tensor) -> str:
             return repr(item)
         # The shortest decimal that gives the same bits back.
         candidates = (float(f"{item:.{digits}g}") for digits in (3, 9, 17))
-        return repr(next(short for short in candidates if torch.tensor(short, dtype=tensor.dtype, device="cpu").item() == item))
+        return repr(
+            next(short for short in candidates if torch.tensor(short, dtype=tensor.dtype, device="cpu").item() == item)
+        )
 
     flat = tensor.flatten()
     if len(flat) > 1 and bool((flat == flat[0]).all()):
@@ -96,7 +109,9 @@ class _Writer:
         def part(item: Any) -> str:
             if not isinstance(item, slice):
                 return self.literal(item)
-            return ":".join("" if end is None else repr(end) for end in (item.start, item.stop, item.step)).removesuffix(":")
+            return ":".join(
+                "" if end is None else repr(end) for end in (item.start, item.stop, item.step)
+            ).removesuffix(":")
 
         return ", ".join(map(part, index)) if isinstance(index, tuple) and len(index) > 1 else part(index)
 
@@ -111,7 +126,9 @@ class _Writer:
         if call.namespace == "attribute":
             return f"{first}.{call.name}"
         if call.namespace in ("method", "layer"):
-            return f"{first}{f'.{call.name}' * (call.namespace == 'method')}({self.arguments(call.args[1:], call.named)})"
+            return (
+                f"{first}{f'.{call.name}' * (call.namespace == 'method')}({self.arguments(call.args[1:], call.named)})"
+            )
         return f"{call.namespace}.{call.name}({self.arguments(call.args, call.named)})".removeprefix("builtins.")
 
     def slice(self, shows_operation: bool) -> None:
@@ -133,14 +150,18 @@ class _Writer:
         failing = {id(result) for _, result in replay.observed}
         for call in reversed(calls):
             if call.name == "setitem":
-                self.lines.append(f"{self.literal(call.args[0])}[{self.index(call.args[1])}] = {self.literal(call.args[2])}")
+                self.lines.append(
+                    f"{self.literal(call.args[0])}[{self.index(call.args[1])}] = {self.literal(call.args[2])}"
+                )
                 continue
             expression = self.expression(call)
             if isinstance(call.result, Tensor):
                 targets = self.variable(call.name, call.result)
             else:
                 targets = "".join(self.variable(call.name, item) + ", " for item in call.result).rstrip()
-            context = f"with torch.autocast({call.autocast[0]!r}, torch.{call.autocast[1]}):\n    " if call.autocast else ""
+            context = (
+                f"with torch.autocast({call.autocast[0]!r}, torch.{call.autocast[1]}):\n    " if call.autocast else ""
+            )
             self.lines.append(f"{context}{targets} = {expression}" + "  # fails here" * (id(call.result) in failing))
         self.lines.append(f"report({self.literal(shown)}, {self.literal([*inputs, *replay.layers.values()])})")
 
@@ -182,10 +203,14 @@ class _Writer:
         elif graph.instance is not None:
             instance = graph.instance.data
             graph.lower_constructor()
-            self.lines.append(f"model = module.{'.'.join(owners)}({self.arguments(*self.given(instance.constructor_inputs))})")
+            self.lines.append(
+                f"model = module.{'.'.join(owners)}({self.arguments(*self.given(instance.constructor_inputs))})"
+            )
             self.lines += [f"seeded({_held(node)})" for node in replay.layers]
             if replay.device != "cpu" or replay.precision != "float32":
-                self.lines.append(f"if isinstance(model, torch.nn.Module):\n    model.to(DEVICE, torch.{replay.precision})")
+                self.lines.append(
+                    f"if isinstance(model, torch.nn.Module):\n    model.to(DEVICE, torch.{replay.precision})"
+                )
             for name, value in replay.inputs.items():
                 if replay.bench.leaves[name].op == "parameter":
                     self.lines.append(f"{_held(replay.bench.leaves[name])}.data = {self.literal(value.detach())}")
@@ -215,7 +240,9 @@ def write(witness: Judgement, *, is_assumed: bool) -> str:
     leaves = [replay.bench.leaves[name] for name in replay.inputs]
     graph = replay.part.facts.graph
     own = [*graph.arguments, *(graph.instance.data.constructor_inputs if graph.instance else ())]
-    can_call = is_visible and not is_assumed and graph.entry and all(leaf.op != "input" or leaf in own for leaf in leaves)
+    can_call = (
+        is_visible and not is_assumed and graph.entry and all(leaf.op != "input" or leaf in own for leaf in leaves)
+    )
     header, call, piece = f"DEVICE = {replay.device!r}\n", _Writer(replay), _Writer(replay)
     piece.slice(shows_operation)
     text = SLICE_FOLLOWS + header + "\n".join(piece.lines) + "\n"

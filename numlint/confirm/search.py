@@ -22,7 +22,7 @@ Values = dict[str, Tensor]
 
 _MOST_CANDIDATES = 400
 _MOST_BATCH_ELEMENTS = 2_000_000  # in any one tensor, which bounds the memory that the search takes
-_MOST_SINGLE_RUNS = 150
+_MOST_WORK_ON_SINGLE_RUNS = 2500  # in evaluated nodes
 _MOST_FALSE_LEADS = 24
 _PAST_FLOAT16 = 70_000
 
@@ -68,11 +68,14 @@ class Search:
                 pool = candidates.pool(self.bench.domain(name, spec, self.precision))
                 if spec.dense and pool[0].numel():
                     rows = pool.reshape(len(pool), -1)
-                    pool = pool[(rows.abs().amin(1) > 1e-3) & (rows.abs().amax(1) > 10) | (torch.arange(len(pool), device="cpu") == 0)]
+                    pool = pool[
+                        (rows.abs().amin(1) > 1e-3) & (rows.abs().amax(1) > 10)
+                        | (torch.arange(len(pool), device="cpu") == 0)
+                    ]
                 pools[name] = pool
         return pools
 
-    def explore(self, plan: Plan, result: Result, *, follow_gradients: bool = True) -> None:
+    def explore(self, plan: Plan, result: Result, *, is_thorough: bool = True) -> None:
         first = self.alone(plan, {})
         result.note(first)
         template = first.replay if first else attempt(self.bench, plan.changed()).replay
@@ -85,7 +88,7 @@ class Search:
         picks = torch.tensor(rows, dtype=torch.long, device="cpu").view(len(rows), len(pools))
         batch = {name: pool[picks[:, column]] for column, (name, pool) in enumerate(pools.items())}
         flags = self.screen(plan, template, batch) if rows else None
-        singles = leads = 0
+        singles, leads, cost = 0, 0, (len(template.done) + 10) * (1 if is_thorough else 3)
         order = list(range(len(rows)))
         if flags is not None and self.bench.part.hazard.phase == "value":
             order.sort(key=lambda row: flags.suspicious[row] and not flags.broken[row])
@@ -96,13 +99,17 @@ class Search:
                     continue
                 leads += 1
             singles += not is_screened
-            if leads > _MOST_FALSE_LEADS if is_screened else singles > _MOST_SINGLE_RUNS:
+            if (
+                leads > min(_MOST_FALSE_LEADS, 2 + _MOST_WORK_ON_SINGLE_RUNS // cost)
+                if is_screened
+                else singles * cost > _MOST_WORK_ON_SINGLE_RUNS
+            ):
                 result.is_exhausted = False
                 continue
             result.note(self.alone(plan, {name: values[row] for name, values in batch.items()}))
             if result.is_complete:
                 return
-        if result.witness is None and follow_gradients:
+        if result.witness is None and is_thorough:
             self.descend(plan, list(pools), result)
 
     def screen(self, plan: Plan, template: Replay, batch: Values) -> tracing.Screen | None:
@@ -152,7 +159,11 @@ class Search:
                 if result.is_complete:
                     return result
                 is_large = any(math.prod(spec.shape) > _PAST_FLOAT16 for spec in variant.tensors.values())
-                ones = {name: torch.full(s.shape, min(s.high, 20.0), device="cpu") for name, s in variant.tensors.items() if is_large}
+                ones = {
+                    name: torch.full(s.shape, min(s.high, 20.0), device="cpu")
+                    for name, s in variant.tensors.items()
+                    if is_large
+                }
                 result.note(self.alone(variant, ones))
             # Other sizes exist, so finding nothing at these is not evidence of safety.
             result.is_exhausted = False
@@ -162,7 +173,7 @@ class Search:
 
     def finds_nothing(self, plan: Plan) -> bool:
         result = Result(control=self.alone(plan, {}))
-        self.explore(plan, result, follow_gradients=False)
+        self.explore(plan, result, is_thorough=False)
         return result.witness is None
 
     def is_about_size(self) -> bool:
@@ -174,7 +185,9 @@ class Search:
             shape = list(spec.shape)
             if -len(shape) <= axis < len(shape):
                 shape[axis] = size
-            return replace(spec, shape=tuple(shape), high=min(spec.high, size) if spec.role is Role.COUNT else spec.high)
+            return replace(
+                spec, shape=tuple(shape), high=min(spec.high, size) if spec.role is Role.COUNT else spec.high
+            )
 
         tensors = plan.tensors
         if self.bench.part.hazard.cause.why is not Why.SINGLE:

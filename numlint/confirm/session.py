@@ -22,6 +22,7 @@ from numlint.confirm.slicing import Slice, is_leaf
 from numlint.confirm.trial import FixTrial
 from numlint.engine import FileCheck, Suspect
 from numlint.finding import Finding, Options, Outcome, Proof
+from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node, upstream
 
 _PRECISIONS = ("float32", "float16", "bfloat16")
@@ -77,7 +78,11 @@ def _plans(bench: Bench) -> list[Plan]:
     """The code as written, and then with a fresh input for each layer's output, since training changes the weights."""
     part = bench.part
     nearest = upstream(part.target, stop=lambda node: is_leaf(node) or (node.op == "layer" and node is not part.target))
-    layers = frozenset(node for node in nearest if node.op == "layer" and node.data.startswith(("Linear", "Conv", "Emb")) and can_stand_in(bench, node))
+    layers = frozenset(
+        node
+        for node in nearest
+        if node.op == "layer" and node.data.startswith(("Linear", "Conv", "Emb")) and can_stand_in(bench, node)
+    )
     is_readable = not any(node.op == "unknown" for node in part.feeding)
     plans = [Plan()] if not layers or (is_readable and len(part.feeding) <= _LARGEST_WHOLE_SLICE) else []
     plans += [Plan(cuts=layers)] if layers else []
@@ -91,8 +96,11 @@ def _confirm(check: FileCheck, suspect: Suspect, finding: Finding, device: str) 
     part = Slice(suspect.facts, suspect.hazard)
     bench, outcome = Bench(part), Outcome("not-run")
     source = base(part.hazard.operand)
-    if is_leaf(source) and not _is_supplied(part, source) and part.target.op not in ("ctc_loss", "cross_entropy", "nll_loss", "std", "var", "layer"):
-        return Outcome("not-run", f"the operand comes straight from `{source.site.quote}`, which numlint cannot see into")
+    is_set_directly = part.target.op in OPERATIONS and bool(OPERATIONS[part.target.op].singular)
+    if is_set_directly and is_leaf(source) and not _is_supplied(part, source):
+        return Outcome(
+            "not-run", f"the operand comes straight from `{source.site.quote}`, which numlint cannot see into"
+        )
     for start in _plans(bench):
         try:
             plan = fit(bench, start)
@@ -110,7 +118,7 @@ def _confirm(check: FileCheck, suspect: Suspect, finding: Finding, device: str) 
             return Outcome("confirmed", proof=_proof(result.witness, result.control.replay), fix_trials=tuple(trials))
         if result.control is None:
             outcome = Outcome("not-run", "found no ordinary input that passes the guards and stays finite")
-        elif _assumptions(probe) or probe.layers or not plan.follows_result:
+        elif _assumptions(probe) or probe.layers or not plan.follows_result or part.hazard.cause.node not in probe.done:
             outcome = Outcome("not-run", "only part of the code could be run, and that part did not fail")
         elif not result.is_exhausted:
             outcome = Outcome("not-run", "the search ended before it had tried everything")
@@ -120,7 +128,9 @@ def _confirm(check: FileCheck, suspect: Suspect, finding: Finding, device: str) 
 
 
 def _is_supplied(part: Slice, leaf: Node) -> bool:
-    return leaf.op == "input" and (leaf.data.origin in ("argument", "constructor") or part.facts.of(leaf).origin is Origin.DATA)
+    return leaf.op == "input" and (
+        leaf.data.origin in ("argument", "constructor") or part.facts.of(leaf).origin is Origin.DATA
+    )
 
 
 def _assumptions(replay: Replay) -> tuple[str, ...]:
@@ -133,7 +143,9 @@ def _assumptions(replay: Replay) -> tuple[str, ...]:
         if not isinstance(value, Tensor):
             found.append(f"`{written}` can be {value!r}")
         elif "rand" not in leaf.op or spec.searched:
-            found.append(f"`{written}` can {'hold' if leaf.op == 'input' else 'return'} any {spec.role.noun.replace('real', 'value')}")
+            found.append(
+                f"`{written}` can {'hold' if leaf.op == 'input' else 'return'} any {spec.role.noun.replace('real', 'value')}"
+            )
     found += sorted(f"the test `{test.site.quote.partition(':')[0]}` lets it through" for test in replay.plan.waived)
     return tuple(dict.fromkeys(found))
 

@@ -46,6 +46,13 @@ class Slice:
         """The values from which the hazard's event arises, such as the operand of a sigmoid that saturates."""
         return set(upstream(*self.hazard.point.trail()[0].node.operands, stop=is_leaf))
 
+    def bears_on_event(self, node: Node) -> bool:
+        """Whether the search has to vary this value. Any other computed value can be held at an ordinary one."""
+        if node in self.trail or node in self.event_sources:
+            return True
+        events = self.hazard.point.events
+        return node in self.operand_sources and any(not events.isdisjoint(p.events) for p in self.facts.of(node).points)
+
     @cached_property
     def may_stop_at_operation(self) -> bool:
         return self.hazard.masked_by is None and (self.hazard.phase == "gradient" or self.always_escapes(math.nan))
@@ -89,5 +96,6 @@ def _only_adds_axes(node: Node) -> bool:
         return False
     parts = node[1].args if node[1].op == "sequence" else [node[1]]
     return all(
-        part.op == "name" or all(end.op == "const" and end.data is None for end in part.args or [part]) for part in parts
+        part.op == "name" or all(end.op == "const" and end.data is None for end in part.args or [part])
+        for part in parts
     )

@@ -178,7 +178,9 @@ class Tape:
         before, after = ([axis for group in groups for axis in group] for groups in (left, right))
         dropped = [axis for axis in before if axis not in after]
         order = [before.index(axis) for axis in (*after, *dropped) if axis in before]
-        tensor = self.call("method", "permute", self.call("method", "reshape", tensor, [sizes[a] for a in before]), order)
+        tensor = self.call(
+            "method", "permute", self.call("method", "reshape", tensor, [sizes[a] for a in before]), order
+        )
         if any(axis not in before for axis in after):
             tensor = self.call("method", "reshape", tensor, [sizes[a] if a in before else 1 for a in after + dropped])
             tensor = self.call("method", "expand", tensor, [sizes[axis] for axis in after + dropped])
@@ -192,7 +194,10 @@ def _groups(side: str) -> list[list[str]]:
     groups = []
     for found in re.finditer(r"\([^)]*\)|[^\s()]+", side):
         words = [word for word in found[0].strip("()").split() if word != "1"]
-        groups.append([f"{word}#{found.start()}{side}" if word.isdecimal() else word for word in words] + [""] * (found[0] == "..."))
+        groups.append(
+            [f"{word}#{found.start()}{side}" if word.isdecimal() else word for word in words]
+            + [""] * (found[0] == "...")
+        )
     return groups
 
 

@@ -82,7 +82,9 @@ def screen(replay: Replay, batch: dict[str, Tensor]) -> Screen | None:
         return None
     interpreter = _Interpreter(torch.nn.Module(), garbage_collect_values=False, graph=trace(replay, list(batch)))
     interpreter.extra_traceback = False
-    inputs = [values.to(replay.device).requires_grad_(replay.inputs[name].requires_grad) for name, values in batch.items()]
+    inputs = [
+        values.to(replay.device).requires_grad_(replay.inputs[name].requires_grad) for name, values in batch.items()
+    ]
     try:
         operands, results, guards, outputs = torch.vmap(
             lambda *row: [list(part) for part in interpreter.run(*row, enable_io_processing=False)], randomness="same"
@@ -94,7 +96,15 @@ def screen(replay: Replay, batch: dict[str, Tensor]) -> Screen | None:
         return None
     blank = torch.zeros(len(inputs[0]), dtype=torch.bool, device=replay.device)
     op = OPERATIONS.get(replay.part.target.op)
-    at_edge = [operand == edge for operand in operands[op.critical :: max(len(replay.observed[0][0]), 1)] for edge in op.singular] if op and replay.layers else []
+    at_edge = (
+        [
+            operand == edge
+            for operand in operands[op.critical :: max(len(replay.observed[0][0]), 1)]
+            for edge in op.singular
+        ]
+        if op and replay.layers
+        else []
+    )
     suspicious = _any([~tensor.isfinite() for tensor in (*results, *slopes)] + at_edge, blank)
     broken = _any([~tensor.isfinite() for tensor in results], blank)
     strayed = _any([guard.bool() != holds for guard, (_, holds) in zip(guards, replay.tape.guards, strict=True)], blank)

@@ -46,8 +46,12 @@ class FixTrial:
         """None if the patched code could not be run."""
         part = self.bench.part
         site, file = part.target.site, self.check.file
-        fused = [user for user in part.downstream if user.site.definition is site.definition and _is_replaced(user, fix)]
-        text, region = patched(file.lines, fix.edits, max(fused, key=lambda node: node.id, default=part.target).site.span)
+        fused = [
+            user for user in part.downstream if user.site.definition is site.definition and _is_replaced(user, fix)
+        ]
+        text, region = patched(
+            file.lines, fix.edits, max(fused, key=lambda node: node.id, default=part.target).site.span
+        )
         try:
             check = FileCheck(text, file.path, self.check.options)
             facts, suspects = check.examine(check.entry(part.facts.graph.entry))
@@ -56,14 +60,28 @@ class FixTrial:
 
         def is_in_region(node: Node) -> bool:
             block = node.site.definition.block
-            if node.site.definition.file is not check.file or (block and block.qualified_name) != (site.definition.block and site.definition.block.qualified_name):
+            if node.site.definition.file is not check.file or (block and block.qualified_name) != (
+                site.definition.block and site.definition.block.qualified_name
+            ):
                 return False
             span, lines = node.site.span, check.file.lines
             return _offset(lines, *span[:2]) in region and _offset(lines, *span[2:]) in region
 
-        if any(s.hazard.node.op == part.target.op and s.hazard.cause.why is part.hazard.cause.why and is_in_region(s.hazard.node) for s in suspects):
+        if any(
+            s.hazard.node.op == part.target.op
+            and s.hazard.cause.why is part.hazard.cause.why
+            and is_in_region(s.hazard.node)
+            for s in suspects
+        ):
             return False
-        tensors = [node for node in facts.graph.nodes if isinstance(node.data, tuple) and node.op != "input" and not node.discarded and node.site.depth == site.depth]
+        tensors = [
+            node
+            for node in facts.graph.nodes
+            if isinstance(node.data, tuple)
+            and node.op != "input"
+            and not node.discarded
+            and node.site.depth == site.depth
+        ]
         target = next((node for node in reversed(tensors) if is_in_region(node)), None)
         return None if target is None else self._runs_well(facts, target, bool(fused))
 
@@ -71,7 +89,9 @@ class FixTrial:
         old = self.bench.part
         part = Slice(facts, old.hazard, target)
         twins = _Twins(facts)
-        part.trail = {twin for node in old.trail if node.op in ("input", "rand", "rand_like") and (twin := twins.of(node))}
+        part.trail = {
+            twin for node in old.trail if node.op in ("input", "rand", "rand_like") and (twin := twins.of(node))
+        }
         bench = Bench(part)
 
         def carried_over(plan: Plan) -> Plan:
@@ -112,7 +132,9 @@ class _Twins:
             node.settled()
 
     def of(self, node: Node) -> Node | None:
-        alike = (other for other in self.nodes if (other.op, other.label) == (node.op, node.label) and not other.discarded)
+        alike = (
+            other for other in self.nodes if (other.op, other.label) == (node.op, node.label) and not other.discarded
+        )
         return next((other for other in alike if other.site.quote == node.site.quote), None)
 
 
@@ -127,12 +149,21 @@ def _measurements(replay: Replay) -> list[Tensor]:
         slopes = gradients(outputs, ordered)
     except RuntimeError:  # an operation has no derivative
         slopes = []
-    return [*outputs, *(torch.zeros_like(x) if slope is None else slope for x, slope in zip(ordered, slopes, strict=False))]
+    return [
+        *outputs,
+        *(torch.zeros_like(x) if slope is None else slope for x, slope in zip(ordered, slopes, strict=False)),
+    ]
 
 
 def _agree(expected: list[Tensor], found: list[Tensor]) -> bool:
     tolerance = 1e-3 if all(tensor.element_size() != 2 for tensor in expected) else 2e-2
     return len(expected) == len(found) and all(
-        a.shape == b.shape and torch.allclose(a.cdouble() if a.is_complex() else a.double(), b.cdouble() if a.is_complex() else b.double(), rtol=2e-2, atol=tolerance)
+        a.shape == b.shape
+        and torch.allclose(
+            a.cdouble() if a.is_complex() else a.double(),
+            b.cdouble() if a.is_complex() else b.double(),
+            rtol=2e-2,
+            atol=tolerance,
+        )
         for a, b in zip(expected, found, strict=True)
     )

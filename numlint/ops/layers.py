@@ -29,7 +29,9 @@ _add("Softplus:softplus", "beta threshold")
 _add("Softmax:softmax LogSoftmax:log_softmax", "dim")
 _add("Dropout:dropout Dropout1d:dropout Dropout2d:dropout Dropout3d:dropout", "p inplace")
 _add("CosineSimilarity:cosine_similarity", "dim eps")
-_add("AvgPool1d:avg_pool1d AvgPool2d:avg_pool2d MaxPool1d:max_pool1d MaxPool2d:max_pool2d", "kernel_size stride padding")
+_add(
+    "AvgPool1d:avg_pool1d AvgPool2d:avg_pool2d MaxPool1d:max_pool1d MaxPool2d:max_pool2d", "kernel_size stride padding"
+)
 _add("AdaptiveAvgPool1d:adaptive_avg_pool1d AdaptiveAvgPool2d:adaptive_avg_pool2d", "output_size")
 _add("MSELoss:mse_loss L1Loss:l1_loss SmoothL1Loss:smooth_l1_loss KLDivLoss:kl_div", "size_average reduce reduction")
 _add("CrossEntropyLoss:cross_entropy NLLLoss:nll_loss", "weight size_average ignore_index reduce reduction")

@@ -158,7 +158,9 @@ _add("contraction", "conv1d conv2d conv3d", "input other bias stride padding", a
 _add("contraction", "einsum", "equation")
 _add("accumulated_product", "addmm baddbmm", "input mat1 mat2")
 _add("determinant", "det")
-_add("linear_map", "rfft irfft fft ifft rfft2 irfft2 fft2 ifft2 fftn ifftn rfftn irfftn stft", "input n", allocates=True)
+_add(
+    "linear_map", "rfft irfft fft ifft rfft2 irfft2 fft2 ifft2 fftn ifftn rfftn irfftn stft", "input n", allocates=True
+)
 _add("linear_map", "view_as_real view_as_complex real imag conj complex diff gelu silu mish leaky_relu hardswish")
 _add("scatter", "scatter_add index_add scatter index_copy scatter_reduce", "input dim index src")
 _add("counts", "bincount", "input weights minlength", low=0, dtype="int64", allocates=True)

@@ -79,7 +79,9 @@ def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effec
     if (in_place or is_initialiser) and args and not syntax.args[0].star:
         statements.write_back(b, syntax.args[0].value, result)
     if "out" in named:
-        target = next(arg.value for arg in syntax.args if arg.star == "**" or (arg.keyword and arg.keyword.value == "out"))
+        target = next(
+            arg.value for arg in syntax.args if arg.star == "**" or (arg.keyword and arg.keyword.value == "out")
+        )
         statements.write_back(b, target, result)
     return result
 
@@ -164,10 +166,16 @@ def _fits(op: str, args: list[Node], named: Keywords) -> bool:
         return not args and not named
     if family in ("norm", "softmax", "normalize") and args:
         return args[0].op == "const" or args[0].label in ("p", "dim", "axis", "ord")
-    return op not in SHARED_METHODS or op == "split" or not any(isinstance(arg.data, str) and arg.op == "const" for arg in args)
+    return (
+        op not in SHARED_METHODS
+        or op == "split"
+        or not any(isinstance(arg.data, str) and arg.op == "const" for arg in args)
+    )
 
 
-def operation(b: Builder, op: str, spelling: tuple[str, str], args: list[Node], named: Keywords, syntax: cst.CSTNode) -> Node:
+def operation(
+    b: Builder, op: str, spelling: tuple[str, str], args: list[Node], named: Keywords, syntax: cst.CSTNode
+) -> Node:
     family = OPERATIONS[op].family
     if "**" in named and family in ("creation", "cast"):
         named = {key: value for key, value in named.items() if key != "**"}
@@ -277,7 +285,11 @@ def _library_call(b: Builder, dotted: str, args: list[Node], named: Keywords, sy
 def _legacy_constructor(b: Builder, args: list[Node], syntax: cst.CSTNode) -> Node:
     """`torch.Tensor(3)` allocates, and `torch.Tensor([3])` copies."""
     first = args[0]
-    is_size = first.op in ("size", "len") or (first.op == "mul" and first[0].op in ("const", "input")) or (first.op == "const" and isinstance(first.data, int))
+    is_size = (
+        first.op in ("size", "len")
+        or (first.op == "mul" and first[0].op in ("const", "input"))
+        or (first.op == "const" and isinstance(first.data, int))
+    )
     if len(args) > 1 or is_size or re.search(r"dim|size|channels|features|^(num|n|d)(_|$)|width", first.label):
         return b.node("empty", syntax, args, data=("torch", "empty"))
     dtype = b.node("name", syntax, data="torch.float32")

@@ -169,7 +169,11 @@ def element(b: Builder, container: Node, index: Node, syntax: cst.CSTNode, lengt
     if index.op == "const" and container.op in ("lazy", "alias"):
         return b.defer(syntax, [container], lambda: element(b, container.settled(), index, syntax, length))
     is_plain = container.op == "sequence" and all(item.op != "star" for item in container.raw)
-    if is_plain and index.op == "slice" and all(type(end.data) in (int, type(None)) and end.op == "const" for end in index.raw):
+    if (
+        is_plain
+        and index.op == "slice"
+        and all(type(end.data) in (int, type(None)) and end.op == "const" for end in index.raw)
+    ):
         start, stop, step = (end.data for end in index.raw)
         return b.node("sequence", syntax, container.raw[start : stop : step or None], data=container.data)
     if index.op == "const":

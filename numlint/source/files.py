@@ -14,7 +14,7 @@ from numlint.source.outline import Block, outline_of
 
 _LIBRARIES = frozenset({"torch", "numpy", "einops", *sys.stdlib_module_names})
 _LARGEST_HELPER_FILE = 2_000_000
-_COMMENT = re.compile(r"^[ \t]*#.*|  # [^'\"\n]*$", re.MULTILINE)
+_COMMENT = re.compile(r"#[^'\"\n]*$|\n[ \t]*#.*|\n(?=\n)", re.MULTILINE)
 _ATTRIBUTE_WRITE = re.compile(r"\bself\.(\w+)(?:\.data|\[.*?\])?(?:\s*[-+*/]?=(?!=)|\.\w+[a-z]_\(|\.append\(|,.* = )")
 
 

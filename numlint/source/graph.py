@@ -64,7 +64,21 @@ class Input(NamedTuple):
 
 
 class Node:
-    __slots__ = ("context", "data", "discarded", "graph", "id", "key", "label", "loop", "named", "op", "path", "raw", "site")
+    __slots__ = (
+        "context",
+        "data",
+        "discarded",
+        "graph",
+        "id",
+        "key",
+        "label",
+        "loop",
+        "named",
+        "op",
+        "path",
+        "raw",
+        "site",
+    )
 
     def __init__(
         self,
@@ -117,7 +131,7 @@ class Node:
 
     @property
     def operands(self) -> list[Node]:
-        return [node.settled() for node in (*self.raw, *self.named.values())]
+        return [node.settled() for node in (self.raw + list(self.named.values()) if self.named else self.raw)]
 
     def __getitem__(self, index: int) -> Node:
         return self.raw[index].settled()
@@ -165,9 +179,20 @@ class Node:
                 is_call = node.op == "unknown" and node.raw
                 if is_call or (node.op != "unknown" and not node.op.startswith("rand")):
                     detail = node.data if node.op in ("unknown", "python") else None
-                    shape = (node.op, detail, *node.named, *(operand.identity() for operand in node.operands))
+                    shape = (
+                        node.op,
+                        detail,
+                        *node.named,
+                        *map(Node._identity_unopened, (*node.raw, *node.named.values())),
+                    )
             node.key = node.graph.identities.setdefault(shape, len(node.graph.identities))
         return node.key
+
+    def _identity_unopened(self) -> int:
+        """Telling calls apart does not need their bodies, so one that is still put off stays that way."""
+        if self.op == "lazy" and self.raw:
+            self.key = self.graph.identities.setdefault(self.id, len(self.graph.identities))
+        return self.identity() if self.key is None else self.key
 
 
 @dataclass(eq=False)
@@ -179,6 +204,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     arguments: list[Node] = field(default_factory=list)
     instance: Node | None = None  # `self`
+    inlined: int = 0  # how many nodes have come from helpers
     lower_constructor: Callable[[], None] = lambda: None  # that of `self`, if nothing has needed it yet
     identities: dict[Hashable, int] = field(default_factory=dict)
     unindexed: list[Node] = field(default_factory=list)
@@ -216,11 +242,13 @@ class Graph:
         return list(found)
 
 
-def upstream(*starts: Node, stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
-    """`starts` and all that they are computed from, nearest first, without looking behind a node that `stop` takes."""
+def upstream(*starts: Node, stop: Callable[[Node], bool] = lambda _: False, most: int = 1 << 30) -> list[Node]:
+    """`starts` and about the `most` nearest nodes that they are computed from, not looking behind where `stop` says."""
     seen = dict.fromkeys(node.settled() for node in starts)
     order = list(seen)
     for node in order:
+        if len(order) >= most:
+            break
         if stop(node):
             continue
         feeds = node.operands

@@ -15,9 +15,9 @@ from numlint.source.outline import Block
 from numlint.source.syntax import Definition, definition_of
 
 # Past these a call is left unknown, which keeps the work for one entry point bounded.
-_DEEPEST_CALL = 6
-_LONGEST_HELPER = 250
-_MOST_NODES = 6000
+_DEEPEST_CALL = 5
+_LONGEST_HELPER = {True: 150, False: 45}  # in lines, by whether it is in the checked file
+_MOST_NODES = 1200  # besides the entry point's own
 
 
 def lower_entry(
@@ -74,7 +74,9 @@ def _frame(b: Builder, function: names.Function, depth: int) -> Frame:
     return Frame(definition, depth, b.path, statement, function.closure, instance)
 
 
-def inputs_for(b: Builder, function: names.Function, origin: str, inputs: list[Node]) -> tuple[list[Node], dict[str, Node]]:
+def inputs_for(
+    b: Builder, function: names.Function, origin: str, inputs: list[Node]
+) -> tuple[list[Node], dict[str, Node]]:
     """Fresh inputs for each of a function's parameters, as the arguments of a call."""
     definition, syntax = _parsed(function)
     params = syntax.params
@@ -142,11 +144,23 @@ def inline(
     """The result of calling `function`. With `with_effects`, the caller also sees tensors that it changed in place."""
     block = function.block
     code = function.file.code_of(block) if block else ""
-    within_limits = len(b.callers) < _DEEPEST_CALL and len(b.graph.nodes) < _MOST_NODES
-    is_plain = code.count("\n") < _LONGEST_HELPER and "yield " not in code and not function.is_decorated("abstract")
+    within_limits = len(b.callers) < _DEEPEST_CALL and b.graph.inlined < _MOST_NODES
+    is_constructor = block is not None and block.name == "__init__"
+    within_limits = (
+        within_limits
+        or (block is None and len(b.graph.nodes) < 20 * _MOST_NODES)
+        or (is_constructor and function.bound == [b.graph.instance])
+    )
+    is_plain = (
+        code.count("\n") < _LONGEST_HELPER[function.file is b.file or is_constructor]
+        and "yield " not in code
+        and not function.is_decorated("abstract")
+    )
     can_inline = within_limits and is_plain and _parsed(function)[1] not in b.callers
     variables = _bind(b, function, args, named) if can_inline else None
+    size, inlined = len(b.graph.nodes), b.graph.inlined
     frame = variables is not None and _run_body(b, function, variables, b.frame.depth + 1)
+    b.graph.inlined = inlined + (len(b.graph.nodes) - size) * (block is not None and not is_constructor)
     if not frame or not frame.returns:
         return b.unknown(syntax, [*args, *named.values()], block.name if block else "")
     (last, result), heap = frame.returns[-1], frame.returns[-1][0].heap

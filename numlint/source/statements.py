@@ -61,7 +61,9 @@ def _unpack(b: Builder, targets: Sequence[cst.BaseElement], value: Node) -> None
             index = b.node("slice", target, [b.const(bound, target) for bound in bounds])
         else:
             index = b.const(position if star is None or position < star else position - len(targets), target)
-        assign(b, target.value, expressions.element(b, value, index, target.value, len(targets) if star is None else None))
+        assign(
+            b, target.value, expressions.element(b, value, index, target.value, len(targets) if star is None else None)
+        )
 
 
 def write_back(b: Builder, target: cst.CSTNode, new: Node) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
@@ -31,11 +31,16 @@ class Definition:
             lines = file.lines[block.first - 1 : block.last]
             self.offset = block.first - 1
         self.first_line, self.text = self.offset + 1, "\n".join(lines)
+        if block is not None and block.docstring is not None:
+            # Only the lines that a docstring takes matter, and libcst is slow to read long ones.
+            first, last = (line - block.first for line in block.docstring)
+            if last > first + 1 and lines[first].count('"""') == lines[last].count('"""') == 1:
+                lines[first + 1 : last] = [""] * (last - first - 1)
         # An indented block is parsed under a dummy header, which keeps its columns.
         nested = block is not None and lines[0].lstrip("\f")[:1] in (" ", "\t")
         self.offset -= nested
         try:
-            self.module = cst.parse_module("if 1:\n" * nested + self.text + "\n")
+            self.module = cst.parse_module("if 1:\n" * nested + "\n".join(lines) + "\n")
         except cst.ParserSyntaxError as error:
             raise SourceError(f"libcst cannot parse this: {error.message}", error.raw_line + self.offset) from None
         except (cst.CSTValidationError, cst.CSTLogicError) as error:
@@ -46,7 +51,9 @@ class Definition:
 
     @cached_property
     def _positions(self) -> Mapping[cst.CSTNode, CodeRange]:
-        return MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
+        # `MetadataWrapper.resolve` would also visit the whole tree for nothing, which doubles the cost.
+        wrapper = MetadataWrapper(self.module, unsafe_skip_copy=True)
+        return cast("Mapping[cst.CSTNode, CodeRange]", PositionProvider()._gen(wrapper))
 
     def span(self, node: cst.CSTNode) -> Span:
         """Where a node is, without the parentheses around it."""
@@ -137,7 +144,10 @@ class Site(NamedTuple):
         """Whether the statement is an `assert`, or an `if` that raises or logs."""
         match self.statement:
             case cst.If(body=cst.IndentedBlock(body=body), orelse=None):
-                return all(isinstance(line, cst.SimpleStatementLine) and isinstance(line.body[0], cst.Raise | cst.Expr) for line in body)
+                return all(
+                    isinstance(line, cst.SimpleStatementLine) and isinstance(line.body[0], cst.Raise | cst.Expr)
+                    for line in body
+                )
         return isinstance(self.statement, cst.Assert)
 
     @property
@@ -167,7 +177,9 @@ class Site(NamedTuple):
     def assigned_name(self) -> str | None:
         """The variable of a statement `name = this` that has its lines to itself."""
         match self.statement:
-            case cst.Assign(targets=[cst.AssignTarget(target=cst.Name(value=name))], value=value) if value is self.syntax:
+            case cst.Assign(targets=[cst.AssignTarget(target=cst.Name(value=name))], value=value) if (
+                value is self.syntax
+            ):
                 line, column, end_line, end_column = self.definition.span(self.statement)
                 lines = self.definition.file.lines
                 before, after = lines[line - 1][: column - 1], lines[end_line - 1][end_column - 1 :]
