@@ -59,6 +59,8 @@ class Editor:
             and not self.file.outline.imports_end
         ):
             line += 1
+        opening = enumerate(self.file.lines[: self.file.outline.imports_end], 1)
+        line = next((number for number, text in opening if re.match(r"(import|from) torch\b", text)), line)
         self._imports = [Edit(Span(line, 1, line, 1), "import torch\n")]
         return dotted
 
@@ -80,6 +82,16 @@ class Editor:
         written = self.written(node, operand)
         return written.text if written and re.fullmatch(r"[-\w.]+|[(\[][-\d, ]+[)\]]", written.text) else None
 
+    def spells(self, node: Node, operand: Node | None, number: float) -> bool:
+        """Whether the operand is written as this very number, and is not a variable that happens to hold it."""
+        return self.repeatable(node, operand) in (f"{number:g}", f"{number:.1f}")
+
+    def reduction_options(self, node: Node) -> str | None:
+        """A reduction's `dim` and `keepdim`, as keyword arguments for another call."""
+        given = {name: self.repeatable(node, node.get(name)) for name in ("dim", "keepdim") if node.get(name)}
+        is_complete = all(given.values()) and len(given) == len(node.operands) - 1
+        return ", ".join(f"{name}={text}" for name, text in given.items()) if is_complete else None
+
     @staticmethod
     def text(node: Node) -> str:
         return node.site.definition.code(node.site.span)
@@ -94,7 +106,15 @@ class Editor:
     def replace(self, node: Node, text: str, *, is_atom: bool = True) -> Edit | None:
         if not self.is_replaceable(node):
             return None
-        return Edit(node.site.span, text if is_atom or node.site.is_whole_value else f"({text})")
+        line, column, end_line, end_column = span = node.site.span
+        before, after = (
+            self.file.lines[line - 1][: column - 1].rstrip(),
+            self.file.lines[end_line - 1][end_column - 1 :],
+        )
+        stands_alone = node.site.is_whole_value or (
+            before.endswith(("(", ",", "[")) and after.startswith((")", ",", "]"))
+        )
+        return Edit(span, text if is_atom or stands_alone else f"({text})")
 
     def call_on(self, node: Node, operand: Node | None, call: str) -> list[Edit | None]:
         """Append a method call to an operand."""
@@ -117,7 +137,7 @@ class Editor:
 
     def bounded(self, node: Node, operand: Node | None, low: str | None, high: str | None = None) -> Fix | None:
         """Keep an operand within bounds, by changing the clamp that it already has or by adding one."""
-        if operand is None:
+        if operand is None or operand.op == "branch" and self.facts.of(operand).kind is not Kind.TENSOR:
             return None
         bounds = f"{low}, {high}" if low and high else f"min={low}" if low else f"max={high}"
         title = f"clamp({bounds})"
@@ -167,7 +187,9 @@ class Editor:
 
     def floors_for_logarithm(self) -> list[Fix | None]:
         node, operand = self.node, self.hazard.operand
-        if node.op == "log1p":
+        if node.op == "log1p" and operand.op == "neg" and operand.site.statement is node.site.statement:
+            floor = self.bounded(operand, operand[0], None, f"1 - {self.margin}")
+        elif node.op == "log1p":
             floor = self.bounded(node, operand, f"-1 + {self.margin}")
         elif node.op == "logit":
             floor = self.fix(f"eps={self.margin}", [self.add_keyword(node, "eps", self.margin)])

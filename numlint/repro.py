@@ -11,17 +11,14 @@ CALLS_REAL_CODE = "module = load()\n"
 SLICE_FOLLOWS = "# slice\n"
 
 _REPORT = """
-def tensors(value):
-    if isinstance(value, torch.nn.Module):
-        value = [*value.parameters(), *value.buffers(), *vars(value).values()]
-    elif hasattr(value, "__dict__") and not isinstance(value, torch.Tensor):
-        value = [item for item in vars(value).values() if isinstance(item, torch.Tensor)]
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, (list, tuple)):
-        return [tensor for item in value for tensor in tensors(item)]
+def tensors(value, depth=0):
     value = torch.tensor(value) if isinstance(value, float) else value
-    return [value] if isinstance(value, torch.Tensor) and value.is_floating_point() else []
+    if isinstance(value, torch.Tensor):
+        return [value] if value.is_floating_point() else []
+    if not isinstance(value, (dict, list, tuple)):
+        value = {} if isinstance(value, type) else getattr(value, "__dict__", {})
+    items = value.values() if isinstance(value, dict) else value
+    return [tensor for item in items if depth < 8 for tensor in tensors(item, depth + 1)]
 
 
 def report(result, inputs):

@@ -29,7 +29,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     node = editor.node
     values = editor.repeatable(node, node[0])
-    if values and node.op == "mean" and node.data[1] == "mean" and node.get("keepdim") is None:
+    if values and node.op == "mean" and node.data[1] == "mean" and editor.reduction_options(node) in ("", "dim=0"):
         total, count = (
             (f"{values}.sum(dim=0)", f"len({values})") if node.get("dim") else (f"{values}.sum()", f"{values}.numel()")
         )

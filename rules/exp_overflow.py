@@ -54,17 +54,25 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     exp, users = editor.node, onward(editor.node)
     for user in users if exp.op == "exp" else ():
         logs = [later for later in onward(user) if later.op == "log"]
-        dim = user.op == "sum" and editor.repeatable(user, user.get("dim"))
+        options = editor.reduction_options(user) if user.op == "sum" and user.get("dim") else None
         if user.op == "log1p":
             yield editor.rewrite([user, exp], exp[0], "softplus", editor.functional + ".softplus({})")
-        elif logs and user.op == "add" and any(side.literal() == 1 for side in user.args):
+        elif (
+            logs
+            and user.op == "add"
+            and len(user.operands) == 2
+            and any(editor.spells(user, side, 1) for side in user.args)
+        ):
             yield editor.rewrite([logs[0], user, exp], exp[0], "softplus", editor.functional + ".softplus({})")
-        elif logs and dim:
-            keepdim = ", keepdim=True" if user.option("keepdim", False) is True else ""
-            yield editor.rewrite([logs[0], user, exp], exp[0], "logsumexp", f"{{atom}}.logsumexp(dim={dim}{keepdim})")
+        elif logs and options:
+            yield editor.rewrite([logs[0], user, exp], exp[0], "logsumexp", f"{{atom}}.logsumexp({options})")
         elif user.op == "div" and user[0] is exp and (total := user[1]).op == "sum":
             dim = editor.repeatable(total, total.get("dim"))
-            if dim and total[0].identity() == exp.identity() and total.option("keepdim", False) is True:
+            if (
+                dim
+                and total[0].identity() == exp.identity()
+                and editor.repeatable(total, total.get("keepdim")) == "True"
+            ):
                 yield editor.rewrite([user, exp], exp[0], "softmax", f"{{atom}}.softmax(dim={dim})", absorbed=[total])
     # A ceiling would distort a sum of exponentials, whose terms matter only in proportion.
     if not any(family(step) in ("sum", "mean") and base(step[0]) is exp for step in users) and not _is_normalised(exp):

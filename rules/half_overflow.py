@@ -51,7 +51,11 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
         yield editor.fix("sum in float32", [editor.add_keyword(node, "dtype", f"{editor.module('torch')}.float32")])
     elif node.op in ("pow", "square") or editor.facts.of(node).form == "square":
         yield editor.fix("compute in float32", editor.call_on(node, operand, "float()"))
-    elif node.op == "mul" and (factor := next((side for side in node.args if side.op == "const"), None)):
+    elif node.op == "mul" and (
+        factor := next(
+            (side for side in node.args if side.op == "const" and side.site.statement is node.site.statement), None
+        )
+    ):
         yield editor.fix(
             "a factor that float16 can hold", [editor.replace(factor, "-1e4" if factor.data < 0 else "1e4")]
         )

@@ -18,7 +18,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     log = editor.node
     inner = log[0]
-    complement = inner.op == "sub" and inner[0].literal() == 1 and log.op == "log"
+    complement = inner.op == "sub" and editor.spells(inner, inner[0], 1) and log.op == "log"
     if log.op == "log" and inner.op == "sigmoid":
         yield editor.rewrite([log, inner], inner[0], "logsigmoid", editor.functional + ".logsigmoid({})")
     elif (complement or (log.op, inner.op) == ("log1p", "neg")) and inner[-1].op == "sigmoid":

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from numlint.rule import Cause, Editor, Facts, Fix, Hit, Node, Rule, Why, explain, exponent_of, is_division, singularity
+from numlint.rule import Cause, Editor, Facts, Fix, Hit, Node, Rule, Why, explain, is_division, singularity
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -20,13 +20,16 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     root, total = editor.node, editor.node[0]
     if root.op == "hypot":
         return
-    if exponent_of(editor.facts, root) == 0.5 and total.op == "sum" and total.data[1] == "sum":
-        square = total[0]
-        is_square = square.op == "square" or (square.op == "pow" and square[1].op == "const" and square[1].data == 2)
-        options = {name: editor.repeatable(total, total.get(name)) for name in ("dim", "keepdim") if total.get(name)}
-        if is_square and all(options.values()) and "dtype" not in total.named:
-            keywords = "".join(f", {name}={text}" for name, text in options.items())
-            template = f"{editor.module('torch.linalg')}.vector_norm({{}}{keywords})"
+    if (
+        (root.op == "sqrt" or editor.spells(root, root.get("other"), 0.5))
+        and total.op == "sum"
+        and total.data[1] == "sum"
+    ):
+        square, options = total[0], editor.reduction_options(total)
+        if options is not None and (
+            square.op == "square" or (square.op == "pow" and editor.spells(square, square.get("other"), 2))
+        ):
+            template = f"{editor.module('torch.linalg')}.vector_norm({{}}{', ' * bool(options)}{options})"
             yield editor.rewrite([root, total, square], square[0], "vector_norm", template)
     yield editor.larger_epsilon()
     yield editor.bounded(root, total, editor.floor("1e-12"))

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, consequence, explain, singularity
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, Why, consequence, explain, exponent_of, singularity
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -11,7 +11,9 @@ def check(facts: Facts, node: Node) -> Hit | None:
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
-    yield editor.bounded(editor.node, editor.hazard.operand, editor.floor("1e-12"))
+    # Under a negative power, a floor would turn a truly negative value into a huge one and hide the mistake.
+    if editor.hazard.cause.why is Why.ROUNDING or (exponent_of(editor.facts, editor.node) or 0) > 0:
+        yield editor.bounded(editor.node, editor.hazard.operand, editor.floor("1e-12"))
 
 
 RULE = Rule(

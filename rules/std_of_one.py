@@ -44,9 +44,9 @@ def check(facts: Facts, node: Node) -> Hit | None:
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     node = editor.node
-    values, dim = editor.repeatable(node, node[0]), node.get("dim")
-    if values and node.get("unbiased") is None and (dim is None or isinstance(dim.literal(), int)):
-        count = f"{values}.size({dim.literal()})" if dim else f"{values}.numel()"
+    values, dim = editor.repeatable(node, node[0]), editor.repeatable(node, node.get("dim"))
+    if values and node.get("unbiased") is None and (node.get("dim") is None or re.fullmatch(r"-?\d", dim or "")):
+        count = f"{values}.size({dim})" if dim else f"{values}.numel()"
         yield editor.fix(
             "no correction for a single element", [editor.add_keyword(node, "correction", f"int({count} > 1)")]
         )

@@ -51,30 +51,48 @@ def attempt(bench: Bench, plan: Plan) -> Trial:
 
 
 def fit(bench: Bench, start: Plan) -> Plan:
-    best, spent = attempt(bench, start), 0
+    best, spent, obstacles = attempt(bench, start), 0, set()
     while best.stuck is not None:
-        better = None
+        obstacles.add((best.stuck.node, best.stuck.reason))
         cost = len(best.replay.done) + 10
         budget = min(_MOST_WORK_ON_ONE_ERROR, _MOST_WORK - spent) // cost if not best.stuck.is_refusal else 8
-        tried = [best.plan]
+        better, sideways, tried = None, None, [best.plan]
         for plan in _repairs(bench, best, best.stuck):
             if len(tried) > budget:
                 break
-            if plan not in tried:
-                tried.append(plan.changed())
-                trial = attempt(bench, plan)
-                if _improves(trial, best):
-                    better = trial
-                    break
+            if plan in tried:
+                continue
+            tried.append(plan.changed())
+            trial = attempt(bench, plan)
+            if _improves(trial, best):
+                better = trial
+                break
+            if (
+                sideways is None
+                and trial.stuck
+                and (trial.stuck.node, trial.stuck.reason) not in obstacles
+                and _is_a_step(trial, best)
+            ):
+                sideways = trial
         spent += len(tried) * cost
         if better is None:
             relaxed = _relaxed(bench, best, best.stuck) if spent < 1.3 * _MOST_WORK else None
-            if relaxed is None:
-                raise Unfit(_describe(best.stuck))
-            better = attempt(bench, relaxed)
+            better = attempt(bench, relaxed) if relaxed else sideways
+        if better is None:
+            raise Unfit(_describe(best.stuck))
         best = better
     used = best.replay.inputs
     return replace(best.plan, specs={name: spec for name, spec in best.plan.specs.items() if name in used})
+
+
+def _is_a_step(trial: Trial, best: Trial) -> bool:
+    """A change may trade one complaint for another, when two things are wrong at once."""
+    assert trial.stuck is not None and best.stuck is not None
+    if best.stuck.wanted is not None:
+        return trial.stuck.wanted is not None and trial.plan.tensors.items() >= best.plan.tensors.items()
+    return trial.stuck.node is best.stuck.node and re.sub(r"\d", "", trial.stuck.reason) != re.sub(
+        r"\d", "", best.stuck.reason
+    )
 
 
 def _improves(trial: Trial, best: Trial) -> bool:
@@ -177,6 +195,8 @@ def _repairs(bench: Bench, trial: Trial, stuck: Stuck) -> Iterator[Plan]:
         yield from _retypings(bench, plan, tensors, settings)
     numbers = _numbers(trial, stuck)
     groups = [list(tensors), *([name] for name in list(tensors)[:4] if len(tensors) > 1)]
+    floats = [name for name, spec in tensors.items() if spec.dtype == "float" and spec.role is not Role.MASK]
+    groups[1:1] = [floats] if 1 < len(floats) < len(tensors) else []
     if len(plan.tensors) > len(tensors) and tensors:
         groups.insert(
             0, [name for name, spec in plan.tensors.items() if spec.shape in {s.shape for s in tensors.values()}]

@@ -16,6 +16,7 @@ from numlint.analysis.values import Kind, Origin, Why
 from numlint.confirm.candidates import Domain, noise
 from numlint.confirm.slicing import Slice, is_leaf
 from numlint.ops.dtypes import FLOATS
+from numlint.ops.layers import LAYERS
 from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node
 
@@ -139,7 +140,9 @@ def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
         usage.compared += [option.literal() for option in user[1].args]
     elif user.op in ("getitem", "store") and user[1] is node:
         usage.as_index = True
-    elif user.op in ("slice", "layer_object", "range", "arange"):
+    elif user.op in ("slice", "range", "arange") or (
+        user.op == "layer_object" and user.data in LAYERS and not LAYERS[user.data].operation
+    ):
         usage.as_size = True
     elif user.op in ("branch", "checked", "carried", "after", "sequence", "or", "star"):
         return user.op != "sequence" if not (user.op == "branch" and is_first) else None

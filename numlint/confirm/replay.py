@@ -152,6 +152,12 @@ class Replay:
             raise blocked
         return self
 
+    def holds(self, test: Node) -> bool:
+        try:
+            return bool(self.value(test, self.root))
+        except (Stuck, Illegal):
+            return False
+
     def _leave(self, leaving: Node, carried: list[Node], scope: Pass) -> None:
         self.results.append((leaving, [self.value(operand, scope) for operand in carried]))
 

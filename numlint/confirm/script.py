@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import keyword
 import math
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from numlint.analysis.leaves import is_size_name
 from numlint.analysis.values import Why
-from numlint.confirm.judge import Judgement, outputs_of
+from numlint.confirm.judge import Judgement, outputs_of, severity
 from numlint.confirm.plan import DEFAULT
 from numlint.confirm.replay import Replay, path_of
 from numlint.confirm.tape import Call, tensors_in
@@ -203,6 +204,8 @@ class _Writer:
         elif graph.instance is not None:
             instance = graph.instance.data
             graph.lower_constructor()
+            if instance.passes is not None and not replay.holds(instance.passes):
+                raise _Unwritable
             self.lines.append(
                 f"model = module.{'.'.join(owners)}({self.arguments(*self.given(instance.constructor_inputs))})"
             )
@@ -235,8 +238,9 @@ def _held(node: Node) -> str:
 
 def write(witness: Judgement, *, is_assumed: bool) -> str:
     replay = witness.replay
-    shows_operation = "silently" in witness.effect
-    is_visible = replay.plan.follows_result and "passed to" not in witness.effect and not shows_operation
+    shows_operation = witness.phase == "value" and not severity(outputs_of(replay))
+    is_returned = all(leaving.op == "sink" for leaving, _ in replay.results)
+    is_visible = replay.plan.follows_result and is_returned and "silently" not in witness.effect
     leaves = [replay.bench.leaves[name] for name in replay.inputs]
     graph = replay.part.facts.graph
     own = [*graph.arguments, *(graph.instance.data.constructor_inputs if graph.instance else ())]

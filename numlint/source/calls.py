@@ -97,9 +97,11 @@ def _call_for_effect(b: Builder, callee: Node, args: list[Node], named: Keywords
             return inlining.inline(b, function, args, named, syntax, with_effects=True)
     result = call(b, callee, args, named, syntax, name)
     if result.op == "lazy":
-        passes = b.defer(syntax, [], lambda: done.raw[1] if (done := result.settled()).op == "checked" else yes)
-        yes = b.const(True, syntax)
-        b.assume(passes, True, is_check=True)
+
+        def passes() -> Node:
+            return result.settled().raw[1] if result.settled().op == "checked" else b.const(True, syntax)
+
+        statements.require(b, b.defer(syntax, [], passes))
     return result
 
 
@@ -351,5 +353,6 @@ def construct(b: Builder, owner: Node) -> None:
         b.heap, b.path, b.loop, b.context, b.callers = {}, owner.path, owner.loop, owner.context, ()
         function = names.Function(*found, bound=[owner])
         args, named = instance.arguments or inlining.inputs_for(b, function, "constructor", instance.constructor_inputs)
-        inlining.inline(b, function, args, named, owner.site.syntax)
+        result = inlining.inline(b, function, args, named, owner.site.syntax)
+        instance.passes = result.raw[1] if result.op == "checked" else None
         instance.attributes = {name: node for (holder, name), node in b.heap.items() if holder is owner}

@@ -176,5 +176,5 @@ def inline(
         return result
     passes = b.node("not", syntax, [b.node("or", syntax, frame.raises)])
     if with_effects:
-        b.assume(passes, True, is_check=True)
+        statements.require(b, passes)
     return b.node("checked", syntax, [result, passes])

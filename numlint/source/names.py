@@ -45,6 +45,7 @@ class Instance:
     block: Block
     arguments: tuple[list[Node], dict[str, Node]] | None  # None if the code that builds it is not in view
     attributes: dict[str, Node] | None = None
+    passes: Node | None = None  # true if the constructor does not raise
     constructor_inputs: list[Node] = field(default_factory=list)
 
 

@@ -131,7 +131,13 @@ def _raise(b: Builder, _: cst.CSTNode) -> None:
 
 
 def require(b: Builder, test: Node) -> None:
-    branch(b, test, lambda: None, lambda: _raise(b, b.frame.statement))
+    """The code raises unless `test` holds."""
+    path = b.path
+    if truth(test, force=False) is not True:
+        b.assume(test, False)
+        _raise(b, test.site.syntax)
+        b.path, b.alive = path, truth(test, force=False) is None
+        b.assume(test, True, is_check=True)
 
 
 def branch(b: Builder, test: Node, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
