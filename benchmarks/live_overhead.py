@@ -23,18 +23,24 @@ from torch import Tensor, nn
 
 import numlint
 
-# Width, batch, sequence length and steps to a timing.
+# Width, batch, sequence length and steps to a timing. The tiny model is a bare MLP under SGD, whose short call
+# stacks make it the best case for detect_anomaly. The others are transformers under AdamW.
 SIZES = {
-    "cpu": {"small": (32, 4, 8, 20), "large": (256, 16, 128, 1)},
-    "cuda": {"small": (32, 4, 8, 20), "large": (1024, 32, 512, 3)},
+    "cpu": {"tiny": (32, 8, 1, 100), "small": (32, 4, 8, 20), "large": (256, 16, 128, 1)},
+    "cuda": {"tiny": (32, 8, 1, 100), "small": (32, 4, 8, 20), "large": (1024, 32, 512, 3)},
 }
 CLASSES = 10
 
 
 class Classifier(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, tiny: bool) -> None:
         super().__init__()
-        self.blocks = nn.Sequential(*(nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True) for _ in "ab"))
+        self.blocks = nn.Sequential()
+        for _ in range(2):
+            if tiny:
+                self.blocks.extend([nn.Linear(width, width), nn.ReLU()])
+            else:
+                self.blocks.append(nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True))
         self.head = nn.Linear(width, CLASSES)
 
     def forward(self, tokens: Tensor, labels: Tensor) -> Tensor:
@@ -45,12 +51,12 @@ def workload(size: str, device: torch.device) -> tuple[Classifier, Tensor, Tenso
     width, batch, length, _ = SIZES[device.type][size]
     torch.manual_seed(0)
     tokens, labels = torch.randn(batch, length, width), torch.randint(CLASSES, (batch,))
-    return Classifier(width).to(device), tokens.to(device), labels.to(device)
+    return Classifier(width, size == "tiny").to(device), tokens.to(device), labels.to(device)
 
 
 def seconds_a_step(size: str, device: torch.device) -> float:
     model, tokens, labels = workload(size, device)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+    optimizer = (torch.optim.SGD if size == "tiny" else torch.optim.AdamW)(model.parameters(), lr=1e-4)
     steps = SIZES[device.type][size][-1]
 
     def train() -> None:
@@ -88,11 +94,13 @@ def compare(device: torch.device, threads: int, rounds: int) -> bool:
 
 
 def time_probe(device: torch.device) -> None:
-    for size in ("small", *SIZES[device.type]):  # the first call also pays for torch's imports
+    numlint.probe(torch.neg, torch.ones(1, device=device))  # the first call also pays for importing torch.fx
+    for size in SIZES[device.type]:
         model, tokens, labels = workload(size, device)
         start = time.perf_counter()
         report = numlint.probe(model, tokens, labels)
-        print(f"probe, {size} model: {time.perf_counter() - start:.1f} s. {report.summary()}")
+        seconds = time.perf_counter() - start
+        print(f"probe, {size} model: {seconds:.1f} s for {report.trials} trials, {len(report.findings)} findings")
 
 
 def main() -> int:

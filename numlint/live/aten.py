@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,12 +23,22 @@ _PRIVATE_OUTPUTS = re.compile(r"(?!.*backward).*(ctc_loss|attention|rnn|lstm|_no
 _COLLECTIVES = frozenset({"c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd"})
 _VARIANT = re.compile(r"^_*(foreach_|linalg_|special_|safe_|native_)?|(2d)?_forward$|_ex$|_$")
 NORMALISES = re.compile("softmax|logsumexp|attention|transformer")  # -inf is how these are told to skip
+# The commonest operators of all. A tensor's own methods parse their arguments faster than an overload does.
+_METHODS: dict[str, Callable[..., Any]] = {
+    "aten::detach": Tensor.detach,
+    "aten::t": Tensor.t,
+    "aten::transpose.int": Tensor.transpose,
+    "aten::view": Tensor.view,
+    "aten::mm": Tensor.mm,
+    "aten::addmm": Tensor.addmm,
+}
 INVERTS = frozenset({"div", "rsqrt", "reciprocal", "pow"})  # these can turn an Inf into 0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Operator:
     overload: OpOverload
+    call: Callable[..., Any]  # the quickest way to run it
     name: str  # the operation table's, where it has one
     parameters: tuple[str, ...]
     inert: bool  # computes nothing
@@ -61,6 +71,7 @@ def _describe(overload: OpOverload) -> Operator:
     plain = _VARIANT.sub("", spelling)
     return Operator(
         overload,
+        _METHODS.get(overload.name(), overload._op),
         canonical(plain) or plain,
         parameters,
         inert=(overload.is_view and not _is_composite(overload))

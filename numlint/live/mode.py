@@ -64,7 +64,7 @@ class Observer(TorchDispatchMode):
             wraps = any(hasattr(kind, "__tensor_flatten__") for kind in types)
             return NotImplemented if wraps else func(*args, **(kwargs or {}))
         if operator.inert:
-            return func._op(*args, **kwargs) if kwargs else func._op(*args)
+            return operator.call(*args, **kwargs) if kwargs else operator.call(*args)
         return self.run(operator, args, kwargs or {})
 
 

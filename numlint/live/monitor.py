@@ -6,18 +6,20 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
+import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from numlint.live.aten import Operator, tensors_in
 from numlint.live.origins import Origin
 from numlint.live.replay import replay
-from numlint.live.sites import calling_site
-from numlint.live.tape import Tape
+from numlint.live.sites import Site, calling_site
+from numlint.live.tape import Tape, cell_of
 from numlint.live.tracker import Harm
 from numlint.live.training import Failure, TrainingObserver
-from numlint.live.values import dense_parts, non_finite, unobserved
+from numlint.live.values import dense_parts, has_storage, non_finite, unobserved
 from numlint.live.watch import CloseObserver
 
 Stop = Callable[[list[Harm]], NoReturn]
@@ -52,6 +54,7 @@ class TapeMonitor(TrainingObserver):
         self._tape = Tape()
         self._skipping = False  # the GradScaler is about to skip this step, or has
         self._warned: set[object] = set()
+        self._steps: WeakKeyDictionary[Optimizer, Site] = WeakKeyDictionary()  # where each last stepped
 
     def run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = self._tape.record(operator, self.locator.locate(operator), args, kwargs)
@@ -64,7 +67,7 @@ class TapeMonitor(TrainingObserver):
         if failures:
             excuse = self.scale_can_overflow
             failures = [failure for failure in failures if failure.sink == "loss"] or failures  # the shorter replay
-            harms = replay(self._tape, failures, calling_site(), excuse_scaling=excuse)
+            harms = self._replay(failures, excuse_scaling=excuse)
             if harms is None and not (excuse and failures[0].sink == "gradient"):
                 harms = [Harm(Origin("untraced", calling_site()), failures[0].sink, masked_too_late=False)]
             if harms:
@@ -77,12 +80,13 @@ class TapeMonitor(TrainingObserver):
             failures = [Failure(tensor, "error") for tensor in non_finite(tensors)]
         if self._skipping or not failures:
             return []
-        return replay(self._tape, failures, calling_site(), excuse_scaling=True) or []
+        return self._replay(failures) or []
 
     @contextmanager
     def hooks(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(super().hooks())
+            stack.enter_context(_skipping_profiler_marks())
             stack.enter_context(register_optimizer_step_pre_hook(self._before_step))
             stack.enter_context(register_optimizer_step_post_hook(self._after_step))
             yield
@@ -94,7 +98,7 @@ class TapeMonitor(TrainingObserver):
         if is_loss or site.position not in self._warned:
             self._warned.add(site.position)
             failures = [Failure(tensor, "loss" if is_loss else "number") for tensor in tensors]
-            if harms := replay(self._tape, failures, site, excuse_scaling=True):
+            if harms := self._replay(failures):
                 (self._stop if is_loss else self._warn)(harms)
 
     def _before_step(
@@ -119,9 +123,22 @@ class TapeMonitor(TrainingObserver):
 
     def _after_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._tape.restart()
-        site = calling_site()
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
-                for part in dense_parts(parameter):
-                    self._tape.note_writer(part, "optimizer", site)
+        self._steps[optimizer] = calling_site()
         self.resume()
+
+    def _replay(self, failures: list[Failure], *, excuse_scaling: bool = True) -> list[Harm] | None:
+        for optimizer, site in self._steps.items():
+            for parameter in (parameter for group in optimizer.param_groups for parameter in group["params"]):
+                for part in filter(has_storage, dense_parts(parameter)):
+                    if cell := cell_of(part.untyped_storage()):
+                        cell.kind, cell.site = "optimizer", site
+        return replay(self._tape, failures, calling_site(), excuse_scaling=excuse_scaling)
+
+
+@contextmanager
+def _skipping_profiler_marks() -> Iterator[None]:
+    """Optimizers and DataLoaders leave these at every step. They hold no tensors, so no mode needs to see them."""
+    with torch.library._scoped_library("profiler", "IMPL") as library:
+        for name in ("_record_function_enter_new", "_record_function_exit._RecordFunction"):
+            library.impl(name, torch.library.fallthrough_kernel, "Python")
+        yield

@@ -11,8 +11,9 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import torch
@@ -30,11 +31,14 @@ _LIVE = os.path.dirname(__file__)
 _CALLERS = (os.path.join(_LIVE, "training.py"), os.path.join(_LIVE, "trials.py"))
 _INTERNALS = tuple(folder + os.sep for folder in (os.path.dirname(torch.__file__), os.path.dirname(_LIVE)))
 _REMEMBERED_NODES = 200_000
+_ENGINE = torch.autograd.graph._engine_run_backward.__code__
+_is_grad_enabled = torch.is_grad_enabled
 _current_node = torch._C._current_autograd_node
 _next_node_number = torch._C._autograd._get_sequence_nr
 
 
-class Site(NamedTuple):
+@dataclass(slots=True)
+class Site:
     position: Position | None  # in the user's own code, if any is running
     library: Position | None  # in the installed package that it called
     modules: Modules
@@ -118,36 +122,43 @@ class Locator:
 
     def locate(self, operator: Operator) -> Site:
         frame = sys._getframe(2).f_back  # past the mode. A device thread has no such frame.
-        position, library = _positions(frame)
         node = _current_node()
-        differentiable = torch.is_grad_enabled()
-        if node is None or (position and differentiable):  # the latter when a checkpoint recomputes
+        if node is None:
+            position, library = _positions(frame)
             if position is None and frame is not None:
                 inner = frame.f_code, frame.f_lasti
                 position = self.default or inner
                 library = inner if self.default and frame.f_code.co_filename not in _CALLERS else None
-            site = Site(position, library, _running.modules, operator, None, self.scaled and node is None)
-        else:
-            name = node.name()
-            forward = self._forward_site(node._sequence_nr(), name)
-            if position is None:
-                position, library = forward.position, forward.library
-            site = Site(position, library, forward.modules, forward.operator, name, self.scaled)
-        if differentiable or node is None:
-            # Autograd has just numbered this operation's node, if it has one.
-            sites = self._forward if threading.get_ident() == self._thread else self._recomputed
-            sites.setdefault(_next_node_number() - 1, site)
-            if len(sites) > _REMEMBERED_NODES:
-                for number in list(itertools.islice(sites, _REMEMBERED_NODES // 2)):
-                    del sites[number]
+            return self._numbered(Site(position, library, _running.modules, operator, None, self.scaled))
+        by_engine = frame is None or frame.f_code is _ENGINE
+        position, library = (None, None) if by_engine else _positions(frame)
+        differentiable = _is_grad_enabled()
+        if position and differentiable:  # a checkpoint is computing its forward pass again
+            return self._numbered(Site(position, library, _running.modules, operator))
+        name = node.name()
+        forward = self._forward_site(node._sequence_nr(), name)
+        if position is None:
+            position, library = forward.position, forward.library
+        site = Site(position, library, forward.modules, forward.operator, name, self.scaled)
+        return self._numbered(site) if differentiable else site
+
+    def _numbered(self, site: Site) -> Site:
+        """Autograd has just numbered this operation's node, if it has one."""
+        sites = self._forward if threading.get_ident() == self._thread else self._recomputed
+        sites.setdefault(_next_node_number() - 1, site)
+        if len(sites) > _REMEMBERED_NODES:
+            for number in list(itertools.islice(sites, _REMEMBERED_NODES // 2)):
+                del sites[number]
         return site
 
     def _forward_site(self, number: int, node: str) -> Site:
         site = self._recomputed.get(number)
         if site and site.operator and site.operator.name.replace("_", "") in node.lower():
             return site
+        if number in self._forward:
+            return self._forward[number]
         # The nodes of views, and of stores into views, have no site of their own.
-        for earlier in range(number, number - 32, -1):
+        for earlier in range(number - 1, number - 32, -1):
             if earlier in self._forward:
                 return self._forward[earlier]
         return calling_site()

@@ -21,6 +21,7 @@ from numlint.live.values import covers_storage, has_storage
 # A loop with no backward pass never ends its step, so the tape starts again when it grows past these.
 _MOST_ENTRIES = 100_000
 _MOST_PINNED_BYTES = 256 << 20
+_SCALARS = frozenset({int, float, bool, type(None)})  # `isinstance(value, Tensor)` is slow to say no
 _steps = itertools.count(1)  # across tapes, since a storage keeps its cell
 
 
@@ -71,29 +72,25 @@ class Tape:
         self._borrowed: set[Cell] = set()  # sources that are the user's own storage, not a copy
         self._unweighed_bytes = 0
 
-    def note_writer(self, tensor: Tensor, kind: Kind, site: Site) -> None:
-        """Say who wrote to a tensor while nothing was being recorded."""
-        if has_storage(tensor):
-            _attach(tensor.untyped_storage(), Cell(0, kind, site))
-
     def record(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run an operation, and return its result."""
         if self._unweighed_bytes > _MOST_PINNED_BYTES or len(self.entries) > _MOST_ENTRIES:
             self._shed()
         encode = self.encode
-        recorded = [encode(value) if isinstance(value, (Tensor, list)) else value for value in args]
+        recorded = [value if type(value) in _SCALARS else encode(value) for value in args]
         keywords = {name: encode(value) for name, value in kwargs.items()} if kwargs else kwargs
         if operator.written:
             self._before_writing(operator, site, operator.bind(args, kwargs))
         generator = _generator(args, kwargs) if operator.random else None
         state = None if generator is None else (generator, generator.get_state())
-        result = operator.overload._op(*args, **kwargs)
+        result = operator.call(*args, **kwargs)
+        cells: list[Cell | None]
         if operator.collective or operator.allocates:
             # Neither can be done again, and a custom kernel may fill fresh memory unseen.
             kind: Kind = "remote" if operator.collective else "uninitialised"
             filled = tensors_in([*args, result] if operator.collective else result)
             cells = [self._borrow(tensor, kind, site) for tensor in filled]
-        elif isinstance(result, Tensor):
+        elif type(result) is Tensor:
             cells = [self._new_cell(result, site)]
         else:
             cells = [self._new_cell(tensor, site) for tensor in tensors_in(result)]
@@ -101,17 +98,19 @@ class Tape:
         return result
 
     def encode(self, value: Any) -> Any:
+        if type(value) is list:
+            return [item if type(item) in _SCALARS else self.encode(item) for item in value]
         if not isinstance(value, Tensor):
-            return [self.encode(item) for item in value] if isinstance(value, list) else value
+            return value
         try:
             storage, stride = value.untyped_storage(), value.stride()
         except RuntimeError:  # sparse or nested
             return value
         cell: Cell | None = getattr(storage, "_numlint_cell", None)
         if cell is None or cell.step != self._step:
-            if not has_storage(value):
-                return value
             if cell is None:
+                if not has_storage(value):
+                    return value
                 cell = _attach(storage, Cell(0, "parameter" if isinstance(value, Parameter) else "data", None))
             self._hold(cell, storage)
         return View((cell, value.dtype, value.storage_offset(), value.shape, stride, value.is_conj()))
@@ -127,7 +126,7 @@ class Tape:
             storage: Any = tensor.untyped_storage()
         except RuntimeError:
             return None
-        if hasattr(storage, "_numlint_cell"):  # it is an argument, changed in place
+        if hasattr(storage, "_numlint_cell") or tensor.is_meta:  # the former is an argument, changed in place
             return None
         storage._numlint_cell = cell = Cell(self._step, "earlier", site)
         return cell

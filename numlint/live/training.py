@@ -24,7 +24,10 @@ from numlint.live.sites import Locator, following_modules
 from numlint.live.values import dense_parts, has_storage, non_finite, unobserved
 
 _AccumulateGrad = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
-_ROUND_DIFFERENTLY = frozenset({"ProdBackward0", "ProdBackward1", "CumprodBackward0", "MaskedFillBackward1"})
+_ROUND_DIFFERENTLY = frozenset(
+    getattr(torch._C._functions, name)
+    for name in ("ProdBackward0", "ProdBackward1", "CumprodBackward0", "MaskedFillBackward1")
+)
 
 
 class Failure(NamedTuple):
@@ -92,14 +95,12 @@ class TrainingObserver(Observer):
         leaves = leaves_of(nodes)
         if nested:
             self._leaves += leaves
-            with _usual_rounding(nodes):
-                return run(roots, *args, **kwargs)
+            return _with_usual_rounding(nodes, run, roots, *args, **kwargs)
         self._leaves = leaves + [shard for reference in self._shards if (shard := reference()) is not None]
         self.resume()  # in case an optimizer step raised while the observer was paused
         self.locator.scaled = self._scaler is not None
         try:
-            with _usual_rounding(nodes):
-                result = run(roots, *args, **kwargs)
+            result = _with_usual_rounding(nodes, run, roots, *args, **kwargs)
         finally:
             self.locator.scaled = False
             leaves, self._leaves = self._leaves, []
@@ -130,19 +131,19 @@ def leaves_of(nodes: Iterable[Node]) -> list[Tensor]:
     return [node.variable for node in nodes if isinstance(node, _AccumulateGrad)]
 
 
-@contextmanager
-def _usual_rounding(nodes: Iterable[Node]) -> Iterator[None]:
+def _with_usual_rounding(nodes: Iterable[Node], run: Any, *args: Any, **kwargs: Any) -> Any:
     """Under any dispatch mode, torch takes other formulas for a few gradients. Put the usual bits back."""
+    hooks = [node.register_hook(partial(_redo, node)) for node in nodes if type(node) in _ROUND_DIFFERENTLY]
+    try:
+        return run(*args, **kwargs)
+    finally:
+        for hook in hooks:
+            hook.remove()
 
-    def redo(node: Any, results: Sequence[Tensor | None], incoming: Sequence[Tensor | None]) -> None:
-        with unobserved(), suppress(CheckpointError):  # which gives out each saved tensor only once
-            usual = node(*incoming)
-            for result, exact in zip(results, usual if isinstance(usual, tuple) else [usual], strict=True):
-                if result is not None and has_storage(result) and all(result.stride()):
-                    result.data.copy_(exact.sum_to_size(result.shape))
 
-    with ExitStack() as stack:
-        for node in nodes:
-            if type(node).__name__ in _ROUND_DIFFERENTLY:
-                stack.enter_context(node.register_hook(partial(redo, node)))
-        yield
+def _redo(node: Any, results: Sequence[Tensor | None], incoming: Sequence[Tensor | None]) -> None:
+    with unobserved(), suppress(CheckpointError):  # which gives out each saved tensor only once
+        usual = node(*incoming)
+        for result, exact in zip(results, usual if isinstance(usual, tuple) else [usual], strict=True):
+            if result is not None and has_storage(result) and all(result.stride()):
+                result.data.copy_(exact.sum_to_size(result.shape))

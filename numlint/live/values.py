@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import cmath
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -44,29 +43,35 @@ def covers_storage(tensor: Tensor) -> bool:
 
 def dense_parts(tensor: Tensor) -> list[Tensor]:
     """The ordinary tensors that hold the numbers of a sparse, nested or distributed one."""
-    if hasattr(tensor, "__tensor_flatten__"):
+    if type(tensor) not in PLAIN_TYPES and hasattr(tensor, "__tensor_flatten__"):
         inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
         return [part for item in inner if isinstance(item, Tensor) for part in dense_parts(item)]
     return [tensor._values()] if tensor.is_sparse else [tensor]
 
 
-def _totals(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    """For each tensor a number that is not finite if an element is not. It may also overflow."""
-    if tensors[0].is_cuda and len(tensors) > 1:
-        return torch._foreach_norm(list(tensors), 1, dtype=torch.float32 if tensors[0].dtype in _HALF else None)
-    return [tensor.sum(dtype=torch.float32) if tensor.dtype is torch.float16 else tensor.sum() for tensor in tensors]
+def _total(tensor: Tensor) -> Tensor:
+    """Not finite if an element is not. It may also overflow."""
+    return tensor.sum(dtype=torch.float32) if tensor.dtype is torch.float16 else tensor.sum()
+
+
+def _device_total(tensors: Sequence[Tensor]) -> Tensor:
+    """Likewise, in a few kernels however many tensors there are."""
+    if len(tensors) == 1:
+        return _total(tensors[0])
+    totals: list[Tensor] = []
+    for dtype in {tensor.dtype for tensor in tensors}:
+        alike = [tensor for tensor in tensors if tensor.dtype is dtype]
+        totals += torch._foreach_norm(alike, 1, dtype=torch.float32 if dtype in _HALF else None)
+    return torch.stack(totals).sum()
 
 
 def non_finite(tensors: Iterable[Tensor]) -> list[Tensor]:
-    """Those that hold NaN or Inf. When none does, this waits once for each device."""
+    """Those that hold NaN or Inf. When none does, this waits once for each GPU."""
     checked = [tensor for tensor in tensors if can_be_non_finite(tensor)]
-    alike: dict[tuple[torch.device, torch.dtype], list[Tensor]] = defaultdict(list)
-    for tensor in checked:
-        alike[tensor.device, tensor.dtype].append(tensor)
-    totals: dict[torch.device, list[Tensor]] = defaultdict(list)
-    for (device, _), group in alike.items():
-        totals[device] += _totals(group)
-    if all(cmath.isfinite((torch.stack(t).sum() if len(t) > 1 else t[0]).item()) for t in totals.values()):
+    totals = [_total(tensor) for tensor in checked if not tensor.is_cuda]
+    for device in {tensor.device for tensor in checked if tensor.is_cuda}:
+        totals.append(_device_total([tensor for tensor in checked if tensor.device == device]))
+    if cmath.isfinite(sum(total.item() for total in totals)):
         return []
     return [tensor for tensor in checked if not tensor.isfinite().all()]
 
