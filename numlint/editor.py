@@ -12,6 +12,7 @@ from numlint.analysis.singular import critical_operand
 from numlint.analysis.values import Kind
 from numlint.explain import vanished_epsilon
 from numlint.finding import Edit, Fix, Span
+from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node
 
 if TYPE_CHECKING:
@@ -137,7 +138,7 @@ class Editor:
 
     def bounded(self, node: Node, operand: Node | None, low: str | None, high: str | None = None) -> Fix | None:
         """Keep an operand within bounds, by changing the clamp that it already has or by adding one."""
-        if operand is None or operand.op == "branch" and self.facts.of(operand).kind is not Kind.TENSOR:
+        if operand is None or (operand.op == "branch" and self.facts.of(operand).kind is not Kind.TENSOR):
             return None
         bounds = f"{low}, {high}" if low and high else f"min={low}" if low else f"max={high}"
         title = f"clamp({bounds})"
@@ -160,6 +161,23 @@ class Editor:
             ]
             if all(old and re.fullmatch(r"[-+\d.e ]+", old.text) for old, _ in olds):
                 return self.fix(title, [old and Edit(old.span, text) for old, text in olds])
+        readers = operand.graph.users(operand)
+        if (
+            len(readers) > 1
+            and operand.op in OPERATIONS
+            and operand.site.assigned_name
+            and operand.site.definition is node.site.definition
+            and all(r.op == node.op == "div" and r[0] is not operand for r in readers)
+        ):
+            # A divisor that is only ever divided by is best repaired once, where it is made.
+            return self.fix(
+                title,
+                [
+                    self.append(operand, f".{title}")
+                    if self.text(operand).endswith(")") and operand.data[0] != "operator"
+                    else self.replace(operand, f"({self.text(operand)}).{title}")
+                ],
+            )
         return self.fix(title, self.call_on(node, operand, title))
 
     def larger_epsilon(self) -> Fix | None:

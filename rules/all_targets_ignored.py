@@ -1,27 +1,48 @@
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, Why, base, conditions, event, explain, upstream
+from numlint.rule import (
+    Editor,
+    Facts,
+    Fix,
+    Hit,
+    Node,
+    Rule,
+    Why,
+    base,
+    conditions,
+    event,
+    explain,
+    family,
+    upstream,
+    views,
+)
+
+_DEFAULT = -100
+
+
+def _is_tested(node: Node, targets: Node) -> bool:
+    """Whether a condition on the way, or one that picks the targets, compares them with something."""
+    picks = [step for step in views(targets) if step.op == "branch"]
+    sources = {base(option).identity() for step in picks for option in step.args[1:]} | {base(targets).identity()}
+    tests = [link.test for link in conditions(node.path)] + [step[0] for step in picks]
+    comparisons = [step for test in tests for step in upstream(test, most=20) if family(step) == "comparison"]
+    return any(base(side).identity() in sources for comparison in comparisons for side in comparison.args)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
     targets, ignored = node.get("target"), node.get("ignore_index")
-    if targets is None or ignored is None or node.option("reduction", "mean") != "mean":
+    if targets is None or node.option("reduction", "mean") != "mean" or node.get("size_average") or node.get("reduce"):
         return None
-    # An ignored index that is a tensor's size marks positions out of range, not unlabelled data.
-    if node.get("size_average") or node.get("reduce") or base(ignored).op in ("size", "shape", "len"):
-        return None
-    source = base(targets)
-    tests = [
-        step
-        for link in conditions(node.path)
-        for step in upstream(link.test, most=20)
-        if step.op in ("eq", "ne", "lt", "ge", "gt")
-    ]
-    if any(base(side).identity() == source.identity() for test in tests for side in test.args):
-        return None
-    if any(part.op == "getitem" and facts.of(part).empty for part in upstream(targets, most=4)):
+    if ignored is None:
+        point = next(iter(facts.reaching(node, targets, lambda p: p.value == _DEFAULT and not p.partial)), None)
+    elif base(ignored).op in ("size", "shape", "len"):
+        return None  # this marks positions that are out of range, not unlabelled data
+    elif facts.of(targets).empty is not None:
         return None  # the ignored targets have been filtered out already
-    point = event(targets, 0.0, Why.EMPTY, "can hold only the ignored label")
+    else:
+        point = event(targets, 0.0, Why.EMPTY, "can hold only the ignored label")
+    if point is None or _is_tested(node, targets):
+        return None
     hazard = facts.value_hazard(node, targets, point)
     return hazard and Hit(hazard, explain(facts, hazard, "the loss is a mean over nothing, which is NaN"))
 
@@ -40,7 +61,8 @@ RULE = Rule(
     summary="Cross-entropy averaged over a batch in which every target can be ignored.",
     explanation="""
     With `ignore_index`, the mean is over the targets that remain. A crop of pure void, or a sequence whose answer was
-    truncated away, leaves none and the loss is NaN. Only losses that name an `ignore_index` are reported.
+    truncated away, leaves none and the loss is NaN. A loss is reported only if it names an
+    `ignore_index`, or the code itself writes -100 into its targets.
     """,
     advice='Use `reduction="sum"` and divide by the number of counted targets, clamped to at least 1.',
     bad="""
@@ -57,5 +79,5 @@ RULE = Rule(
     operations=("cross_entropy", "nll_loss"),
     check=check,
     repairs=repairs,
-    requires=("ignore_index",),
+    requires=("ignore_index", "-100"),
 )

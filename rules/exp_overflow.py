@@ -40,12 +40,15 @@ def check(facts: Facts, node: Node) -> Hit | None:
 
 
 def _is_normalised(exp: Node) -> bool:
-    """Whether this is a hand-written softmax, log-sum-exp or softplus, which shows that it is given raw scores."""
+    """Whether this is a hand-written softmax, log-sum-exp, softplus or sigmoid, which shows that it is given raw scores."""
     for user in onward(exp):
         if user.op == "div" and user[0] is exp and any(step is exp for step in upstream(user[1], most=12)):
             return True
         is_total = family(user) == "sum" or (user.op == "add" and any(side.literal() == 1 for side in user.args))
-        if user.op == "log1p" or (is_total and any(later.op == "log" for later in onward(user))):
+        takes_ratio = user.op == "add" and any(
+            later.op == "reciprocal" or (later.op == "div" and later[0] is not user) for later in onward(user)
+        )
+        if user.op == "log1p" or (is_total and (takes_ratio or any(later.op == "log" for later in onward(user)))):
             return True
     return False
 

@@ -9,9 +9,9 @@ def check(facts: Facts, node: Node) -> Hit | None:
         return _check_attention(facts, node)
     points = facts.reaching(node, node[0], lambda point: point.value == -math.inf and not point.partial)
     is_filled = bool(points) and all(step.node.op != "add" for step in points[0].trail())
-    if is_filled and node.op != "logsumexp" and not facts.fate(node, math.nan).escapes:
+    if is_filled and (node.op == "logsumexp" or not facts.fate(node, math.nan).escapes):
         return None  # `masked_fill` sends no gradient back, so repairing the result is enough
-    hazard = facts.hazard(node, node[0], points, lambda _: -math.inf if node.op == "logsumexp" else math.nan)
+    hazard = facts.hazard(node, node[0], points, lambda _: 0.0 if node.op == "logsumexp" else math.nan)
     effect = f"a whole row is -inf and `{node.op}` gives {'a NaN gradient' if node.op == 'logsumexp' else 'NaN'}"
     return hazard and Hit(hazard, explain(facts, hazard, consequence(hazard, effect)))
 

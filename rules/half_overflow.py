@@ -2,7 +2,23 @@ import math
 from collections.abc import Iterator
 
 from numlint.ops.dtypes import FLOATS
-from numlint.rule import Cause, Editor, Facts, Fix, Hazard, Hit, Node, Origin, Point, Rule, Why, event, explain, family
+from numlint.rule import (
+    Cause,
+    Editor,
+    Facts,
+    Fix,
+    Hazard,
+    Hit,
+    Node,
+    Origin,
+    Point,
+    Rule,
+    Why,
+    event,
+    explain,
+    family,
+    onward,
+)
 
 _LARGEST = FLOATS["float16"].max
 
@@ -26,6 +42,15 @@ def _overflowing(facts: Facts, node: Node) -> tuple[Node, Point, str] | None:
             large = facts.reaching(node, scaled, lambda point, size=size: _LARGEST < abs(point.value) * size < math.inf)  # type: ignore[misc]
             if large and (large[0].cause or size > _LARGEST) and large[0].value == 1:
                 return scaled, large[0], f"is scaled by {size:g}"
+    if node.op in ("matmul", "bmm", "einsum") and node.context.autocast is None and facts.of(node).form == "product":
+        factors = [facts.of(factor) for factor in node.args[node.op == "einsum" :]]
+        is_score = any(
+            later.op == "softmax"
+            or (later.op in ("mul", "div") and any(last.op == "softmax" for last in onward(later)))
+            for later in onward(node)
+        )
+        if is_score and all(factor.high == math.inf and factor.form != "unit" for factor in factors):
+            return node.args[-1], event(node, _LARGEST), "has no bound and is not scaled down first"
     if family(node) == "cast" and value.dtype != "float16":
         large = [
             point
@@ -80,7 +105,7 @@ RULE = Rule(
     def f(prediction, target):
         return (prediction.half() - target.half()).float().pow(2).mean()
     """,
-    operations=("pow", "square", "mul", "sum", "half", "to", "type", "type_as"),
+    operations=("pow", "square", "mul", "sum", "matmul", "bmm", "einsum", "half", "to", "type", "type_as"),
     check=check,
     repairs=repairs,
     trigger=r"\.half\(|(?:to\(|type\(|=) ?\w*\.?(?:float16|half)\b(?! *(?:if|or|and|else|:))|autocast\(|HalfTensor",

@@ -34,10 +34,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
             other
             for other in others or [operand]
             if any(
-                s.op != "const"
-                and s is not argument
-                and facts.of(s).has_gradient
-                and not s.raw
+                (s.op != "const" and s is not argument and facts.of(s).has_gradient and not s.raw)
                 or s.op in ("layer", "unknown")
                 for s in upstream(other)
             )

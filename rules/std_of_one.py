@@ -1,8 +1,9 @@
 import re
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Origin, Rule, Why, event, explain, family, upstream
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Origin, Rule, Why, base, event, explain, family, upstream
 
+_OVER_TIME = re.compile(r"frames|[sS]tat\w*[pP]ool|[tT]emporal")
 _ONE_PER_SAMPLE = re.compile(r"(^|_)(adv|advantages?|rewards?|returns|scores?|losses)(_|$)")
 
 
@@ -19,13 +20,21 @@ def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
             return step, "holds one element in a last, short minibatch"
         if step.op == "layer" and step.data == "Conv1d" and step[0].option("stride", 1) != 1 and dim in (-1, 2):
             return step, "has one frame for a short input"
+        if step.op in ("getitem", "masked_select") and dim in (None, 0) and facts.of(step).empty is not None:
+            return step, "can select a single element"
+        if step.op == "input" and dim in (-1, 2) and _OVER_TIME.search(f"{step.label} {node.graph.entry}"):
+            return step, "has one frame for a short input"
         is_walked = step.op in ("element", "getitem") and any(
             s.data in ("parameters", "named_parameters") for s in upstream(step, most=5) if s.op == "unknown"
         )
         if is_walked and dim is None:
             return step, "can be a parameter with one element"
     is_per_sample = dim is None and _ONE_PER_SAMPLE.search(node[0].label) is not None
-    if (dim == 0 or is_per_sample) and facts.of(node[0]).origin is Origin.DATA:
+    if (
+        (dim == 0 or is_per_sample)
+        and base(node[0], "arithmetic").op in ("input", "layer")
+        and facts.of(node[0]).origin >= Origin.LEARNED
+    ):
         return node[0], "has one row for a batch of one"
     return None
 

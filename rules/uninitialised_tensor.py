@@ -2,6 +2,7 @@ import math
 import re
 from collections.abc import Iterator
 
+from numlint.analysis.fate import mask_of
 from numlint.rule import Editor, Facts, Fix, Hazard, Hit, Node, Rule, Why, event, explain, family, onward
 
 _READS = ("arithmetic", "contraction", "pointwise", "even", "power", "sum", "mean", "join", "layer")
@@ -23,20 +24,22 @@ def _is_initialised_by_name(parameter: Node) -> bool:
     )
 
 
-def _leaves_gap(stores: list[Node]) -> bool:
-    """Whether a single store's slice plainly misses part of the tensor."""
+def _leaves_gap(facts: Facts, stores: list[Node]) -> bool:
+    """Whether a single store plainly misses part of the tensor."""
     if len(stores) != 1 or stores[0].loop is not None:
         return False
     index = stores[0][1]
+    if index.op not in ("const", "slice", "sequence", "name"):
+        return mask_of(facts.ranges, stores[0]) is not None
     parts = index.args if index.op == "sequence" else [index]
     return any(
-        part.op == "slice" and (part[0].literal() or 0) > 0 or part.op == "slice" and (part[1].literal() or 0) < 0
+        (part.op == "slice" and (part[0].literal() or 0) > 0) or (part.op == "slice" and (part[1].literal() or 0) < 0)
         for part in parts
         if part.op == "slice" and all(end.op == "const" for end in part.args)
     )
 
 
-def _reader(allocation: Node) -> Node | None:
+def _reader(facts: Facts, allocation: Node) -> Node | None:
     """An operation that computes with the memory while some of it is still unwritten."""
     current, stores = allocation, []
     while True:
@@ -46,6 +49,7 @@ def _reader(allocation: Node) -> Node | None:
                 user
                 for user in users
                 if family(user) in _READS
+                or user.op in ("index_add", "scatter_add")
                 or (user.op == "sequence" and any(family(later) == "join" for later in onward(user)))
             ),
             None,
@@ -53,7 +57,7 @@ def _reader(allocation: Node) -> Node | None:
         if any(user.op in ("unknown", "refilled", "carried") for user in current.graph.users(current)):
             return None
         if reader is not None or (stores and any(user.op == "sink" for user in users)):
-            return (reader or users[0]) if not stores or _leaves_gap(stores) else None
+            return (reader or users[0]) if not stores or _leaves_gap(facts, stores) else None
         following = [
             user
             for user in users
@@ -71,7 +75,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if (
         any(size.literal() == 0 for size in sizes)
         or (is_attribute and _is_initialised_by_name(node))
-        or _reader(node) is None
+        or _reader(facts, node) is None
     ):
         return None
     point = event(node, math.nan, Why.UNINITIALISED, "holds whatever was in that memory")

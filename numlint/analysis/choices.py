@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from numlint.analysis import shaping
-from numlint.analysis.values import Kind, Origin, Point, Value, Why, pruned
+from numlint.analysis.values import Kind, Origin, Point, Value, Why, event, pruned
 from numlint.ops.dtypes import rounded
 from numlint.source.constants import truth
 from numlint.source.graph import Node, upstream
@@ -110,7 +110,12 @@ def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: 
         if (fill := side.typical) is not None:
             taken = [p for p in selector.points if bool(p.value) == holds and p.cause and not p.partial]
             filled = rounded(fill.value, value.dtype)
-            points += [p.moved(node, filled) for p in taken] or [fill.moved(node, filled, partial=True)]
+            if math.isfinite(filled):
+                # Clearing what falls below a threshold is not meant to clear everything.
+                taken = [point for point in taken if point.trail()[0].node.op not in ("lt", "le", "gt", "ge", "eq")]
+            points += [p.moved(node, filled) for p in taken] or [
+                fill.moved(node, filled, partial=True) if math.isfinite(filled) else event(node, filled, partial=True)
+            ]
         # Filling in a non-zero number is how authors guard a zero, even where the mask's link to it is out of view.
         guard = other.typical
         is_guarded = (

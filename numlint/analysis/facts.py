@@ -23,6 +23,8 @@ _UNTRAINED = frozenset(
     "processor generate inference predict init initialize reset stats statistics optimizer scheduler test".split()
 )
 _METRIC_STEPS = ("compute", "_update", "_score")
+_COMPUTING = ("arithmetic", "pointwise", "power", "contraction", "sum", "mean", "extreme", "scatter", "linear_map")
+_MOST_STEPS_TO_A_CAUSE, _MOST_STEPS = 7, 12
 _MIRRORED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 _NEGATED = {"gt": "le", "ge": "lt", "lt": "ge", "le": "gt"}
 
@@ -62,9 +64,9 @@ class Facts:
         if node.context.no_grad or not any(self.of(operand).has_gradient for operand in operands):
             return False
         block = node.site.definition.block
-        names = [self.graph.entry, *(block.owner.bases if block and block.owner else ())]
+        names = [self.graph.entry, block.name if block else "", *(block.owner.bases if block and block.owner else ())]
         words = {word for name in names for word in words_of(name)}
-        is_metric = not words.isdisjoint(_UNTRAINED) or self.graph.entry.endswith(_METRIC_STEPS)
+        is_metric = not words.isdisjoint(_UNTRAINED) or any(name.endswith(_METRIC_STEPS) for name in names[:2])
         return ("loss" in words or not is_metric) and gradient_returns(node)
 
     def leave_to_callers(self, node: Node, operand: Node) -> None:
@@ -173,27 +175,24 @@ class Facts:
         points: Iterable[Point],
         result: Callable[[Point], float],
         trained: Iterable[Node] = (),
-        whys: Iterable[Why] = Why,
     ) -> Hazard | None:
         """The first of `points` that is evidence and does harm. `result` is finite where only the gradient fails."""
-        trained, whys = tuple(trained) or (operand,), frozenset(whys)
+        trained = tuple(trained) or (operand,)
         for point in points:
             if not self.is_torch(node):
                 return None
-            cause = point.cause if point.cause and point.cause.why in whys else None
-            bad = result(point)
+            cause, bad = point.cause, result(point)
+            if _is_far_fetched(point) and not self.options.strict:
+                continue
             fate = self.fate(node, bad if not math.isfinite(bad) else math.nan)
             if cause is None:
                 # That the author masks this very value afterwards shows that it happens.
                 is_masked = fate.mask is not None and any(
                     self.ranges.excludes(fate.mask, side, point) for side in (True, False)
                 )
-                if is_masked or (fate.is_expected and fate.masked_by is not None):
-                    cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
-                elif self.options.strict:
-                    cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
-                else:
+                if not (is_masked or (fate.is_expected and fate.masked_by is not None) or self.options.strict):
                     continue
+                cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
             if not math.isfinite(bad) and fate.escapes and not fate.is_expected:
                 return Hazard(node, operand, point, cause, "value")
             if self.is_trained(node, *trained) and (math.isfinite(bad) or fate.masked_by is not None):
@@ -206,6 +205,14 @@ class Facts:
         if not self.options.strict or value.origin is Origin.FIXED or value.kind is Kind.NUMBER:
             return []
         return [event(operand, edge) for edge in edges if value.low <= edge <= value.high]
+
+
+def _is_far_fetched(point: Point) -> bool:
+    """Each step of arithmetic may hide a relation that the analysis cannot see, so evidence wears off."""
+    steps = [step for step in point.trail() if family(step.node) in _COMPUTING]
+    unexplained = [step for step in steps if step.cause is None]
+    is_mixed = sum(step.node.op in ("matmul", "bmm", "cross", "einsum", "sub") for step in unexplained) > 1
+    return is_mixed or len(unexplained) > _MOST_STEPS_TO_A_CAUSE or len(steps) > _MOST_STEPS
 
 
 def _describe(value: float) -> str:

@@ -148,8 +148,7 @@ def gradient_returns(node: Node) -> bool:
                 or user.context.no_grad
                 or user.op in _NO_GRADIENT
                 or _names_an_integer_type(user)
-                or user.op == "python"
-                and user.data in ("format", "int")
+                or (user.op == "python" and user.data in ("format", "int"))
             ):
                 continue
             if user.op in EXITS:

@@ -27,9 +27,9 @@ _SIZE = re.compile(
     r"(^|_)(dims?|size|heads|channels|(in|out|hidden)_features|width|height|len|length|rank|steps|groups|[bhwcdnk])$|^(num|n|d)_"
 )
 _SETTING = re.compile(r"(^|_)(temperature|temp|tau|gamma|lr|margin|thr|thresh|threshold|momentum|factor|rate|coef)$")
-_SCALE = re.compile(r"sigma|ratio|range|radius|scale|kernel|(^|_)(th|alpha|beta)$")
+_SCALE = re.compile(r"sigma|ratio|range|radius|scale|kernel|homography|^[A-Z](_mat)?$|(^|_)(th|alpha|beta)$")
 _ROTATING = re.compile(r"rot|euler|quat|so3|angle", re.IGNORECASE)
-_SPREAD_WORDS = frozenset({"std", "stddev", "var", "variance"})
+_SPREAD_WORDS = frozenset({"std", "stddev", "var", "variance", "norm"})
 _DENSE_WORDS = frozenset(
     "emb embs embed embeds embedding embeddings hidden query key q k weight latent latents z".split()
 )
@@ -96,6 +96,7 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
             is_measured = known.origin is Origin.DATA and _SPREAD_WORDS.isdisjoint(words_of(node.label))
             points = [event(node, 0.0, Why.FLAT, "can be exactly 0")] * (is_measured or _is_running(node))
         case Role.WEIGHT | Role.PIXELS:
+            low = 0 if role is Role.WEIGHT and known.origin is Origin.DATA else low
             points = [point for point in points if point.value >= 0]
         case Role.SCORE | Role.LOG_SCALE:
             points = unbounded_points(node, "has no upper bound")
@@ -160,6 +161,10 @@ def of_input(ranges: Ranges, node: Node) -> Value:
         return replace(data(node, ranges.dtype), kind=max(Kind.UNSURE, ranges.of(root).kind))
     if role in (Role.MASK, Role.LOG_SCALE, Role.SCORE) and origin == "attribute" and not is_config:
         return opaque(node, ranges.dtype) if role is not Role.MASK else Value(0, 1, dtype=ranges.dtype)
+    if origin == "state" and role is Role.COUNT:
+        return Value(
+            0, dtype=ranges.dtype, origin=Origin.OPAQUE
+        )  # a running total, read after it has counted something
     if origin == "state" or role is Role.COSINE or (role is Role.MAGNITUDE and _is_running(node)):
         return opaque(node, ranges.dtype)
     return number(node, TYPICAL_SIZE if is_size_name(name) else TYPICAL_SETTING)

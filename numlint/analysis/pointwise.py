@@ -251,6 +251,8 @@ def _arithmetic(ranges: Ranges, node: Node) -> Value:
             points = cancellation(node)
     elif node.op == "div" and (whole := relations.normaliser(node)) is not None:
         return _normalised(node, left, value, whole)
+    elif node.op == "div" and left.form == "product" and relations.is_cosine(node):
+        points = [*leaves.cosine_points(node, value.dtype)]
     elif Kind.NUMBER in (left.kind, right.kind):
         scaled = left if right.kind is Kind.NUMBER else right
         value.form = scaled.form if scaled.form != "unit" and (node.op == "mul" or scaled is left) else ""

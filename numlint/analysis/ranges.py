@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import inf
@@ -10,7 +11,7 @@ from math import inf
 from numlint.analysis import choices, leaves, pointwise, reductions, shaping
 from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import Kind, Origin, Point, Value, pruned
-from numlint.ops.dtypes import DTYPES, FLOATS, promoted
+from numlint.ops.dtypes import DTYPES, FLOATS, HALVES, promoted
 from numlint.ops.table import AUTOCAST_HALF, AUTOCAST_WIDE, OPERATIONS, SHARED_METHODS
 from numlint.source.graph import Node
 
@@ -136,7 +137,8 @@ def _name(_: Ranges, node: Node) -> Value:
 
 def _finfo(ranges: Ranges, node: Node) -> Value:
     dtype = ranges.dtype_named_by(node.raw[0] if node.raw else None) or ranges.dtype
-    limits = FLOATS.get(dtype, FLOATS["float32"])
+    # One branch's float64 must not make the limit look too small for a tensor that is float32 in another.
+    limits = FLOATS[dtype if dtype in HALVES else "float32"]
     value = {"max": limits.max, "min": -limits.max, "tiny": limits.tiny, "smallest_normal": limits.tiny}.get(
         node.data, limits.eps
     )
@@ -163,6 +165,8 @@ def _carried(ranges: Ranges, node: Node) -> Value:
 
 def _element(ranges: Ranges, node: Node) -> Value:
     iterable = node.data.iterable.settled()
+    if re.search("loader|batches", f"{iterable.label} {iterable.data if iterable.op == 'name' else ''}"):
+        return leaves.data(node, ranges.dtype)
     if iterable.op == "python":
         return leaves.opaque(node, ranges.dtype)
     return shaping.element_of(ranges, node, iterable)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,7 @@ def _whole(node: Node, source: Value) -> list[Point]:
     return [point.moved(node) for point in source.points if not point.partial]
 
 
-def _reduced(ranges: Ranges, node: Node, source: Value, points: list[Point]) -> Value:
+def _reduced(ranges: Ranges, node: Node, source: Value, points: Sequence[Point | None]) -> Value:
     value = ranges.result(node, [source], points)
     value.dtype = ranges.dtype_named_by(node.named.get("dtype")) or value.dtype
     if node.option("dim", 0) == 0:
@@ -33,31 +34,47 @@ def _reduced(ranges: Ranges, node: Node, source: Value, points: list[Point]) -> 
 def _is_whole_batch(total: Node, point: Point) -> bool:
     """One class can be absent, and a loss mask empty. A whole batch without a sample or a token is not ordinary."""
     source = point.trail()[0].node
-    if source.op == "bincount" or role_of(source.label) is Role.COUNT:
+    if source.op in ("bincount", "scatter_add") or role_of(source.label) is Role.COUNT:
         return total.get("dim") is None or total.op == "cumsum"
     return "attention" in source.label and total.option("dim", 0) == 0
 
 
+def _zero_total(node: Node, point: Point) -> Point | None:
+    """A sum whose terms are all zero, with the reason that this is ordinary if there is one."""
+    terms, source = base(node[0]), point.trail()[0].node
+    if point.cause is not None and point.cause.why is Why.EMPTY:
+        return None if _is_whole_batch(node, point) else point.because(Why.EMPTY, "is 0 when nothing is counted")
+    if point.cause is not None or not point.events or node.op != "sum":
+        return point
+    if terms.op in ("input", "mul") and not leaves.TARGET_WORDS.isdisjoint(words_of(source.label)):
+        return point.because(Why.ZERO, "is 0 for an empty target")
+    is_weight = role_of(terms.label) is Role.WEIGHT or terms.label == "weight"
+    if terms.op == "input" and (is_weight or node.option("dim", None) in (-1, 1)):
+        return point.because(Why.ZERO, "is 0 for an all-zero input")
+    return point
+
+
 def _sum(ranges: Ranges, node: Node) -> Value:
-    source, points = ranges.of(node.raw[0]), []
+    source = ranges.of(node.raw[0])
+    points: list[Point | None] = []
     for point in _whole(node, source):
-        why = point.cause.why if point.cause else None
-        if point.value == 0 and why is Why.EMPTY:
-            if not _is_whole_batch(node, point):
-                points.append(point.because(why, "is 0 when nothing is counted"))
-        elif point.value == 0 and why is None and point.events:
-            if base(node[0]).op == "input" and node.op == "sum":
-                point.because(Why.ZERO, "is 0 for an all-zero input")
-            elif base(node[0]).op == "mul" and not leaves.TARGET_WORDS.isdisjoint(
-                words_of(point.trail()[0].node.label)
-            ):
-                point.because(Why.ZERO, "is 0 for an empty target")
-            points.append(point)
-        elif point.value == 0 or not point.events:
-            points.append(point)
-        elif abs(point.value) >= LEGAL_MAGNITUDE or (point.value < 0 and why is Why.SIGNED):
+        if point.value == 0 or not point.events:
+            points.append(_zero_total(node, point) if point.value == 0 else point)
+        elif abs(point.value) >= LEGAL_MAGNITUDE or (point.value < 0 and point.cause and point.cause.why is Why.SIGNED):
             points.append(point.moved(node, point.value * leaves.TYPICAL_SIZE))
-    if source.empty is not None:
+    if not isinstance(node.option("dim", None), int):
+        # Over a whole map, these are not one distribution, and all of them can vanish for a confident "nothing here".
+        maps = [
+            p
+            for p in source.points
+            if p.partial and p.value == 0 and p.cause and p.cause.node.op in ("input", "sigmoid")
+        ]
+        points += [point.moved(node, partial=False) for point in maps]
+    if (
+        source.empty is not None
+        and source.empty.trail()[0].node.op == "input"
+        and role_of(base(node[0]).label) is not Role.COUNT
+    ):
         points.append(source.empty.moved(node, 0.0).because(Why.EMPTY, "is 0 when nothing is selected"))
     value = _reduced(ranges, node, source, points)
     value.low, value.high = 0 if source.low >= 0 else -inf, 0 if source.high <= 0 else inf
@@ -65,7 +82,7 @@ def _sum(ranges: Ranges, node: Node) -> Value:
         value.low, value.high, value.dtype, value.has_gradient = 0, inf, "int64", False
     value.dtype = "int64" if value.dtype == "bool" else value.dtype
     if source.form == "aligned":
-        return _as_cosine(node, value)
+        return as_cosine(node, value)
     value.form = source.form if source.form != "unit" else ""
     return value
 
@@ -92,6 +109,15 @@ def _extreme(ranges: Ranges, node: Node) -> Value:
     points = []
     for point in source.points:
         decides = (point.value > middle) == takes_high
+        if (
+            node.get("dim") is None
+            and point.cause
+            and point.trail()[0].node.op == "sub"
+            and not decides
+            and point.cause.node.op != "sub"
+            and "pool" not in node.op
+        ):
+            continue  # one pair of points can coincide, but not every pair
         if decides or not point.partial:
             points.append(
                 point.moved(node, float(bool(point.value)) if node.op in ("any", "all") else None, partial=False)
@@ -154,7 +180,8 @@ def _softmax(ranges: Ranges, node: Node) -> Value:
     gap = min(source.high - source.low, LEGAL_MAGNITUDE)
     if source.origin is Origin.FIXED:
         return value
-    points = []
+    masked = next((point for point in source.points if point.value == -inf), None)
+    points = [masked.moved(node, value.low, partial=True)] if masked else []
     if node.op == "log_softmax":
         points.append(event(node, -gap, Why.UNBOUNDED, "has no lower bound", partial=True))
     elif rounded(scalar.exp(-gap), value.dtype) == 0:
@@ -176,14 +203,14 @@ def _normalize(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-def _as_cosine(node: Node, value: Value) -> Value:
+def as_cosine(node: Node, value: Value) -> Value:
     pointwise.set_range(value, [-1.0, 1.0], 16)
     value.points, value.form = tuple(leaves.cosine_points(node, value.dtype)), ""
     return value
 
 
 def _cosine(ranges: Ranges, node: Node) -> Value:
-    return _as_cosine(node, ranges.result(node, [ranges.of(operand) for operand in node.raw[:2]]))
+    return as_cosine(node, ranges.result(node, [ranges.of(operand) for operand in node.raw[:2]]))
 
 
 def _contraction(ranges: Ranges, node: Node) -> Value:
@@ -194,7 +221,7 @@ def _contraction(ranges: Ranges, node: Node) -> Value:
         value.origin = Origin.LEARNED
         return value
     if len(factors) == 2 and all(factor.form == "unit" for factor in factors) and node.op != "cross":
-        return _as_cosine(node, value)
+        return as_cosine(node, value)
     if all(factor.low >= 0 for factor in factors) and node.op != "cross":
         value.low = 0
     points = [point for factor in factors for point in _whole(node, factor) if point.value == 0 and point.events]

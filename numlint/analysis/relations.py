@@ -71,6 +71,12 @@ def normaliser(quotient: Node) -> str | None:
     return whole if inner.identity() == base(quotient[0]).identity() else None
 
 
+def is_cosine(quotient: Node) -> bool:
+    """An inner product over the product of two norms."""
+    parts = upstream(*quotient.args[1:], stop=lambda node: family(node) not in ("arithmetic", "view", "bound"), most=10)
+    return family(base(quotient[0])) in ("sum", "contraction") and sum(family(part) == "norm" for part in parts) == 2
+
+
 def is_extent(difference: Node) -> bool:
     """One fixed part of a tensor minus another: the side of a box, or the step between neighbours."""
     parts = difference.args
@@ -83,9 +89,11 @@ def can_be_one(size: Node) -> bool:
     if size.op == "input":
         return size.data.origin == "argument" and size.label in ("width", "height")
     if size.op == "getitem":
-        return size[0].op in ("shape", "size") and size[1].literal() == 0 and base(size[0][0]).op == "input"
+        return (
+            size[0].op in ("shape", "size") and size[1].literal() == 0 and base(size[0][0], "arithmetic").op == "input"
+        )
     is_length = size.op == "len" or (size.op == "size" and size.option("dim", None) == 0)
-    return is_length and base(size[0]).op == "input"
+    return is_length and base(size[0], "arithmetic").op == "input"
 
 
 def is_position_test(comparison: Node) -> bool:

@@ -95,7 +95,9 @@ def _is_own_coordinate(node: Node, divisor: Node) -> bool:
     """`p / p[..., 2:]`: dividing a homogeneous point by its depth."""
     if node.op != "div" or divisor.op != "getitem" or divisor[1].op != "sequence" or base(divisor) is not base(node[0]):
         return False
-    last = divisor[1][-1]
+    *leading, last = divisor[1].args
+    if any(part.op != "name" and any(end.literal() is not None for end in part.args or [part]) for part in leading):
+        return False
     return (last[0] if last.op == "slice" else last).literal() in (2, 3, -1)
 
 
@@ -112,7 +114,8 @@ def _find(facts: Facts, node: Node) -> Hazard | None:
 
     def is_bad(point: Point) -> bool:
         if point.value in edges:
-            return True
+            # How far rounding goes past an edge is only a stand-in, so it lands on another by chance alone.
+            return not (point.cause and point.cause.why is Why.ROUNDING and node.op == "div")
         if not low <= point.value <= high:
             return math.isfinite(point.value) and (point.cause is None or _overshoots(point.cause))
         return point.cause is not None and _overflows_gradient(facts, node, power, point.value)

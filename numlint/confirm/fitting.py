@@ -125,7 +125,7 @@ def _leaves_behind(bench: Bench, trial: Trial, node: Node) -> dict[str, Any]:
     names = [
         bench.name(step)
         for step in steps
-        if step in done and (is_leaf(step) or step in plan.cuts or step.op == "parameter" and not step.raw)
+        if step in done and (is_leaf(step) or step in plan.cuts or (step.op == "parameter" and not step.raw))
     ]
     return {name: plan.specs[name] for name in names if name in plan.specs}
 
@@ -220,7 +220,7 @@ def _repairs(bench: Bench, trial: Trial, stuck: Stuck) -> Iterator[Plan]:
         for size in [n for n in numbers if n != plan.size][:3] + (
             [plan.size] * any(n != plan.size for s in tensors.values() for n in s.shape)
         ):
-            for axes in ((-1,), (-2, -1), (1,), (0,), (-2,), (-3,)):
+            for axes in [(0,)] * ("unpack" in reason) + [(-1,), (-2, -1), (1,), (0,), (-2,), (-3,)]:
                 for group in groups[:4]:
                     yield plan.changed({name: _resized(specs[name], axes, size) for name in group})
         for axes, size in (((-1,), 1), ((-2, -1), 8), ((1,), 1), ((-1,), 2 * plan.size)):

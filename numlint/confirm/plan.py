@@ -136,6 +136,9 @@ def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
         usage.compared += [
             _IGNORED_LABEL for side in others if side.literal() is None and "ignore" in side.label.lower()
         ]
+    elif user.op == "element" or (user.op == "python" and user.data in ("zip", "enumerate")):
+        usage.as_tensor = True
+        return False
     elif user.op == "in" and is_first:
         usage.compared += [option.literal() for option in user[1].args]
     elif user.op in ("getitem", "store") and user[1] is node:
@@ -158,7 +161,7 @@ def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
         usage.as_tensor = usage.as_boolean = True
     elif user.op in OPERATIONS and param in _SIZE_PARAMS and (not is_first or kind == "creation"):
         usage.as_size = True
-    elif kind in ("arithmetic", "power") and user.data[0] == "operator" or user.op == "remainder":
+    elif (kind in ("arithmetic", "power") and user.data[0] == "operator") or user.op == "remainder":
         usage.as_number = True
         other = next((side for side in user.args if side is not node), node)
         return True if other.op == "const" or user.op == "floor_divide" else None

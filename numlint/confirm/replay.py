@@ -361,7 +361,10 @@ class Replay:
         if node.context.no_grad and isinstance(result, Tensor) and result.requires_grad:
             result = self.tape.call("method", "detach", result)
         if is_target:
-            self.observed.append((list(tensors_in(args)) if family(node) != "creation" else [], result))
+            written = [
+                torch.tensor(arg, device=self.device) for arg in args if isinstance(arg, float) and math.isinf(arg)
+            ]
+            self.observed.append(([*tensors_in(args), *written] if family(node) != "creation" else [], result))
         return result
 
     def _apply(self, node: Node, scope: Pass, args: list[Any], named: dict[str, Any]) -> Any:

@@ -33,7 +33,7 @@ _SYMBOLS = {
 }
 _SYMBOLS |= {"and_": "&", "or_": "|", "xor": "^", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _RESERVED = frozenset(
-    {"torch", "module", "model", "result", "report", "seeded", "load", "sys", "inf", "nan", "tensors"}
+    {"torch", "module", "model", "result", "report", "seeded", "load", "sys", "inf", "nan", "tensors", *dir(builtins)}
 )
 
 

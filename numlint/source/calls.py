@@ -184,6 +184,8 @@ def operation(
     first = OPERATIONS[op].params[0]
     if not args and first in named:
         args, named = [named[first]], {key: value for key, value in named.items() if key != first}
+    if op == "where" and len(args) == 1 and not named:
+        return b.node("nonzero", syntax, args, {"as_tuple": b.const(True, syntax)}, ("torch", "nonzero"))
     is_malformed = not args and family not in ("creation", "progression")
     if is_malformed or "**" in named or "out" in named or (op == "where" and len(args) + len(named) < 3):
         return b.unknown(syntax, [*args, *named.values()], spelling[1])

@@ -39,7 +39,7 @@ def assign(b: Builder, target: cst.CSTNode, value: Node) -> None:
             store_attribute(b, expressions.lower(b, owner), name, value, target)
         case cst.Subscript(value=container):
             old, index = expressions.lower(b, container), expressions.subscript_index(b, target)
-            if old.op == "mapping" or isinstance(index.data, str) and index.op in ("const", "python"):
+            if old.op == "mapping" or (isinstance(index.data, str) and index.op in ("const", "python")):
                 b.node("sink", target, [value], data="a stored value")
                 if index.op == "const":
                     b.set_attribute(old, index.data, value)
