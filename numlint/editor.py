@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from numlint.analysis.facts import Facts, Hazard
@@ -229,7 +230,7 @@ class Editor:
         is_shared = False
         if any(step.site.statement is not chain[0].site.statement for step in absorbed):
             return self.fix(title, None)
-        for outer, step in zip(chain, chain[1:], strict=False):
+        for outer, step in pairwise(chain):
             if step.site.statement is outer.site.statement and self.file is step.site.definition.file:
                 if step.site.definition is not outer.site.definition or step.site.depth != outer.site.depth:
                     return self.fix(title, None)

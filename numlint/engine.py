@@ -119,7 +119,7 @@ class FileCheck:
         return not any(rule.check(facts, node) for rule in self.rules if node.op in rule.operations)
 
     def finding(self, group: list[Suspect]) -> Finding:
-        rule, facts, hazard, message = group[0]
+        rule, _, hazard, message = group[0]
         site = hazard.node.site
         entries = [suspect for suspect in group if suspect.rule is rule][:_MOST_ENTRIES]
         fixes = self.fixes(group[0])

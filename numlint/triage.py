@@ -18,6 +18,8 @@ _CALLED = re.compile(r"\w+(?=\()|(?<=\.)\w+")
 _ATTRIBUTE = re.compile(
     r"^\s*(?:self\.(\w+)\b[^=\n]*= |self\.register_\w+\(\s*[\"'](\w+))((?:.*[(,\[]\n)*.*)", re.MULTILINE
 )
+_DIVISION = r"/(?<!//)(?!/|=? *\d[\d.]*(?:[ ,)\n]|$)(?!\*\*))"  # by anything but a literal
+_POWER = r"\*\*(?<![(,] \*\*)(?<!\(\*\*)(?<!  \*\*)(?!=? *[234](?:\.0)?\b(?!\.))"  # other than a small whole one
 
 
 @cache
@@ -61,7 +63,7 @@ class Triage:
         self.eager = frozenset(held | short) - {"forward", "__init__"}
 
     def is_risky(self, code: str) -> bool:
-        return self._names_hazard(code) or (("/" in code or "**" in code) and matches(_OPERATORS, code))
+        return self._names_hazard(code) or matches(_DIVISION, code) or matches(_POWER, code)
 
     def _names_hazard(self, code: str) -> bool:
         if self._held and not self._held.isdisjoint(_WORD.findall(code)):
@@ -83,7 +85,3 @@ class Triage:
     def callers(self, names: set[str]) -> list[Block]:
         call = re.compile(rf"(?<!def )\b(?:{'|'.join(map(re.escape, sorted(names)))})\(")
         return [block for block in self.file.outline.functions if names and call.search(self.file.code_of(block))]
-
-
-# A division by anything but a literal, and a power other than a small whole one.
-_OPERATORS = r"/(?<!//)(?!/|=? *\d[\d.]*(?:[ ,)\n]|$)(?!\*\*))|\*\*(?<![(,] \*\*)(?<!\(\*\*)(?<!  \*\*)(?!=? *[234](?:\.0)?\b(?!\.))"

@@ -44,7 +44,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if point is None or _is_tested(node, targets):
         return None
     hazard = facts.value_hazard(node, targets, point)
-    return hazard and Hit(hazard, explain(facts, hazard, "the loss is a mean over nothing, which is NaN"))
+    return Hit(hazard, explain(facts, hazard, "the loss is a mean over nothing, which is NaN")) if hazard else None
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:

@@ -12,8 +12,10 @@ def check(facts: Facts, node: Node) -> Hit | None:
         lengths, math.inf, Why.UNBOUNDED, "can exceed the number of frames, counting one more for each repeat"
     )
     hazard = facts.hazard(node, lengths, [point], lambda _: math.inf, [node[0]])
-    return hazard and Hit(
-        hazard, explain(facts, hazard, "the loss is inf and the gradient NaN; `zero_infinity` is off")
+    return (
+        Hit(hazard, explain(facts, hazard, "the loss is inf and the gradient NaN; `zero_infinity` is off"))
+        if hazard
+        else None
     )
 
 

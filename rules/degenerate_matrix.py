@@ -30,7 +30,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     else:
         return None
     hazard = facts.hazard(node, node[0], [event(gram, 0.0, Why.FLAT, text)], lambda _: bad)
-    return hazard and Hit(hazard, explain(facts, hazard, effect))
+    return Hit(hazard, explain(facts, hazard, effect)) if hazard else None
 
 
 RULE = Rule(

@@ -28,7 +28,9 @@ def _check_built_in(facts: Facts, node: Node) -> Hit | None:
     zeros = facts.reaching(node, node[0], lambda point: point.value == 0 and not point.partial)
     points = [zero.moved(node[0]).because(Why.FLAT, "can be a zero vector") for zero in zeros]
     hazard = facts.hazard(node, node[0], points, lambda _: math.nan)
-    return hazard and Hit(hazard, explain(facts, hazard, f"this is 0/0, since an eps of {epsilon:g} rounds to 0"))
+    return (
+        Hit(hazard, explain(facts, hazard, f"this is 0/0, since an eps of {epsilon:g} rounds to 0")) if hazard else None
+    )
 
 
 def repairs(editor: Editor) -> list[Fix | None]:

@@ -12,6 +12,9 @@ _LOSSES = (
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
 )
+_AVERAGE = r"(?:mean|median|std|var|loss|Loss|entropy|logits|criterion)\w*\("
+# One that is not just numbers, a key or a type.
+_SUBSCRIPT = r"\[(?<=[\w)\]]\[)(?![-\d:., ]*\]|f?[\"']|[A-Z]|(?:int|str|float|bool|list|tuple)\b)"
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -23,7 +26,11 @@ def check(facts: Facts, node: Node) -> Hit | None:
         averages = node.option("dim", 0) == 0
     empty = facts.of(node[0]).empty if averages else None
     hazard = facts.value_hazard(node, node[0], empty)
-    return hazard and Hit(hazard, explain(facts, hazard, f"its {'mean' if node.op in _LOSSES else node.op} is NaN"))
+    return (
+        Hit(hazard, explain(facts, hazard, f"its {'mean' if node.op in _LOSSES else node.op} is NaN"))
+        if hazard
+        else None
+    )
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
@@ -59,6 +66,5 @@ RULE = Rule(
     operations=("mean", "median", "std", "var", *_LOSSES),
     check=check,
     repairs=repairs,
-    # An average, and a subscript that is not just numbers or a key.
-    trigger=r"(?s)\A(?=.*(?:(?:mean|median|std|var|loss|Loss|entropy|logits|criterion)\w*\())(?=.*(?:[\w)\]]\[(?![-\d:., ]*\]|f?[\"']|[A-Z]|(?:int|str|float|bool|list|tuple)\b)|masked_select))",
+    trigger=rf"(?s)\A(?=.*{_AVERAGE})(?=.*(?:{_SUBSCRIPT}|masked_select))",
 )

@@ -36,11 +36,11 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if points and points[0].cause is None and _is_normalised(node):
         points[0] = points[0].moved(node[0]).because(Why.UNBOUNDED, "is not shifted by its maximum")
     hazard = facts.hazard(node, node[0], points, result)
-    return hazard and Hit(hazard, explain(facts, hazard, consequence(hazard, f"`{node.op}` overflows to inf")))
+    return Hit(hazard, explain(facts, hazard, consequence(hazard, f"`{node.op}` overflows to inf"))) if hazard else None
 
 
 def _is_normalised(exp: Node) -> bool:
-    """Whether this is a hand-written softmax, log-sum-exp, softplus or sigmoid, which shows that it is given raw scores."""
+    """Whether this is a softmax, log-sum-exp, softplus or sigmoid by hand, which shows that it gets raw scores."""
     for user in onward(exp):
         if user.op == "div" and user[0] is exp and any(step is exp for step in upstream(user[1], most=12)):
             return True

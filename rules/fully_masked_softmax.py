@@ -13,7 +13,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
         return None  # `masked_fill` sends no gradient back, so repairing the result is enough
     hazard = facts.hazard(node, node[0], points, lambda _: 0.0 if node.op == "logsumexp" else math.nan)
     effect = f"a whole row is -inf and `{node.op}` gives {'a NaN gradient' if node.op == 'logsumexp' else 'NaN'}"
-    return hazard and Hit(hazard, explain(facts, hazard, consequence(hazard, effect)))
+    return Hit(hazard, explain(facts, hazard, consequence(hazard, effect))) if hazard else None
 
 
 def _check_attention(facts: Facts, node: Node) -> Hit | None:
@@ -22,8 +22,10 @@ def _check_attention(facts: Facts, node: Node) -> Hit | None:
         return None
     points = facts.reaching(node, padding, lambda point: point.value == 1 and not point.partial)
     hazard = facts.hazard(node, padding, points, lambda _: math.nan, [node])
-    return hazard and Hit(
-        hazard, explain(facts, hazard, consequence(hazard, "every key is masked and attention gives NaN"))
+    return (
+        Hit(hazard, explain(facts, hazard, consequence(hazard, "every key is masked and attention gives NaN")))
+        if hazard
+        else None
     )
 
 

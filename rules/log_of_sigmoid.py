@@ -24,9 +24,8 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     elif (complement or (log.op, inner.op) == ("log1p", "neg")) and inner[-1].op == "sigmoid":
         chain = [log, inner, inner[-1]]
         yield editor.rewrite(chain, inner[-1][0], "logsigmoid(-x)", editor.functional + ".logsigmoid(-{atom})")
-    elif log.op == "log" and inner.op == "softmax" and "dtype" not in inner.named:
-        if dim := editor.repeatable(inner, inner.get("dim")):
-            yield editor.rewrite([log, inner], inner[0], "log_softmax", f"{{atom}}.log_softmax(dim={dim})")
+    elif (log.op, inner.op) == ("log", "softmax") and (options := editor.reduction_options(inner)):
+        yield editor.rewrite([log, inner], inner[0], "log_softmax", f"{{atom}}.log_softmax({options})")
     yield from editor.floors_for_logarithm()
 
 

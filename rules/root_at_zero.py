@@ -9,7 +9,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
         for point in points:
             point.cause = point.cause or Cause(Why.ZERO, node, "is 0 for a zero vector")
         hazard = facts.hazard(node, node, points, lambda _: 0.0)
-        return hazard and Hit(hazard, explain(facts, hazard, "its gradient is 0/0"))
+        return Hit(hazard, explain(facts, hazard, "its gradient is 0/0")) if hazard else None
     hazard = singularity(facts, node)
     if hazard and hazard.point.value >= 0 and not is_division(facts, hazard):
         return Hit(hazard, explain(facts, hazard, "this root has an infinite gradient"))
@@ -41,7 +41,8 @@ RULE = Rule(
     explanation="""
     The root of 0 is 0, so the forward pass looks healthy, but its slope there is infinite and the chain rule turns
     that into NaN. A perfect prediction, the diagonal of a distance matrix or a flat patch is enough. `clamp(min=0)`
-    does not help, and neither does an epsilon added after the root. Code that no gradient flows through is not reported.
+    does not help, and neither does an epsilon added after the root. Code that no gradient flows through
+    is not reported.
     """,
     advice="Use `torch.linalg.vector_norm`, whose gradient at zero is finite, or put a positive floor inside the root.",
     bad="""

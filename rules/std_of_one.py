@@ -48,7 +48,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if found is None or facts.size_is_tested(node, node[0]):
         return None
     hazard = facts.value_hazard(node, node[0], event(found[0], 1.0, Why.SINGLE, found[1]))
-    return hazard and Hit(hazard, explain(facts, hazard, f"the unbiased `{node.op}` divides by zero"))
+    return Hit(hazard, explain(facts, hazard, f"the unbiased `{node.op}` divides by zero")) if hazard else None
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:

@@ -14,14 +14,16 @@ _WALKS_PARAMETERS = re.compile(
 def _is_initialised_by_name(parameter: Node) -> bool:
     """Whether anything in the file, such as an owner's `_init_weights`, writes to an attribute of this name."""
     text, name = parameter.site.definition.file.text, re.escape(parameter.label)
-    by_name = rf"\.{name}(\.data)?(\[.*\])?\.\w+_\(|\.{name}(\.data|\[.*\]) *=|(_|init\w*|glorot|zeros|ones|uniform|normal|constant|reset\w*)\(\s*[\w.\[\]]*\.{name}\b|[\"']{name}[\"']\s*[,:\])]"
-    return (
-        re.search(by_name, text) is not None
-        or len(re.findall(rf"self\.{name} = ", text)) > 1
-        or _WALKS_PARAMETERS.search(text) is not None
-        or "from_pretrained" in text
-        or "PreTrained" in text
+    writes = (
+        rf"\.{name}(\.data)?(\[.*\])?\.\w+_\(",
+        rf"\.{name}(\.data|\[.*\]) *=",
+        rf"(_|init\w*|glorot|zeros|ones|uniform|normal|constant|reset\w*)\(\s*[\w.\[\]]*\.{name}\b",
+        rf"[\"']{name}[\"']\s*[,:\])]",
     )
+    is_reassigned = len(re.findall(rf"self\.{name} = ", text)) > 1
+    # A pretrained model's weights are loaded, or initialised by its base class.
+    is_loaded = "from_pretrained" in text or "PreTrained" in text
+    return is_reassigned or is_loaded or any(re.search(pattern, text) for pattern in (*writes, _WALKS_PARAMETERS))
 
 
 def _leaves_gap(facts: Facts, stores: list[Node]) -> bool:
@@ -41,7 +43,8 @@ def _leaves_gap(facts: Facts, stores: list[Node]) -> bool:
 
 def _reader(facts: Facts, allocation: Node) -> Node | None:
     """An operation that computes with the memory while some of it is still unwritten."""
-    current, stores = allocation, []
+    current = allocation
+    stores: list[Node] = []
     while True:
         users = onward(current)
         reader = next(

@@ -106,7 +106,7 @@ def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: 
     value.empty = sides[1].empty
     value.has_gradient = value.has_gradient and not node.context.no_grad
     points: list[Point] = []
-    for holds, side, other in ((True, *sides), (False, *sides[::-1])):
+    for holds, side, other in ((True, sides[0], sides[1]), (False, sides[1], sides[0])):
         if (fill := side.typical) is not None:
             taken = [p for p in selector.points if bool(p.value) == holds and p.cause and not p.partial]
             filled = rounded(fill.value, value.dtype)

@@ -19,7 +19,8 @@ from numlint.source.graph import Graph, Node, conditions, upstream
 
 # Words by which authors mark code that is not trained through.
 _UNTRAINED = frozenset(
-    "metric metrics visualization visualizer eval evaluate evaluation evaluator postprocess post preprocess visualize visualise plot draw "
+    "metric metrics eval evaluate evaluation evaluator postprocess post preprocess "
+    "visualize visualise visualization visualizer plot draw "
     "processor generate inference predict init initialize reset stats statistics optimizer scheduler test".split()
 )
 _METRIC_STEPS = ("compute", "_update", "_score")

@@ -146,7 +146,9 @@ def of_input(ranges: Ranges, node: Node) -> Value:
     if role is Role.EPSILON:
         return number(node, TYPICAL_EPSILON, 0)
     is_named_as_number = _SETTING.search(name) or (role is Role.REAL and is_size_name(name) and len(name) > 1)
-    has_elements = is_named_as_number and re.search(rf"\b{name}(\.\w|\[)", node.site.definition.text)
+    has_elements = is_named_as_number and re.search(
+        rf"\b{name}(\.\w|\[)|(sigmoid|softmax|relu|tanh)\({name}\b", node.site.definition.text
+    )
     if not is_tensor and (_NUMBER.fullmatch(annotation) or (is_named_as_number and not has_elements)):
         if "int" in annotation or is_size_name(name):
             return Value(points=(Point(TYPICAL_SIZE, node), event(node, 1.0)), kind=Kind.NUMBER)

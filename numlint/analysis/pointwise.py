@@ -135,9 +135,13 @@ def _power(ranges: Ranges, node: Node) -> Value:
     if power is not None and power > 0 and power % 2 == 0:
         value.form = "square" if power == 2 else ""
         return _magnitude(node, base, value, lambda x: scalar.power(x, power), 2)
-    if power is not None and (base.low >= 0 or not power.is_integer()) and base.high >= 0:
+    if (
+        power is not None
+        and (base.low > 0 or (base.low == 0 and power > 0) or not power.is_integer())
+        and base.high >= 0
+    ):
         set_range(value, [scalar.power(max(base.low, 0.0), power), scalar.power(base.high, power)], 4)
-    elif base.low >= 0:
+    elif base.low >= 0 and (power is None or power >= 0):
         value.low, value.high = 0, 1 if base.high <= 1 and exponent.low >= 0 else inf
     if (typical := exponent.typical) is not None:
         value.points = pruned(_mapped(node, base, lambda x: scalar.power(x, typical.value), value.dtype))
@@ -314,8 +318,8 @@ def _normalised(node: Node, numerator: Value, value: Value, whole: str) -> Value
 
 def _bound(ranges: Ranges, node: Node) -> Value:
     source, floor, ceiling = ranges.of(node.raw[0]), node.get("min"), node.get("max")
-    if node.op in ("maximum", "minimum") and source.origin is Origin.FIXED and (limit := floor or ceiling):
-        source = ranges.of(limit)
+    if node.op in ("maximum", "minimum") and source.origin is Origin.FIXED and (other := floor or ceiling):
+        source = ranges.of(other)
         floor, ceiling = (node[0], None) if floor else (None, node[0])
     limits = [(ranges.of(limit), pick) for limit, pick in ((floor, max), (ceiling, min)) if limit is not None]
     value = ranges.result(node, [source, *(limit for limit, _ in limits)])
@@ -353,10 +357,11 @@ def _comparison(ranges: Ranges, node: Node) -> Value:
     assert test is not None
     points = list(_pairs(node, left, right, test, None))
     if node.op in ("lt", "le", "gt", "ge"):
-        for own, other, decide in ((left, right, test), (right, left, lambda a, b: test(b, a))):
-            for point in own.points if other.typical is None else ():
-                if point.events and (answer := decide(point.value, other.low)) == decide(point.value, other.high):
-                    points.append(point.moved(node, float(answer)))
+        for own, other, order in ((left, right, 1), (right, left, -1)):
+            for extreme in own.points if other.typical is None else ():
+                answers = {test(*(extreme.value, end)[::order]) for end in (other.low, other.high)}
+                if extreme.events and len(answers) == 1:
+                    points.append(extreme.moved(node, float(answers.pop())))
     decided = {point.value for point in points if point and point.cause and point.cause.why is Why.EMPTY}
     for point in points:
         if point and point.cause and point.cause.why is not Why.EMPTY:

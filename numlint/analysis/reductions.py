@@ -193,18 +193,23 @@ def _softmax(ranges: Ranges, node: Node) -> Value:
     return value
 
 
+def _unit(value: Value) -> float:
+    """How long a normalised vector can be. A float16 norm can be subnormal, and then badly rounded."""
+    return 2.0 if value.dtype == "float16" else 1.0
+
+
 def _normalize(ranges: Ranges, node: Node) -> Value:
     source = ranges.of(node.raw[0])
     value = ranges.result(
         node, [source], [point.moved(node) for point in source.points if point.value == 0 and not point.cause]
     )
-    pointwise.set_range(value, [-1.0 if source.low < 0 else 0.0, 1.0], 4)
+    pointwise.set_range(value, [-_unit(value) if source.low < 0 else 0.0, _unit(value)], 4)
     value.form = "unit" if node.option("p", 2) == 2 else ""
     return value
 
 
 def as_cosine(node: Node, value: Value) -> Value:
-    pointwise.set_range(value, [-1.0, 1.0], 16)
+    pointwise.set_range(value, [-(_unit(value) ** 2), _unit(value) ** 2], 16)
     value.points, value.form = tuple(leaves.cosine_points(node, value.dtype)), ""
     return value
 

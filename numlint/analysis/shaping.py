@@ -54,10 +54,10 @@ def element_of(ranges: Ranges, node: Node, container: Node) -> Value:
     if source.kind in (Kind.NUMBER, Kind.FOREIGN) and container.op != "input":
         return source
     is_unpacked = node.op == "element" or node.data is not None or node[1].op == "const"
-    if container.op in ("input", "unknown", "element") and is_unpacked and source.kind is not Kind.FOREIGN:
-        if role_of(node.label) is not Role.REAL or (container.op != "input" and node.data is not None):
-            is_data = source.origin is Origin.DATA
-            return leaves.data(node, ranges.dtype) if is_data else leaves.opaque(node, ranges.dtype)
+    has_own_role = role_of(node.label) is not Role.REAL or (container.op != "input" and node.data is not None)
+    is_unseen = container.op in ("input", "unknown", "element") and source.kind is not Kind.FOREIGN
+    if is_unseen and is_unpacked and has_own_role:
+        return (leaves.data if source.origin is Origin.DATA else leaves.opaque)(node, ranges.dtype)
     return replace(source, points=tuple(point.moved(node) for point in source.points))
 
 

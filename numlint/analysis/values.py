@@ -136,7 +136,7 @@ def pruned(points: Iterable[Point | None]) -> tuple[Point, ...]:
     if len(distinct) <= _MOST_POINTS:
         return tuple(distinct.values())
     seen: dict[float, int] = {}
-    ranked = []
+    ranked: list[tuple[int, int, Point]] = []
     for point in sorted(distinct.values(), key=lambda point: (point.cause is None, point.partial, len(point.events))):
         seen[point.value] = seen.get(point.value, -1) + 1
         ranked.append((seen[point.value], len(ranked), point))

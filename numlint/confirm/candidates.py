@@ -138,6 +138,11 @@ def combinations(sizes: Sequence[int], limit: int) -> list[tuple[int, ...]]:
     return list(chosen)[:limit]
 
 
+def _only_steepest(slope: Tensor) -> Tensor:
+    positions = torch.arange(slope.numel(), device=slope.device).view(slope.shape)
+    return slope * (positions == slope.abs().argmax())
+
+
 def descend(
     distance: Callable[[list[Tensor]], Tensor | None], domains: Sequence[Domain], steps: int = 12
 ) -> Iterator[list[Tensor]]:
@@ -145,12 +150,16 @@ def descend(
     values = [domain.ordinary for domain in domains]
     fixed = (Role.MASK, Role.COUNT, Role.INDEX, Role.ROTATION)
     free = [i for i, domain in enumerate(domains) if domain.ordinary.is_floating_point() and domain.role not in fixed]
-    for _ in range(steps if free else 0):
+    for turn in range(steps if free else 0):
         values = [value.detach().requires_grad_(index in free) for index, value in enumerate(values)]
         gap = distance(values)
         if gap is None or not gap.requires_grad:
             return
         slopes = torch.autograd.grad(gap, [values[index] for index in free], materialize_grads=True)
+        if turn >= steps // 2:
+            # Moving every element by a rounding overshoots for ever. Moving one can land on the point exactly.
+            steepest = max(range(len(free)), key=lambda index: float(slopes[index].abs().max()))
+            slopes = tuple(_only_steepest(slope) * (index == steepest) for index, slope in enumerate(slopes))
         step = gap.detach() / sum(slope.square().sum() for slope in slopes)
         if not step.isfinite():
             return

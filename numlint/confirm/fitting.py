@@ -238,7 +238,8 @@ def _repairs(bench: Bench, trial: Trial, stuck: Stuck) -> Iterator[Plan]:
                 )
 
     is_about_rank = stuck.wanted is not None or re.search(
-        r"unpack|[dD]imension out|too many ind|\dD|-D|dimensional|needs \d|number of dim|subscripts|index out of range|matrix",
+        r"unpack|[dD]imension out|too many ind|\dD|-D|dimensional|needs \d|"
+        r"number of dim|subscripts|out of range|matrix",
         reason,
     )
     streams = [reranked(), resized()] if is_about_rank else [resized(), reranked()]

@@ -202,10 +202,10 @@ def tensor_spec(part: Slice, leaf: Node, plan: Plan, usage: Usage | None = None)
         return TensorSpec(shape, "bool", Role.MASK, 0, 1, searched=searched)
     if role is Role.COUNT or usage.is_length:
         dtype = "int64" if usage.as_index or "len" in leaf.label else "float"
-        shape = shape[:1] if "len" in leaf.label and not usage.rank else shape
+        shape = shape[:1] if (usage.is_length or "len" in leaf.label) and not usage.rank else shape
         return TensorSpec(shape, dtype, Role.COUNT, 0, plan.size, searched=searched)
     if usage.as_index or value.dtype == "int64" or (role is Role.INDEX and not usage.as_number):
-        low, high = int(usage.blank == 0), plan.size - 1 - (usage.blank not in (0, None))
+        low, high = float(usage.blank == 0), plan.size - 1.0 - (usage.blank not in (0, None))
         special = tuple(dict.fromkeys(c for c in whole if not low <= c <= high))
         return TensorSpec(shape, "int64", Role.INDEX, low, high, special, searched=searched)
     if role in (Role.INDEX, Role.EPSILON):

@@ -214,7 +214,7 @@ class Replay:
         return Illegal() if self.strict else None
 
     def reads_data(self, test: Node) -> bool:
-        """Whether a test looks at tensors' values, rather than at settings and shapes. Only its evaluated part counts."""
+        """Whether the evaluated part of a test looks at tensors' values, rather than at settings and shapes."""
 
         def is_opaque_to_values(node: Node) -> bool:
             is_shape = family(node) == "size" and self.part.facts.of(node.raw[0]).empty is None
@@ -506,9 +506,9 @@ class Replay:
             ):
                 wanted = node[1] in self.part.downstream
             if wanted not in (None, holds) and not self.strict and not self.reads_data(test):
-                stuck = Stuck(test, "a condition on the way is not met", wanted)
-                stuck.guard = test
-                raise stuck
+                unmet = Stuck(test, "a condition on the way is not met", wanted)
+                unmet.guard = test
+                raise unmet
         return self.value(node.raw[1 if holds else 2], scope)
 
     def _checked(self, node: Node, scope: Pass) -> Any:

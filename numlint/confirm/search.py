@@ -53,12 +53,12 @@ class Search:
         """Run one candidate. The CPU goes first, where a bad index is an exception and not a dead context."""
         replay = run(self.bench, plan, values)
         if replay is None or self.device == "cpu":
-            return replay and judge(replay)
+            return judge(replay) if replay else None
         on_cpu = None if replay.needs_cuda else judge(replay)
         if on_cpu is not None and not on_cpu.phase:
             return on_cpu
         on_device = run(self.bench, plan, values, device=self.device)
-        verdict = on_device and judge(on_device)
+        verdict = judge(on_device) if on_device else None
         return verdict if on_cpu is None or (verdict and verdict.phase) else on_cpu
 
     def pools(self, plan: Plan, template: Replay) -> dict[str, Tensor]:

@@ -143,9 +143,8 @@ def _assumptions(replay: Replay) -> tuple[str, ...]:
         if not isinstance(value, Tensor):
             found.append(f"`{written}` can be {value!r}")
         elif "rand" not in leaf.op or spec.searched:
-            found.append(
-                f"`{written}` can {'hold' if leaf.op == 'input' else 'return'} any {spec.role.noun.replace('real', 'value')}"
-            )
+            verb, noun = "hold" if leaf.op == "input" else "return", spec.role.noun.replace("real", "value")
+            found.append(f"`{written}` can {verb} any {noun}")
     found += sorted(f"the test `{test.site.quote.partition(':')[0]}` lets it through" for test in replay.plan.waived)
     return tuple(dict.fromkeys(found))
 

@@ -105,8 +105,10 @@ def screen(replay: Replay, batch: dict[str, Tensor]) -> Screen | None:
         if op and replay.layers
         else []
     )
-    suspicious = _any([~tensor.isfinite() for tensor in (*results, *slopes)] + at_edge, blank)
-    broken = _any([~tensor.isfinite() for tensor in results], blank)
+    was_infinite = _any([operand.isinf() for operand in operands], blank)
+    is_infinite = _any([result.isinf() for result in results], blank)
+    broken = _any([result.isnan() for result in results], blank) | (is_infinite & ~was_infinite)
+    suspicious = broken | _any([~slope.isfinite() for slope in slopes] + at_edge, blank)
     strayed = _any([guard.bool() != holds for guard, (_, holds) in zip(guards, replay.tape.guards, strict=True)], blank)
     flags = torch.stack([~strayed, suspicious, broken]).tolist()  # the one wait for the device
     return Screen(*flags)

@@ -109,9 +109,10 @@ class FixTrial:
         if old.hazard.cause.why is not Why.UNINITIALISED and (control.plan.follows_result or not is_fused):
             for values in (control.given, self._signed(control)):
                 pair = run(self.bench, control.plan, values), run(bench, carried_over(control.plan), values)
-                if pair[0] is not None and not severity(expected := _measurements(pair[0])):
-                    if pair[1] is None or not _agree(expected, _measurements(pair[1])):
-                        return False
+                if pair[0] is None or severity(expected := _measurements(pair[0])):
+                    continue
+                if pair[1] is None or not _agree(expected, _measurements(pair[1])):
+                    return False
         return Search(bench, "cpu").finds_nothing(carried_over(control.plan))
 
     def _signed(self, control: Replay) -> dict[str, Tensor]:
@@ -158,12 +159,6 @@ def _measurements(replay: Replay) -> list[Tensor]:
 def _agree(expected: list[Tensor], found: list[Tensor]) -> bool:
     tolerance = 1e-3 if all(tensor.element_size() != 2 for tensor in expected) else 2e-2
     return len(expected) == len(found) and all(
-        a.shape == b.shape
-        and torch.allclose(
-            a.cdouble() if a.is_complex() else a.double(),
-            b.cdouble() if a.is_complex() else b.double(),
-            rtol=2e-2,
-            atol=tolerance,
-        )
+        a.shape == b.shape and torch.allclose(a.to(torch.cdouble), b.to(torch.cdouble), rtol=2e-2, atol=tolerance)
         for a, b in zip(expected, found, strict=True)
     )

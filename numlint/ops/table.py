@@ -216,7 +216,8 @@ _add("size", "numel|nelement len dim|ndimension shape ndim", low=0)
 for _stem, _low, _high in (("zeros", 0, 0), ("ones", 1, 1), ("empty", -inf, inf), ("rand", 0, 1), ("randn", -inf, inf)):
     _add("creation", _stem, "shape", low=_low, high=_high, allocates=True)
     _add("creation", f"{_stem}_like", "like", low=_low, high=_high)
-    _add("creation", f"new_{_stem}", "like shape", low=_low, high=_high, allocates=True)
+    if "rand" not in _stem:
+        _add("creation", f"new_{_stem}", "like shape", low=_low, high=_high, allocates=True)
 _add("creation", "full", "shape fill_value", allocates=True)
 _add("creation", "full_like", "like fill_value")
 _add("creation", "new_full", "like shape fill_value", allocates=True)

@@ -215,7 +215,9 @@ def call(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cs
         case "function":
             return b.defer(syntax, everything, lambda: inlining.inline(b, callee.data, args, named, syntax))
         case "class":
-            return b.node("instance", syntax, everything, data=names.Instance(*callee.data, (args, named)))
+            return b.node(
+                "instance", syntax, everything, data=names.Instance(callee.data[0], callee.data[1], (args, named))
+            )
         case "instance":
             file, block = callee.data.file, callee.data.block
             found = names.member(b, file, block, "forward") or names.member(b, file, block, "__call__")

@@ -180,7 +180,7 @@ def element(b: Builder, container: Node, index: Node, syntax: cst.CSTNode, lengt
         if is_plain and isinstance(index.data, int) and -len(container.raw) <= index.data < len(container.raw):
             return container.raw[index.data]
         if container.op == "mapping" and index.data in container.data:
-            return container.raw[container.data.index(index.data)]
+            return container.raw[list(container.data).index(index.data)]
         if container.op == "branch" and container[1].op in ("sequence", "mapping"):
             picks = [element(b, option, index, syntax, length) for option in container.raw[1:]]
             return b.select(container.raw[0], *picks)

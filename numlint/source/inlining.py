@@ -97,13 +97,15 @@ def _bind(b: Builder, function: names.Function, args: list[Node], named: dict[st
     positional = [*params.posonly_params, *params.params]
     if any(arg.op == "star" for arg in args):
         return None
-    more = named.pop("**", None)
+    more = named.pop("**") if "**" in named else None
     variables = {param.name.value: arg for param, arg in zip(positional, args, strict=False)}
     with b.preserved():
         b.frame = _frame(b, function, b.frame.depth + 1)
         for param in (*positional[len(args) :], *params.kwonly_params):
-            default = expressions.lower(b, param.default) if param.default and param.name.value not in named else None
-            variables[param.name.value] = named.pop(param.name.value, None) or default or b.unknown(param)
+            if param.name.value in named:
+                variables[param.name.value] = named.pop(param.name.value)
+            else:
+                variables[param.name.value] = expressions.lower(b, param.default) if param.default else b.unknown(param)
         if isinstance(params.star_arg, cst.Param):
             rest = b.node("sequence", syntax, args[len(positional) :], data=tuple)
             variables[params.star_arg.name.value] = rest if rest.raw else b.unknown(params.star_arg)

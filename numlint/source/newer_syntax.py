@@ -38,7 +38,7 @@ def skeleton(text: str, parse: Callable[[str], list[ast.stmt]]) -> list[ast.stmt
                 assert isinstance(shell, ast.ClassDef)
                 shell.body += convert(node.body.body)
             else:
-                pass
+                shell = parse("_()")[0]
             shell.lineno, shell.end_lineno = first, last
             statements.append(shell)
         return statements

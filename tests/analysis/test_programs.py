@@ -1,0 +1,61 @@
+import pytest
+
+from numlint.engine import analyse
+from numlint.finding import Options
+
+from ..programs import PROGRAMS
+from ..support import NOWHERE, findings, source
+
+EACH = pytest.mark.parametrize("program", PROGRAMS, ids=[program.title for program in PROGRAMS])
+
+
+@EACH
+def test_findings_are_the_marked_ones(program):
+    assert [(finding.span.line, finding.rule) for finding in findings(program.text)] == program.expected
+
+
+@EACH
+def test_parsing_only_some_definitions_changes_nothing(program):
+    assert analyse(program.text, NOWHERE, Options(), exhaustive=True).findings == findings(program.text)
+
+
+def test_the_message_names_the_stable_form_and_the_useless_epsilon():
+    [finding] = findings(source("f = lambda x: torch.log(torch.sigmoid(x)) + 1e-8"))
+    assert "`logsigmoid`" in finding.message
+    assert "the `1e-8` added outside the log guards nothing" in finding.message
+
+
+def test_dtype_checks_a_project_for_that_precision():
+    text = source("f = lambda logits: torch.log(logits.softmax(-1) + 1e-8)")
+    assert findings(text) == findings(text, dtype="bfloat16") == ()
+    [finding] = findings(text, dtype="float16")
+    assert "lost to rounding in float16" in finding.message
+
+
+def test_strict_reports_what_is_merely_possible():
+    text = source("f = lambda a, b: torch.div(a, b)")
+    assert findings(text) == ()
+    assert [finding.rule for finding in findings(text, strict=True)] == ["division-by-zero"]
+
+
+def test_syntax_newer_than_this_python_is_read():
+    text = "import torch\ntype Id = int\nclass A[T]:\n    def f[U](self, probs):\n        return probs.log()\n"
+    assert [finding.span.line for finding in findings(text)] == [5]
+
+
+@pytest.mark.parametrize("statement", ["from helpers import floor", "from .helpers import floor"])
+def test_helpers_are_read_from_the_project(tmp_path, statement):
+    text = f"import torch\n{statement}\ndef f(probs):\n    return torch.log(floor(probs))\n"
+    (tmp_path / "helpers.py").write_text("def floor(x):\n    return x.clamp(min=1e-6)\n")
+    assert findings(text, tmp_path / "loss.py") == ()
+    (tmp_path / "helpers.py").write_text("def floor(x):\n    return x.clamp(min=0)\n")
+    result = analyse(text, tmp_path / "loss.py", Options())
+    assert len(result.findings) == 1
+    assert str(tmp_path / "helpers.py") in result.dependencies
+
+
+def test_the_digest_follows_the_code_and_not_its_position():
+    body = "def f(probs):\n    return probs.log()\n"
+    [first], [moved] = findings("import torch\n" + body), findings("import torch\nx = 1\n\n" + body)
+    [changed] = findings("import torch\n" + body.replace("probs.log()", "probs.log() * 2"))
+    assert first.digest == moved.digest != changed.digest

@@ -1,0 +1,188 @@
+"""For inputs inside a range, what torch really gives lies inside the range that the analysis predicts."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from numlint.engine import FileCheck
+from numlint.finding import Options
+from numlint.ops.dtypes import rounded
+from numlint.ops.table import OPERATIONS
+
+from ..programs import PRELUDE
+from ..support import NOWHERE
+
+# `x` and `y` are 3 x 3, `keep` is a mask of that shape, and `index` holds three valid positions.
+BY_FAMILY = {
+    "pointwise even test view sum mean extreme norm spread determinant repair cast size": "x.{}()",
+    "arithmetic power bound hypot comparison contraction distance other cosine": "torch.{}(x, y)",
+    "logic": "torch.{}(x > 0, y > 0)",
+    "product softmax": "x.{}(1)",
+    "join": "torch.{}([x, y])",
+    "padding": "x.{}()",
+    "linear_map": "torch.fft.{}(x).abs()",
+    "creation": "torch.{}(3)",
+}
+BY_NAME = {
+    "softplus logsigmoid elu relu6 gelu silu mish leaky_relu hardswish normalize gumbel_softmax pdist": "F.{}(x)",
+    "dropout dropout1d": "F.{}(x, 0.5)",
+    "dropout2d dropout3d": "F.{}(x[None, None], 0.5)",
+    "logical_not": "~(x > 0)",
+    "clamp": "x.clamp(min=1e-7, max=1 - 1e-7)",
+    "where": "torch.where(keep, x, y)",
+    "masked_fill": "x.masked_fill(keep, 2.5)",
+    "masked_select": "x.masked_select(keep)",
+    "cumsum argsort unsqueeze unbind roll repeat_interleave chunk split tensor_split topk kthvalue": "x.{}(1)",
+    "logsumexp logcumsumexp": "x.{}(1)",
+    "quantile": "x.quantile(0.3)",
+    "avg_pool1d max_pool1d": "F.{}(x, 2, 1, 1)",
+    "avg_pool2d max_pool2d": "F.{}(x[None], 2, 1, 1)",
+    "avg_pool3d max_pool3d": "F.{}(x.expand(1, 3, 3, 3), 2, 1, 1)",
+    "adaptive_avg_pool2d adaptive_avg_pool3d": "F.{}(x.expand(1, 3, 3, 3), 2)",
+    "adaptive_avg_pool1d": "F.{}(x, 2)",
+    "vector_norm matrix_norm svdvals pinv eigvalsh eigvals eigh eig": "torch.linalg.{}(x)",
+    "mse_loss l1_loss smooth_l1_loss huber_loss linear kl_div pairwise_distance": "F.{}(x, y)",
+    "binary_cross_entropy_with_logits": "F.{}(x, y.sigmoid())",
+    "binary_cross_entropy": "F.{}(x.sigmoid(), y.sigmoid())",
+    "cross_entropy nll_loss": "F.{}(x, index)",
+    "ctc_loss": "F.ctc_loss(x.log_softmax(-1), index[:1] + 1, [3], [1])",
+    "mv": "x.mv(y[0])",
+    "dot outer": "x[0].{}(y[0])",
+    "vecdot": "torch.linalg.vecdot(x, y)",
+    "bmm": "x[None].bmm(y[None])",
+    "conv1d": "F.conv1d(x, y[None])",
+    "conv2d": "F.conv2d(x[None], y[None, None])",
+    "conv3d": "F.conv3d(x[None, None], y[None, None, None])",
+    "einsum": "torch.einsum('ij,kj->ik', x, y)",
+    "addmm addcmul addcdiv lerp": "torch.{}(x, x, y)",
+    "baddbmm": "torch.baddbmm(x[None], x[None], y[None])",
+    "stft": "torch.stft(x, 2, 1, return_complex=True).abs()",
+    "view_as_real": "torch.view_as_real(torch.fft.fft(x))",
+    "view_as_complex": "torch.view_as_complex(x[:, :2].clone()).abs()",
+    "real imag": "torch.fft.fft(x).{}",
+    "conj diff angle argmax argmin nonzero argwhere lgamma digamma erfinv logdet slogdet svd pinverse": "x.{}()",
+    "cov": "x.cov()",
+    "qr": "torch.linalg.qr(x)",
+    "complex polar": "torch.{}(x, y).abs()",
+    "solve lstsq": "torch.linalg.{}(torch.eye(3), y.float())",
+    "entr": "torch.special.entr(x)",
+    "var_mean std_mean atleast_1d atleast_2d": "torch.{}(x)",
+    "meshgrid": "torch.meshgrid(x[0], y[0], indexing='ij')",
+    "multinomial": "torch.multinomial(torch.ones(3), 1)",
+    "bucketize": "torch.bucketize(x, y[0])",
+    "grid_sample": "F.grid_sample(x[None, None], y[None, None, :, :2], align_corners=True)",
+    "affine_grid": "F.affine_grid(x[None, :2], [1, 1, 2, 2], align_corners=True)",
+    "glu": "F.glu(x[:, :2])",
+    "layer_norm rms_norm": "F.{}(x, [3])",
+    "group_norm": "F.group_norm(x, 1)",
+    "embedding": "F.embedding(index, x)",
+    "scaled_dot_product_attention": "F.scaled_dot_product_attention(x, y, y)",
+    "scatter_add scatter": "x.{}(0, index[None], y)",
+    "scatter_reduce": "x.scatter_reduce(0, index[None], y, 'sum')",
+    "index_add index_copy": "x.{}(0, index, y)",
+    "index_fill": "x.index_fill(0, index[:1], 2.5)",
+    "fill_diagonal fill": "x.clone().{}_(2.5)",
+    "copy": "x.clone().copy_(y)",
+    "zero": "x.clone().zero_()",
+    "pad": "F.pad(x, (1, 1), value=2.5)",
+    "bincount": "index.bincount()",
+    "histc": "x.histc(3)",
+    "one_hot": "F.one_hot(index)",
+    "view reshape expand repeat tile broadcast_to": "x.{}((3, 3))",
+    "interpolate": "F.interpolate(x[None], 5, mode='linear')",
+    "view_as reshape_as expand_as type_as": "x.{}(y)",
+    "unflatten": "x.unflatten(1, (3, 1))",
+    "flip": "x.flip(0)",
+    "transpose permute movedim select": "x.{}(1, 0)",
+    "narrow unfold": "x.{}(0, 1, 1)",
+    "requires_grad": "x.clone().requires_grad_()",
+    "cuda": "x.cuda() if torch.cuda.is_available() else x",
+    "fftshift": "torch.fft.fftshift(x)",
+    "rearrange": "einops.rearrange(x, 'a b -> b a')",
+    "gather": "x.gather(0, index[None])",
+    "index_select": "x.index_select(0, index)",
+    "take take_along_dim": "x.{}(index)",
+    "to type": "x.{}(torch.float16)",
+    "tensor as_tensor scalar_tensor": "torch.{}(2.5)",
+    "new_tensor": "x.new_tensor(0.1)",
+    "item": "x.max().item()",
+    "long int short byte": "x.clamp(0, 100).{}()",
+    "len": "len(x)",
+    "shape ndim": "x.{}",
+    "zeros_like ones_like empty_like rand_like randn_like": "torch.{}(x)",
+    "new_zeros new_ones new_empty": "x.{}(3)",
+    "full": "torch.full((3,), 0.1)",
+    "full_like": "torch.full_like(x, 0.1)",
+    "new_full": "x.new_full((3,), 0.1)",
+    "triu_indices tril_indices": "torch.{}(3, 3)",
+    "randint": "torch.randint(5, (3,))",
+    "arange": "torch.arange(1, 4)",
+    "range": "list(range(3))",
+    "linspace": "torch.linspace(0.1, 2, 3)",
+    "inverse": "torch.eye(3).inverse()",
+    "inv cholesky": "torch.linalg.{}(torch.eye(3))",
+}
+FORMS = [
+    *("x * x", "x ** 2", "x ** 3", "x ** 0.5", "x ** -1", "2 ** x", "x + 1e-7", "1 - x", "x * 0.1", "x / 3", "1 / x"),
+    *("x - x.max()", "x.max() - x.min()", "x / x.norm()", "F.normalize(x) @ F.normalize(y).T", "x[keep]", "x // 2"),
+]
+DTYPES = ("float32", "float16", "bfloat16")
+ENDS = st.one_of(
+    st.sampled_from([0.0, 1.0, -1.0, 1e-7, 17.0, -90.0, 1e4, -1e4]), st.floats(-1e4, 1e4), st.floats(-3, 3)
+)
+RANGES = st.tuples(ENDS, ENDS).map(sorted)
+
+
+def expression_for(op):
+    tables = ((BY_NAME, op.name), (BY_FAMILY, op.family))
+    return [template for table, key in tables[::-1] for keys, template in table.items() if key in keys.split()][
+        -1
+    ].format(op.name)
+
+
+def numbers_in(result):
+    if isinstance(result, tuple | list):
+        is_values_and_indices = hasattr(result, "indices")
+        return [number for item in result[: 1 if is_values_and_indices else None] for number in numbers_in(item)]
+    tensor = torch.as_tensor(result, dtype=None if torch.is_tensor(result) else torch.float64)
+    return [] if tensor.is_complex() else tensor.detach().double().flatten().tolist()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("expression", [*dict.fromkeys(map(expression_for, OPERATIONS.values())), *FORMS])
+@settings(max_examples=8)
+@given(first=RANGES, second=RANGES, seed=st.integers(0, 99))
+@example(first=[-1e4, 1e4], second=[-1e4, 1e4], seed=0)
+@example(first=[0.0, 1.0], second=[1e-7, 1.0], seed=1)
+def test_torch_stays_inside_the_predicted_range(expression, first, second, seed):
+    for dtype in DTYPES:
+        text = (
+            f"{PRELUDE}import einops\ndef f(a, b, keep, index):\n"
+            f"    x = a.to(torch.{dtype}).clamp({first[0]!r}, {first[1]!r})\n"
+            f"    y = b.to(torch.{dtype}).clamp({second[0]!r}, {second[1]!r})\n"
+            f"    return {expression}\n"
+        )
+        check = FileCheck(text, NOWHERE, Options())
+        facts, _ = check.examine(check.entry("f"))
+        predicted = facts.of(next(node for node in facts.graph.nodes if node.data == "the result")[0])
+        torch.manual_seed(seed)
+        # A fifth of the values fall outside, so that the clamps put some exactly on each end.
+        a, b = (low + (high - low) * (1.25 * torch.rand(3, 3) - 0.125) for low, high in (first, second))
+        namespace = {}
+        exec(text, namespace)
+        try:
+            result = namespace["f"](a, b, torch.rand(3, 3) > 0.5, torch.tensor([1, 0, 2]))
+        except RuntimeError:
+            if dtype == "float32":
+                raise
+            continue  # the CPU has no half-precision kernel for it
+        outside = [n for n in numbers_in(result) if not math.isnan(n) and not predicted.low <= n <= predicted.high]
+        assert not outside, (dtype, predicted.low, predicted.high)
+
+
+@given(st.floats(allow_nan=False, width=32), st.sampled_from(DTYPES))
+def test_rounding_is_torchs(value, dtype):
+    assert rounded(value, dtype) == torch.tensor(value).to(getattr(torch, dtype)).item()

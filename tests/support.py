@@ -1,0 +1,32 @@
+import inspect
+from dataclasses import replace
+from pathlib import Path
+
+from numlint.confirm.session import confirm
+from numlint.confirm.trial import patched
+from numlint.engine import analyse
+from numlint.finding import Options
+
+from .programs import PRELUDE
+
+NOWHERE = Path("/nonexistent/checked.py")
+
+
+def source(body):
+    return PRELUDE + inspect.cleandoc(body) + "\n"
+
+
+def findings(text, path=NOWHERE, **options):
+    return analyse(text, path, Options(**options)).findings
+
+
+def confirmed(text, path=NOWHERE, device="cpu", **options):
+    """The findings, with their outcomes."""
+    return [
+        replace(finding, outcome=confirm(text, path, Options(**options), finding, device))
+        for finding in findings(text, path, **options)
+    ]
+
+
+def fixed(text, finding):
+    return patched(text.split("\n"), finding.fix.edits, finding.span)[0]
