@@ -252,6 +252,9 @@ class Editor:
             )
             if len(writes) > (name in removed):
                 return self.fix(title, None)
+        is_commented = any("#" in self.text(step) for step in chain)
+        if is_commented or re.search(r"_\(|\] *[-+*/]?= |[-+*/]= |out=|inplace", between):
+            return self.fix(title, None)  # a comment would be lost, or the operand may have been changed through a view
         is_plain = re.fullmatch(r"-?[\w.]+", written.text) is not None
         if not is_plain and (is_shared or (first != last and _crosses_a_branch(chain))):
             return self.fix(title, None)

@@ -26,7 +26,8 @@ def report(result, inputs):
     for output in outputs:
         if output.requires_grad:
             weights = torch.linspace(1, 2, output.numel()).view(output.shape).to(output)
-            output.backward(weights, retain_graph=True)
+            with contextlib.suppress(RuntimeError):  # autograd refuses some in-place code, whatever the input
+                output.backward(weights, retain_graph=True)
     found = {"result": outputs or inputs, "gradient": [x.grad for x in inputs if x.is_leaf and x.grad is not None]}
     bad = [(name, tensor) for name, group in found.items() for tensor in group if not tensor.isfinite().all()]
     print("\\n".join(f"{name}: {tensor}" for name, tensor in bad) or "The result and the gradients are finite.")
@@ -81,7 +82,8 @@ def render(finding: Finding, source: Path | None) -> str:
         *(f"Assumes {text!r}" for text in proof.assumptions),
     ]
     imports = (
-        "import importlib.util\n" * is_real
+        "import contextlib\n"
+        + "import importlib.util\n" * is_real
         + "import sys\n"
         + "from math import inf, nan\n" * ("inf" in body or "nan" in body)
     )

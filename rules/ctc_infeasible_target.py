@@ -1,13 +1,19 @@
 import math
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, Why, event, explain
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, Why, conditions, event, explain, upstream
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
     lengths = node.get("target_lengths")
     if lengths is None or node.option("zero_infinity", False) not in (False, None):
         return None
+    tests = [step for link in conditions(node.path) for step in upstream(link.test, most=12)]
+    if any(
+        test.op in ("lt", "le", "gt", "ge") and {lengths, node.get("input_lengths")} <= {*upstream(test, most=8)}
+        for test in tests
+    ):
+        return None  # the code compares the two lengths itself
     point = event(
         lengths, math.inf, Why.UNBOUNDED, "can exceed the number of frames, counting one more for each repeat"
     )

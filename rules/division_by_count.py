@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterator
 
 from numlint.rule import (
@@ -16,6 +17,9 @@ from numlint.rule import (
     singularity,
 )
 
+_COUNTING = ("branch", "after", "carried", "add", "sub", "python")
+_WEIGHTED = re.compile("adj|weight|soft")
+
 
 def check(facts: Facts, node: Node) -> Hit | None:
     hazard = singularity(facts, node)
@@ -25,32 +29,21 @@ def check(facts: Facts, node: Node) -> Hit | None:
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
-    count, facts = editor.hazard.operand, editor.facts
+    count, cause, facts = editor.hazard.operand, editor.hazard.cause.node, editor.facts
     steps = [step.node for step in editor.hazard.point.trail()]
-    counted = steps[steps.index(editor.hazard.cause.node) :]
-    if all(
-        step.op in ("sum", "sub", "input", "numel", "len", "size", "shape") or is_rearranged(step) for step in counted
-    ):
-        fix = editor.bounded(editor.node, count, "1")
+    is_count = all(_keeps_whole_numbers(step) or step.op in _COUNTING for step in steps[steps.index(cause) + 1 :])
+    if is_count and not any(map(_WEIGHTED.search, (step.label for step in steps))):
         # A whole count is 0 or at least 1. A sum of soft weights can lie in between, and the clamp would change it.
-        is_whole = facts.of(count).low >= 0 and any(facts.of(step).dtype in ("bool", "int64") for step in steps)
-        yield fix and Fix(fix.title, fix.edits, is_whole and all(step.op != "mul" for step in steps))
+        whole = [position for position, step in enumerate(steps) if facts.of(step).dtype in ("bool", "int64")]
+        is_whole = bool(whole) and facts.of(count).low >= 0 and all(map(_keeps_whole_numbers, steps[whole[-1] + 1 :]))
+        fix = editor.bounded(editor.node, count, "1")
+        yield fix and Fix(fix.title, fix.edits, is_whole)
     yield from editor.floors_for_divisor()
 
 
-def is_rearranged(node: Node) -> bool:
-    return family(node) in (
-        "view",
-        "cast",
-        "getitem",
-        "branch",
-        "after",
-        "carried",
-        "add",
-        "python",
-        "counts",
-        "unknown",
-    )
+def _keeps_whole_numbers(node: Node) -> bool:
+    is_moved = family(node) == "view" and node.op != "interpolate" and "dropout" not in node.op
+    return is_moved or family(node) in ("cast", "getitem", "sum", "size")
 
 
 RULE = Rule(

@@ -12,7 +12,6 @@ from numlint.rule import (
     Point,
     Rule,
     Why,
-    base,
     consequence,
     explain,
     family,
@@ -78,8 +77,9 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
             ):
                 yield editor.rewrite([user, exp], exp[0], "softmax", f"{{atom}}.softmax(dim={dim})", absorbed=[total])
     # A ceiling would distort a sum of exponentials, whose terms matter only in proportion.
-    if not any(family(step) in ("sum", "mean") and base(step[0]) is exp for step in users) and not _is_normalised(exp):
-        yield editor.bounded(exp, exp[0], None, _CEILINGS.get(editor.dtype, "80.0"))
+    is_logged = any(later.op == "log" for user in users for later in onward(user))
+    if not any(family(step) in ("sum", "mean") for step in users) and not _is_normalised(exp) and not is_logged:
+        yield editor.bounded(exp, exp[0], None, _CEILINGS.get(editor.dtype, "20.0"))
 
 
 RULE = Rule(

@@ -57,14 +57,16 @@ def _reader(facts: Facts, allocation: Node) -> Node | None:
             ),
             None,
         )
-        if any(user.op in ("unknown", "refilled", "carried") for user in current.graph.users(current)):
+        if any(user.op in ("unknown", "refilled", "carried", "element") for user in current.graph.users(current)):
             return None
         if reader is not None or (stores and any(user.op == "sink" for user in users)):
             return (reader or users[0]) if not stores or _leaves_gap(facts, stores) else None
         following = [
             user
             for user in users
-            if user[0] is current and (user.op in ("store", "parameter") or family(user) in ("view", "cast"))
+            if user.raw
+            and user[0] is current
+            and (user.op in ("store", "parameter") or family(user) in ("view", "cast"))
         ]
         if len(following) != 1 or (following[0].op == "parameter" and _is_initialised_by_name(following[0])):
             return None

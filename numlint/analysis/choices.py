@@ -39,6 +39,9 @@ def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
         return decisive if decisive in found else next(iter(found), None)
     if test.op == "checked":
         return outcome(ranges, test.raw[0], point)
+    if test.op == "in" and (sought := ranges.of(test.raw[0]).constant) is not None:
+        held = (other for other in ranges.of(test.raw[1]).points if not other.events.isdisjoint(point.events))
+        return next((other.value == sought for other in held), None)
     if test.op in ("is", "in", "const") or (test.op == "python" and test.data not in ("any", "all", "bool", "int")):
         return None
     related = [other for other in ranges.of(test).points if not other.events.isdisjoint(point.events)]
@@ -46,11 +49,15 @@ def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
     return None if closest is None else bool(closest.value)
 
 
+def _affirmed(test: Node, holds: bool) -> tuple[int, bool]:
+    test = test.settled()
+    return _affirmed(test[0], not holds) if test.op == "not" else (test.identity(), holds)
+
+
 def excludes(ranges: Ranges, test: Node, holds: bool, point: Point) -> bool:
     """Whether the point's event cannot happen where `test` is `holds`."""
-    for choice, taken in point.choices:
-        if choice.identity() == test.identity() and taken != holds:
-            return True
+    if any(_affirmed(*choice) == _affirmed(test, not holds) for choice in point.choices):
+        return True
     return bool(point.events) and outcome(ranges, test, point) == (not holds)
 
 

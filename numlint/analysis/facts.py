@@ -62,7 +62,11 @@ class Facts:
 
     def is_trained(self, node: Node, *operands: Node) -> bool:
         """Whether a gradient flows through the operation to one of `operands`."""
-        if node.context.no_grad or not any(self.of(operand).has_gradient for operand in operands):
+        if (
+            node.context.no_grad
+            or "register_hook" in node.site.definition.text
+            or not any(self.of(operand).has_gradient for operand in operands)
+        ):
             return False
         block = node.site.definition.block
         names = [self.graph.entry, block.name if block else "", *(block.owner.bases if block and block.owner else ())]
@@ -194,9 +198,14 @@ class Facts:
                 if not (is_masked or (fate.is_expected and fate.masked_by is not None) or self.options.strict):
                     continue
                 cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
-            if not math.isfinite(bad) and fate.escapes and not fate.is_expected:
+            escapes = fate.escapes or (fate.enters_softmax and not point.partial)
+            if not math.isfinite(bad) and escapes and not fate.is_expected:
                 return Hazard(node, operand, point, cause, "value")
-            if self.is_trained(node, *trained) and (math.isfinite(bad) or fate.masked_by is not None):
+            if (
+                self.is_trained(node, *trained)
+                and not _is_outside_training(node, point)
+                and (math.isfinite(bad) or fate.masked_by is not None)
+            ):
                 return Hazard(node, operand, point, cause, "gradient", None if math.isfinite(bad) else fate.masked_by)
         return None
 
@@ -208,11 +217,25 @@ class Facts:
         return [event(operand, edge) for edge in edges if value.low <= edge <= value.high]
 
 
+def _is_outside_training(node: Node, point: Point) -> bool:
+    """Whether the event needs a branch that is taken only when no gradient is wanted."""
+    taken = [*point.choices, *((link.test, link.holds) for link in conditions(node.path))]
+    for test, holds in taken:
+        test = test.settled()
+        if test.op == "not":
+            test, holds = test[0], not holds
+        if not holds and (test.label in ("training", "requires_grad") or test.data == "torch.is_grad_enabled"):
+            return True
+    return False
+
+
 def _is_far_fetched(point: Point) -> bool:
     """Each step of arithmetic may hide a relation that the analysis cannot see, so evidence wears off."""
     steps = [step for step in point.trail() if family(step.node) in _COMPUTING]
     unexplained = [step for step in steps if step.cause is None]
-    is_mixed = sum(step.node.op in ("matmul", "bmm", "cross", "einsum", "sub") for step in unexplained) > 1
+    is_mixed = (
+        sum(step.node.op in ("matmul", "bmm", "cross", "einsum", "sub") for step in unexplained if step.parent) > 1
+    )
     return is_mixed or len(unexplained) > _MOST_STEPS_TO_A_CAUSE or len(steps) > _MOST_STEPS
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from numlint.analysis import shaping
 from numlint.analysis.ranges import Ranges
-from numlint.analysis.relations import family
+from numlint.analysis.relations import base, family
 from numlint.ops.dtypes import DTYPES
 from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node, upstream
@@ -22,8 +22,9 @@ _NO_GRADIENT = frozenset(
 @dataclass
 class Fate:
     escapes: bool = False  # the value is returned, stored or passed on
+    enters_softmax: bool = False  # as -inf, which is harmless unless it fills a row
     masked_by: Node | None = None
-    mask: Node | None = None  # what `masked_by` selects with
+    mask: Node | None = None  # with which the code drops, or tries to drop, some of the result
     is_expected: bool = False  # the code tests the result for NaN or Inf, and does more than raise
 
 
@@ -68,6 +69,10 @@ def mask_of(ranges: Ranges, user: Node) -> Node | None:
     return None
 
 
+def _shares_source(first: Node, second: Node) -> bool:
+    return not {*upstream(first, most=4)}.isdisjoint(step for step in upstream(second, most=4) if step.op == "exp")
+
+
 def passed_through(ranges: Ranges, user: Node, operand: Node, bad: float) -> float:
     """What becomes of the bad value in `user`."""
     kind = family(user)
@@ -82,7 +87,10 @@ def passed_through(ranges: Ranges, user: Node, operand: Node, bad: float) -> flo
     if kind == "bound":
         limit = user.get("max" if bad > 0 else "min")
         return 0.0 if limit is not None else bad
-    if (user.op == "div" and user[0] is not operand) or user.op in ("min", "amin")[: 2 * (bad > 0)]:
+    if (user.op == "div" and user[0] is not operand and not _shares_source(user[0], operand)) or user.op in (
+        "min",
+        "amin",
+    )[: 2 * (bad > 0)]:
         return 0.0
     if user.op in ("mul", "sub", "div"):
         other = ranges.of(user.operands[0] if user[0] is not operand else user.operands[-1])
@@ -101,7 +109,9 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
             if user in seen:
                 continue
             seen.add(user)
-            if user.op in EXITS:
+            if value == -math.inf and (family(user) == "softmax" or str(user.data).endswith("Categorical")):
+                fate.enters_softmax, fate.masked_by = True, fate.masked_by or user
+            elif user.op in EXITS:
                 fate.escapes |= not _is_skipped_when_bad(user, seen)
             elif user.op == "branch" and _tests_finiteness(user[0], seen):
                 fate.masked_by = fate.masked_by or user
@@ -115,6 +125,8 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
                 fate.is_expected |= family(user) in ("repair", "sum", "mean")
             else:
                 pending.append((user, after))
+                factors = [other for other in user.args if other is not current] if user.op == "mul" else []
+                fate.mask = fate.mask or next((other for other in factors if family(base(other)) == "comparison"), None)
     return fate
 
 

@@ -11,7 +11,7 @@ from numlint.analysis.relations import base
 from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, event
 from numlint.ops.dtypes import FLOATS
-from numlint.source.graph import Node
+from numlint.source.graph import CHANGED, Node
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges
@@ -123,6 +123,9 @@ def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
     possible = [event(node, value) for value in (0.0, LEGAL_MAGNITUDE, -LEGAL_MAGNITUDE)[is_dense:]]
     origin = Origin.LEARNED if is_dense else Origin.DATA
     known = Value(-inf, inf, tuple(possible), kind, dtype, origin, not words & TARGET_WORDS)
+    name = re.escape(node.label)
+    if name and re.search(rf"(~|masked_fill_?\(|_mask=){name}\b(?![.(])", node.site.definition.text):
+        return by_role(node, Role.MASK, known)
     is_rotation = words & {"matrix", "r", "mat"} and _ROTATING.search(node.graph.entry)
     return by_role(node, Role.ROTATION if is_rotation else role_of(node.label), known)
 
@@ -174,6 +177,8 @@ def of_input(ranges: Ranges, node: Node) -> Value:
 
 def of_unknown(ranges: Ranges, node: Node) -> Value:
     called = node.data or ""
+    if called == CHANGED:
+        return Value(dtype=ranges.dtype, origin=Origin.OPAQUE, has_gradient=True)  # its old name no longer tells
     if called.startswith(_FOREIGN_LIBRARIES) or called in _FOREIGN_METHODS:
         return Value(kind=Kind.FOREIGN)
     return opaque(node, ranges.dtype, Kind.TENSOR if called.startswith("torch.") else Kind.UNSURE)
@@ -181,6 +186,7 @@ def of_unknown(ranges: Ranges, node: Node) -> Value:
 
 def of_parameter(ranges: Ranges, node: Node) -> Value:
     learned = Value(kind=Kind.TENSOR, dtype=ranges.dtype, origin=Origin.LEARNED, has_gradient=True)
-    if role_of(node.label) is Role.LOG_SCALE:
+    is_clamped = re.search(rf"\.{re.escape(node.label)}(\.data)?(\.clamp_| = .*clamp)", node.site.definition.file.text)
+    if role_of(node.label) is Role.LOG_SCALE and not is_clamped:
         return replace(learned, points=tuple(unbounded_points(node, "is learned, and nothing bounds it")))
     return learned

@@ -72,10 +72,12 @@ def _pointwise(ranges: Ranges, node: Node) -> Value:
             ]
         elif node.op == "exp":
             for point in points:
-                if point.value == 0 and point.cause and point.cause.why is Why.UNBOUNDED:
+                if point.value == 0 and source.form == "square" and point.events and not point.cause:
+                    point.because(Why.SATURATED, "underflows to exactly 0 far from its centre")
+                elif point.value == 0 and point.cause and point.cause.why is Why.UNBOUNDED:
                     point.because(Why.SATURATED, "underflows to exactly 0").partial = True
     value.points = pruned(points)
-    value.form = source.form if node.op == "neg" and source.form == "product" else ""
+    value.form = source.form if node.op == "neg" and source.form != "unit" else ""
     return value
 
 
@@ -261,7 +263,8 @@ def _arithmetic(ranges: Ranges, node: Node) -> Value:
         scaled = left if right.kind is Kind.NUMBER else right
         value.form = scaled.form if scaled.form != "unit" and (node.op == "mul" or scaled is left) else ""
     elif node.op == "mul":
-        value.form = "aligned" if left.form == right.form == "unit" else "product"
+        is_weighted_square = "square" in (left.form, right.form) and min(left.low, right.low) >= 0
+        value.form = "aligned" if left.form == right.form == "unit" else "square" if is_weighted_square else "product"
     value.points = pruned(points)
     return value
 
@@ -283,6 +286,9 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
         return [
             p.because(Why.SINGLE, "is 0 for a size of one") if p and p.value == 0 and p.events else p for p in points
         ]
+    if relations.base(node.operands[-1]).op == "eye":
+        # Taking the diagonal away removes what kept each row from being all zero.
+        return [point.moved(node, partial=False) for point in left.points if point.value == 0]
     if shift == "range":
         value.low = max(value.low, 0)
         is_data = min(left.origin, right.origin) is not Origin.FIXED
@@ -295,6 +301,8 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
         return [event(node, 0.0, Why.FLAT, "is 0 at the minimum, and everywhere for a constant input")]
     if left.form == "square" and right.form in ("square", "product") and left.origin is not Origin.FIXED:
         return cancellation(node)
+    if shift == "union" and min(left.low, right.low) >= 0:
+        return [*(point.moved(node) for point in left.points if point.value == 0), *points]
     if shift == "mean" and left.origin is Origin.DATA:
         flat = event(node, 0.0)
         return [flat, *(point for point in points if point and point.value)]

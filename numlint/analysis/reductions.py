@@ -39,6 +39,14 @@ def _is_whole_batch(total: Node, point: Point) -> bool:
     return "attention" in source.label and total.option("dim", 0) == 0
 
 
+def _scales_something(terms: Node) -> bool:
+    """`w` in `(x * w).sum() / w.sum()` is a weight or a mask, whatever it is called."""
+    users = terms.graph.users(terms) if terms.op == "input" else []
+    return any(
+        user.op == "mul" and len(set(user.args)) == 2 and all(a.op != "const" for a in user.args) for user in users
+    )
+
+
 def _zero_total(node: Node, point: Point) -> Point | None:
     """A sum whose terms are all zero, with the reason that this is ordinary if there is one."""
     terms, source = base(node[0]), point.trail()[0].node
@@ -48,7 +56,7 @@ def _zero_total(node: Node, point: Point) -> Point | None:
         return point
     if terms.op in ("input", "mul") and not leaves.TARGET_WORDS.isdisjoint(words_of(source.label)):
         return point.because(Why.ZERO, "is 0 for an empty target")
-    is_weight = role_of(terms.label) is Role.WEIGHT or terms.label == "weight"
+    is_weight = role_of(terms.label) is Role.WEIGHT or terms.label == "weight" or _scales_something(terms)
     if terms.op == "input" and (is_weight or node.option("dim", None) in (-1, 1)):
         return point.because(Why.ZERO, "is 0 for an all-zero input")
     return point
@@ -62,6 +70,8 @@ def _sum(ranges: Ranges, node: Node) -> Value:
             points.append(_zero_total(node, point) if point.value == 0 else point)
         elif abs(point.value) >= LEGAL_MAGNITUDE or (point.value < 0 and point.cause and point.cause.why is Why.SIGNED):
             points.append(point.moved(node, point.value * leaves.TYPICAL_SIZE))
+    if node.option("dim", None) == 0 and base(node[0]).op == "one_hot":
+        points.append(event(node, 0.0, Why.EMPTY, "is 0 for a class that does not occur", partial=True))
     if not isinstance(node.option("dim", None), int):
         # Over a whole map, these are not one distribution, and all of them can vanish for a confident "nothing here".
         maps = [
@@ -269,7 +279,9 @@ def _determinant(ranges: Ranges, node: Node) -> Value:
 
 def _linear_map(ranges: Ranges, node: Node) -> Value:
     operands = [ranges.of(operand) for operand in node.raw[: 1 + (node.op == "complex")]]
-    return ranges.result(node, operands, [point for point in _whole(node, operands[0]) if point.value == 0])
+    is_activation = node.op in ("gelu", "silu", "mish", "leaky_relu", "hardswish")
+    kept = [p for p in _whole(node, operands[0]) if p.value == 0 or (is_activation and p.value >= LEGAL_MAGNITUDE)]
+    return ranges.result(node, operands, kept)
 
 
 def _scatter(ranges: Ranges, node: Node) -> Value:
@@ -304,6 +316,8 @@ def _other(ranges: Ranges, node: Node) -> Value:
         min(value.low, rounded(value.low, value.dtype)),
         max(value.high, rounded(value.high, value.dtype)),
     )
+    if node.op in ("eigvalsh", "eigh") and ranges.of(node.raw[0]).form == "product":
+        value.points = (event(node, -FLOATS["float32"].eps, Why.ROUNDING, "can round to below 0 when the rank is low"),)
     if node.op in ("nonzero", "argwhere"):
         value.empty = emptiness(node, ranges.of(node.raw[0]))
     elif node.named.get("reduction", node).literal() != "none":

@@ -49,6 +49,8 @@ def shift(difference: Node) -> str:
     if right is None or right.op == "const":
         return ""
     found = _extreme(right)
+    if base(right).op == "maximum" and not any(base(side) is base(difference[0]) for side in base(right).args):
+        return ""  # the larger of two other tensors, as in the overlap of two boxes
     if found == "min" and _extreme(difference[0]) == "max":
         return "range"
     if found == "min" and base(right).op not in _MINIMA:

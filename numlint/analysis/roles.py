@@ -39,13 +39,14 @@ _PHRASES = (
         Role.LOG_SCALE,
         r"(.*_)?(log_?(vars?|variances?|stds?|sigmas?|scales?|temp|temperature|ratios?)|logit_scale)(_.*|\d*)",
     ),
+    (Role.LOG_SCALE, r"d[wh]|(.*_)?deltas"),
     (Role.REAL, r"(.*_)?(log|inv|cu|max|min)_.*"),
     (Role.MASK, r"(is|has)_.*"),
     (Role.COUNT, r"(num|n|total)_(pos|positives?|neg|valid|fg|matched|masked|tokens|obs|observations|samples)"),
     (Role.ROTATION, r"(.*_)?(rot(ation)?_?mat(rix|rices|s)?|rot)\d*"),
 )
 _WORDS = {
-    Role.MASK: "mask masks keep valid legal visible visibility adj adjacency onehot",
+    Role.MASK: "mask masks keep valid legal visible visibility adj adjacency onehot present dones",
     Role.PROBABILITY: "prob probs proba probas probability probabilities confidence confidences iou ious",
     Role.SCORE: "logit logits",
     Role.COUNT: "lengths lens count counts deg degree degrees confmat tp fp tn fn support",

@@ -11,7 +11,7 @@ from numlint.analysis import leaves, reductions
 from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, event, pruned
 from numlint.ops.dtypes import DTYPES, FLOATS, rounded
-from numlint.source.graph import Node
+from numlint.source.graph import CHANGED, Node
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
@@ -55,7 +55,11 @@ def element_of(ranges: Ranges, node: Node, container: Node) -> Value:
         return source
     is_unpacked = node.op == "element" or node.data is not None or node[1].op == "const"
     has_own_role = role_of(node.label) is not Role.REAL or (container.op != "input" and node.data is not None)
-    is_unseen = container.op in ("input", "unknown", "element") and source.kind is not Kind.FOREIGN
+    is_unseen = (
+        container.op in ("input", "unknown", "element")
+        and container.data != CHANGED
+        and source.kind is not Kind.FOREIGN
+    )
     if is_unseen and is_unpacked and has_own_role:
         return (leaves.data if source.origin is Origin.DATA else leaves.opaque)(node, ranges.dtype)
     return replace(source, points=tuple(point.moved(node) for point in source.points))
@@ -71,6 +75,8 @@ def getitem(ranges: Ranges, node: Node) -> Value:
             return element_of(ranges, node, walker[0]) if index.data else leaves.number(node, leaves.TYPICAL_SIZE, 0)
     if container.op in ("max", "min", "sort", "topk", "median", "kthvalue") and index.literal() == 1:
         return Value(0, inf, (), Kind.TENSOR, "int64", ranges.of(container).origin)
+    if container.op == "eigh" and index.literal() == 1:
+        return replace(ranges.of(container), points=())
     if container.op in ("shape", "size") and index.literal() != 0:
         return leaves.number(node, leaves.TYPICAL_SIZE, 0)
     value = element_of(ranges, node, container)
@@ -211,6 +217,8 @@ def _creation(ranges: Ranges, node: Node) -> Value:
         return replace(_converted(ranges, node, ranges.of(fill), value.dtype), has_gradient=False)
     if value.constant is not None:
         value.points = (Point(float(value.low), node),)
+    elif "randn" in node.op and "requires_grad" in node.named:
+        value.origin, value.has_gradient = Origin.LEARNED, True
     elif node.op in ("rand", "rand_like"):
         value.points = (event(node, 0.0, Why.PROBABILITY, "can draw exactly 0", partial=True),)
     return value

@@ -105,7 +105,8 @@ def _patterns(domain: Domain) -> Iterator[Tensor]:
         for value in (domain.low, domain.low + 1, domain.high):
             yield from _placed(base, value)
         ramp = torch.arange(base.numel(), device=base.device).view(base.shape)
-        yield domain.low + ramp % (int(domain.high - domain.low) + 1)
+        for values in (ramp, ramp + ramp // max(base.size(-1) if base.dim() else 1, 1)):
+            yield domain.low + values % (int(domain.high - domain.low) + 1)
 
 
 def pool(domain: Domain) -> Tensor:

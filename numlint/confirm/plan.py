@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -25,7 +26,9 @@ _SIZE_PARAMS |= {"kernel_size", "stride", "padding", "minlength", "num_classes",
 _INDEX_PARAMS = frozenset({"index", "input_lengths", "target_lengths"})
 _CLASS_LOSSES = ("cross_entropy", "nll_loss", "ctc_loss")
 _IGNORED_LABEL = -100
+_WIDEST_INPUT = 1024
 _SENTINEL = re.compile(r"ignore_(index|idx|label)|(pad|padding|blank)_(token_)?(id|idx|index|value)$", re.IGNORECASE)
+_LAYER_RANKS = {"MultiheadAttention": 3, "GRU": 3, "LSTM": 3, "Conv1d": 3, "Conv2d": 4, "Conv3d": 5, "Linear": None}
 _LOGICAL = ("logical_not", "logical_and", "logical_or", "logical_xor")
 
 
@@ -102,6 +105,7 @@ class Usage:
     rank: int | None = None
     shape: list[Any] | None = None  # from a check such as `expect(x, ["B", "3", "H", "W"])`
     compared: list[Any] = field(default_factory=list)
+    layer: Node | None = None  # that it is the direct input of
     blank: Any = None
     is_length: bool = False
 
@@ -114,6 +118,7 @@ def _param(user: Node, operand: Node) -> str:
     return params[min(position, len(params) - 1)] if params else ""
 
 
+@lru_cache(maxsize=256)
 def usage_of(leaf: Node) -> Usage:
     usage, order = Usage(), [(leaf, True)]
     seen = {leaf}
@@ -132,6 +137,9 @@ def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
     is_first = bool(user.raw) and user[0] is node
     if kind == "comparison":
         others = [side for side in user.args if side is not node]
+        usage.as_index |= user.op in ("eq", "ne") and any(
+            side.op == "element" and side.data.iterable.settled().op == "range" for side in others
+        )
         usage.compared += [side.literal() for side in others if side.literal() is not None]
         usage.compared += [
             _IGNORED_LABEL for side in others if side.literal() is None and "ignore" in side.label.lower()
@@ -157,7 +165,7 @@ def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
     elif param in _INDEX_PARAMS or user.op in ("one_hot", "bincount")[: 2 * is_first] or user.data == "Embedding":
         usage.as_tensor = usage.as_index = True
         usage.is_length |= param.endswith("lengths")
-    elif user.op in _LOGICAL or param in ("mask", "condition", "key_padding_mask"):
+    elif user.op in _LOGICAL or param in ("mask", "condition", "key_padding_mask", "attn_mask"):
         usage.as_tensor = usage.as_boolean = True
     elif user.op in OPERATIONS and param in _SIZE_PARAMS and (not is_first or kind == "creation"):
         usage.as_size = True
@@ -170,11 +178,13 @@ def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
     ):
         usage.as_tensor |= is_first or user.op == "layer" or kind == "contraction" or param == "target"
         usage.as_number |= not is_first
+        if user.op == "layer" and same_rank and user.data in _LAYER_RANKS:
+            usage.layer, usage.rank = user[0], usage.rank or _LAYER_RANKS[user.data]
         if user.op in ("shape", "size") and same_rank:
             usage.rank = usage.rank or next(
                 (part.data for part in user.graph.users(user) if part.op == "getitem"), None
             )
-        if is_first and (kind == "view" or user.op in ("getitem", "to", "long", "masked_fill")):
+        if is_first and (kind == "view" or user.op in ("getitem", "store", "to", "long", "masked_fill")):
             return user.op in ("contiguous", "clone", "detach", "to", "long")
     return None
 
@@ -186,11 +196,21 @@ def _declared_shape(leaf: Node) -> list[Any] | None:
     return [word.strip(" \"'") for word in found[1].split(",") if word.strip()] if found and leaf.label else None
 
 
+def _width(size: Node, plan: Plan) -> int | None:
+    """The number of features that a layer was built for."""
+    setting = plan.specs.get(size.label, DEFAULT) if size.op == "input" else DEFAULT
+    width = size.literal() if setting is DEFAULT else setting
+    return width if type(width) is int and width <= _WIDEST_INPUT else None
+
+
 def tensor_spec(part: Slice, leaf: Node, plan: Plan, usage: Usage | None = None) -> TensorSpec:
     usage, value = usage or usage_of(leaf), part.facts.of(leaf)
     role, shape = role_of(leaf.label), (plan.size,) * (usage.rank or plan.rank)
     if declared := _declared_shape(leaf):
         shape = tuple(min(int(word), 64) if word.isdecimal() else plan.size for word in declared)
+    if usage.layer is not None and usage.layer.raw and (width := _width(usage.layer[0], plan)):
+        axis = 1 if usage.layer.data.startswith("Conv") else len(shape) - 1
+        shape = (*shape[:axis], width, *shape[axis + 1 :])
     is_argument = leaf.op == "input" and (leaf.data.origin == "argument" or value.origin is Origin.DATA)
     searched = (
         is_argument

@@ -73,7 +73,6 @@ class Bench:
         self._names: dict[int, str] = {}
         self._domains: dict[tuple[TensorSpec, str, str], Domain] = {}
         self.layers: dict[tuple[Node, str], torch.nn.Module] = {}
-        self.guesses: dict[tuple[str, int, int], Any] = {}
 
     def name(self, leaf: Node) -> str:
         """What the report calls a leaf. It does not depend on positions, so a patched file gives the same one."""
@@ -135,7 +134,7 @@ class Replay:
         self.results: list[tuple[Node, Any]] = []
         self.done: set[Node] = set()
         self.needs_cuda = False
-        self.passed_guards = True
+        self._passes_left = 5 * _MOST_PASSES
 
     def run(self) -> Replay:
         target = self.part.target
@@ -206,7 +205,6 @@ class Replay:
         if not self.reads_data(test):
             problem.guard = test
             return problem
-        self.passed_guards = False
         if self.tape.guards and self.tape.guards[-1][0] is self.value(test, scope):
             self.tape.guards[-1] = (self.tape.guards[-1][0], holds)
         else:
@@ -236,7 +234,8 @@ class Replay:
                 current = Pass(loop, scope, passes[-1] if passes else None, element)
                 if loop.test is not None and not self.tape.truth(self.value(loop.test, current)):
                     break
-                if len(passes) == _MOST_PASSES:
+                self._passes_left -= 1
+                if len(passes) == _MOST_PASSES or self._passes_left < 0:
                     raise Stuck(loop.iterable.settled() if loop.iterable else asker, "a loop is too long to run")
                 passes.append(current)
                 if loop.stop is not None and self.tape.truth(self.value(loop.stop, current)):
@@ -306,10 +305,7 @@ class Replay:
             if known is not None and not (self.strict and name in specs and specs[name].shape == known.shape):
                 specs[name] = known
             elif name not in specs:
-                key = (name, self.plan.size, self.plan.rank)
-                if key not in self.bench.guesses:
-                    self.bench.guesses[key] = guess(self.part, node, self.plan)
-                specs[name] = self.bench.guesses[key]
+                specs[name] = guess(self.part, node, self.plan)
             spec = specs[name]
             if isinstance(spec, TensorSpec):
                 if math.prod(spec.shape) > MOST_ELEMENTS:
@@ -397,6 +393,8 @@ class Replay:
         special = (math.nan,) if is_cause and self.part.hazard.cause.why is Why.UNINITIALISED else ()
         dtype = "float" if like.dtype is getattr(torch, self.precision) else str(like.dtype).removeprefix("torch.")
         spec = TensorSpec(tuple(like.shape), dtype, Role.REAL, 0, 0.99, special, searched=is_cause)
+        if "requires_grad" in node.named and not special:
+            spec = replace(tensor_spec(self.part, node, self.plan), shape=spec.shape, searched=True)
         earlier = self.inputs.get(self.bench.name(node))
         if isinstance(earlier, Tensor) and earlier.shape != like.shape:
             return noise(like.shape, 0).to(like)
@@ -463,7 +461,7 @@ class Replay:
         return limit
 
     def _sequence(self, node: Node, scope: Pass) -> Any:
-        return node.data(self._arguments(node, scope))
+        return node.data(self._listed(self._arguments(node, scope)))
 
     def _mapping(self, node: Node, scope: Pass) -> Any:
         """Only the entries that carry the result are computed, if any does."""

@@ -23,7 +23,7 @@ from numlint.confirm.trial import FixTrial
 from numlint.engine import FileCheck, Suspect
 from numlint.finding import Finding, Options, Outcome, Proof
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node, upstream
+from numlint.source.graph import CHANGED, Node, upstream
 
 _PRECISIONS = ("float32", "float16", "bfloat16")
 _LARGEST_WHOLE_SLICE = 120
@@ -101,6 +101,8 @@ def _confirm(check: FileCheck, suspect: Suspect, finding: Finding, device: str) 
         return Outcome(
             "not-run", f"the operand comes straight from `{source.site.quote}`, which numlint cannot see into"
         )
+    if (doubt := _doubt(part)) is not None:
+        return Outcome("not-run", doubt)
     for start in _plans(bench):
         try:
             plan = fit(bench, start)
@@ -127,6 +129,40 @@ def _confirm(check: FileCheck, suspect: Suspect, finding: Finding, device: str) 
     return outcome
 
 
+def _doubt(part: Slice) -> str | None:
+    """Code that bears on the operand in a way that the slice cannot imitate."""
+    for node in part.operand_sources:
+        if node.op == "unknown" and node.data == CHANGED and part.bears_on_event(node):
+            return "a value on the way is changed in place, in a way that numlint cannot follow"
+    own = (
+        wrapper
+        for wrapper in part.facts.graph.decorators
+        if wrapper.data in part.target.site.definition.file.outline.names
+    )
+    return next((f"the decorator `{wrapper.data}` could change the call" for wrapper in own), None)
+
+
+def _bystanders(part: Slice) -> tuple[str, ...]:
+    """Assumptions about unseen code that is handed the witness, which the real call in a script still tests."""
+    graph = part.facts.graph
+    calls = [
+        user
+        for step in sorted(part.trail, key=lambda step: step.id)
+        for user in graph.users(step)
+        if user.op == "unknown"
+    ]
+    earlier = [
+        call
+        for call in calls
+        if call.id < part.target.id
+        and call not in part.feeding
+        and call.site.is_discarded
+        and call.data not in ("print", CHANGED)
+    ]
+    found = [f"`{call.site.quote}` accepts this input and leaves it unchanged" for call in earlier]
+    return (*dict.fromkeys(found), *(f"`@{wrapper.data}` passes the call on unchanged" for wrapper in graph.decorators))
+
+
 def _is_supplied(part: Slice, leaf: Node) -> bool:
     return leaf.op == "input" and (
         leaf.data.origin in ("argument", "constructor") or part.facts.of(leaf).origin is Origin.DATA
@@ -142,7 +178,7 @@ def _assumptions(replay: Replay) -> tuple[str, ...]:
         written = name if leaf.op == "input" else leaf.site.quote
         if not isinstance(value, Tensor):
             found.append(f"`{written}` can be {value!r}")
-        elif "rand" not in leaf.op or spec.searched:
+        elif "rand" not in leaf.op or spec.searched or replay.part.bears_on_event(leaf):
             verb, noun = "hold" if leaf.op == "input" else "return", spec.role.noun.replace("real", "value")
             found.append(f"`{written}` can {verb} any {noun}")
     found += sorted(f"the test `{test.site.quote.partition(':')[0]}` lets it through" for test in replay.plan.waived)
@@ -176,4 +212,13 @@ def _proof(witness: Judgement, control: Replay) -> Proof:
     assumptions = _assumptions(replay)
     fails_in = (dtype,) if is_cast else _fails_in(replay)
     text = script.write(witness, is_assumed=bool(assumptions))
-    return Proof(replay.device, dtype, fails_in, witness.phase, witness.effect, tuple(shown), assumptions, text)
+    return Proof(
+        replay.device,
+        dtype,
+        fails_in,
+        witness.phase,
+        witness.effect,
+        tuple(shown),
+        assumptions + _bystanders(replay.part),
+        text,
+    )

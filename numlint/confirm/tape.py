@@ -82,16 +82,18 @@ def _check_cost(namespace: str, name: str, args: tuple[Any, ...], named: dict[st
         numbers = [abs(n) for n in _numbers_in([shaping, [v for k, v in named.items() if "value" not in k]]) if n]
         if op.name in ("one_hot", "bincount", "repeat_interleave"):
             numbers += [float(t.max()) + 1 for t in tensors_in(args) if not t.is_floating_point() and t.numel()]
+        if len(numbers) == 1 and (op.name in ("eye", "interpolate") or "adaptive" in op.name):
+            numbers *= 2 if op.name == "eye" else max(args[0].dim() - 1, 2)
         if op.name == "arange":
             numbers = [max(numbers, default=1) / min(1, *numbers, 1)]
         grows = op.name not in ("view", "reshape", "expand", "broadcast_to") and op.family != "creation"
         if not math.prod(max(n, 1) for n in numbers) * (sizes[0] if sizes and grows else 1) <= 4 * MOST_ELEMENTS:
             raise Refused(f"`{name}` would make a tensor too large to try")
-    elif namespace in ("operator", "builtins") and not sizes and name in ("pow", "mul", "round"):
+    elif namespace in ("operator", "builtins") and not sizes and name in ("pow", "mul", "round", "add"):
         numbers = [abs(n) for n in args if isinstance(n, int)]
-        if max(numbers, default=0) > (2**62 if name == "mul" and len(numbers) == 2 else 10**4):
+        if max(numbers, default=0) > (2**62 if name in ("mul", "add") and len(numbers) == 2 else 10**4):
             raise Refused("a number or list would be too large to try")
-        if name == "mul" and sum(len(arg) for arg in args if isinstance(arg, list | tuple | str)) > 1000:
+        if sum(len(arg) for arg in args if isinstance(arg, list | tuple | str)) > 1000:
             raise Refused("a list would be too long to try")
     elif name == "mod" and isinstance(args[0], str):
         raise Refused("text formatting is not run")

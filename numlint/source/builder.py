@@ -38,7 +38,9 @@ class Frame:
     returns: list[tuple[State, Node]] = field(default_factory=list)
     raises: list[Node] = field(default_factory=list)
     loop_exits: list[list[tuple[State, bool]]] = field(default_factory=list)  # True for a `break`
-    mutated: dict[Node, Node] = field(default_factory=dict)  # tensors changed in place: before and after
+    arguments: list[Node] = field(default_factory=list)
+    mutated: dict[Node, Node] = field(default_factory=dict)  # the arguments changed in place, and what they became
+    loop_checks: list[Node] = field(default_factory=list)  # tests that raise inside the loop being lowered
 
 
 class Builder:
@@ -69,6 +71,10 @@ class Builder:
         frame = self.frame
         site = Site(frame.definition, syntax, frame.statement, frame.depth)
         return Node(self.graph, op, args or [], named or {}, data, site, self.path, self.loop, self.context)
+
+    @property
+    def is_constructing(self) -> bool:
+        return any(isinstance(caller, cst.FunctionDef) and caller.name.value == "__init__" for caller in self.callers)
 
     def const(self, value: Any, syntax: cst.CSTNode) -> Node:
         return self.node("const", syntax, data=value)
@@ -136,12 +142,3 @@ class Builder:
 
     def set_attribute(self, owner: Node, name: str, value: Node) -> None:
         self.heap = {**self.heap, (owner, name): value}
-
-    def replace_everywhere(self, old: Node, new: Node) -> None:
-        """Make every name for a tensor see an in-place change to it."""
-        variables = self.frame.variables
-        variables.update({name: new for name, node in variables.items() if node is old})
-        if old in self.heap.values():
-            self.heap = {key: new if node is old else node for key, node in self.heap.items()}
-        original = next((before for before, after in self.frame.mutated.items() if after is old), old)
-        self.frame.mutated[original] = new

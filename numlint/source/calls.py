@@ -8,9 +8,9 @@ import libcst as cst
 
 from numlint.ops.layers import LAYERS
 from numlint.ops.table import NAMESPACES, OPERATIONS, SHARED_METHODS, canonical
-from numlint.source import expressions, inlining, names, statements
+from numlint.source import effects, expressions, inlining, names, statements
 from numlint.source.builder import Builder
-from numlint.source.graph import Node
+from numlint.source.graph import CHANGED, Node
 
 Keywords = dict[str, Node]
 
@@ -20,7 +20,11 @@ _MATH = frozenset("sqrt log log2 log10 log1p exp pow floor ceil sin cos tan tanh
 _TENSOR_TYPES = re.compile(r"torch(\.cuda)?\.(Float|Double|Half)?Tensor")
 _NOT_METHODS = frozenset({"shape", "ndim", "len", "range", "tensor", "rearrange", "empty", "full", "linear", "pad"})
 _RANDOM_FILLS = frozenset({"uniform_", "normal_", "bernoulli_", "exponential_", "random_", "cauchy_"})
-_EFFECTS = re.compile(r"[a-z]_\(|\] *[-+*/]?= |self\.\w+ *[-+*/]?= |register_")
+_EXITS = frozenset({"exit", "quit", "sys.exit", "os._exit", "os.abort"})
+_CHECKS = re.compile(r"assert|check|valid|verify|ensure|require", re.IGNORECASE)
+_ABOUT_FORM = re.compile(r"shape|type|dim|size|tensor|device|backend|version", re.IGNORECASE)
+_CONTAINER_WRITES = frozenset("append extend insert update reverse sort pop remove clear setdefault add_module".split())
+_EFFECTS = re.compile(r"[a-z]_\(|\] *[-+*/]?= |self\.\w+ *[-+*/]?= |\w [-+*/]= |register_|update\(")
 
 
 def is_torch_function(name: str) -> bool:
@@ -68,21 +72,23 @@ def lower_call(b: Builder, syntax: cst.Call, for_effect: bool = False) -> Node:
 
 def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effect: bool) -> Node:
     args, named = lower_arguments(b, syntax)
-    in_place = name.endswith("_") and not name.startswith("__")
+    first = syntax.args[0].value if args and not syntax.args[0].star else None
     is_initialiser = callee.op == "name" and callee.data.startswith("torch.nn.init.")
-    if args and not syntax.args[0].star and (is_initialiser or (in_place and not is_torch_function(name))):
+    in_place = is_initialiser or (name.endswith("_") and not name.startswith("__"))
+    if first is not None and args[0].op == "sequence" and in_place:
+        effects.disturb(b, args[0], syntax)
+        return b.unknown(syntax, args, name)
+    if first is not None and in_place and (is_initialiser or not is_torch_function(name)):
         result = b.node("refilled", syntax, [args[0]])
-    elif for_effect and not in_place:
+    elif for_effect and not in_place and not named.keys() & {"out", "inplace"}:
         return _call_for_effect(b, callee, args, named, syntax, name)
     else:
         result = call(b, callee, args, named, syntax, name)
-    if (in_place or is_initialiser) and args and not syntax.args[0].star:
-        statements.write_back(b, syntax.args[0].value, result)
-    if "out" in named:
-        target = next(
-            arg.value for arg in syntax.args if arg.star == "**" or (arg.keyword and arg.keyword.value == "out")
-        )
-        statements.write_back(b, target, result)
+    if first is not None and (in_place or ("inplace" in named and named["inplace"].literal() is not False)):
+        effects.write_back(b, first, result if result.settled().op != "unknown" else b.unknown(syntax, args, CHANGED))
+    for argument in syntax.args:
+        if argument.keyword is not None and argument.keyword.value == "out":
+            effects.write_back(b, argument.value, b.unknown(syntax, [named["out"], *args], CHANGED))
     return result
 
 
@@ -91,18 +97,35 @@ def _call_for_effect(b: Builder, callee: Node, args: list[Node], named: Keywords
     if callee.op == "name" and callee.data in ("torch._assert", "torch._assert_async", "torch._check") and args:
         statements.require(b, args[0])
         return b.const(None, syntax)
+    if callee.op == "name" and callee.data in _EXITS:
+        statements.raise_error(b, syntax)
+        return b.const(None, syntax)
     if callee.op == "function":
         function = callee.data
         if function.block is None or name in b.eager or _EFFECTS.search(function.file.code_of(function.block)):
             return inlining.inline(b, function, args, named, syntax, with_effects=True)
+    elif callee not in b.imports and args and _is_torch_layer(callee.settled()):
+        effects.disturb(b, args[0], syntax)  # only an in-place layer is called for nothing
     result = call(b, callee, args, named, syntax, name)
-    if result.op == "lazy":
+    is_check = _CHECKS.search(name) is not None and not _ABOUT_FORM.search(name)
+    if result.op == "lazy" or (result.op == "unknown" and is_check):
 
         def passes() -> Node:
-            return result.settled().raw[1] if result.settled().op == "checked" else b.const(True, syntax)
+            done = result.settled()
+            return (
+                done.raw[1]
+                if done.op == "checked"
+                else done
+                if done.op == "unknown" and is_check
+                else b.const(True, syntax)
+            )
 
         statements.require(b, b.defer(syntax, [], passes))
     return result
+
+
+def _is_torch_layer(node: Node) -> bool:
+    return node.op == "layer_object" or (node.op == "unknown" and str(node.data).startswith("torch.nn."))
 
 
 def _super_call(b: Builder, name: str, syntax: cst.Call) -> Node:
@@ -125,12 +148,22 @@ def _method_call(
     b: Builder, receiver: Node, name: str, args: list[Node], named: Keywords, syntax: cst.Call, written: cst.CSTNode
 ) -> Node:
     everything = [receiver, *args, *named.values()]
-    if name in ("append", "extend") and len(args) == 1 and isinstance(written, cst.Name):
+    if (
+        name in ("append", "extend")
+        and len(args) == 1
+        and isinstance(written, cst.Name)
+        and receiver.op != "layer_object"
+    ):
         items = args if name == "append" else expressions.spread(b, args[0], syntax)
         for item in items:
             receiver = expressions.appended(b, receiver, item, syntax)
         statements.assign(b, written, receiver)
         return b.const(None, syntax)
+    if name in _CONTAINER_WRITES and receiver.op in ("sequence", "mapping", "layer_object", "carried", "after"):
+        effects.disturb(b, receiver, syntax)
+        return b.unknown(syntax, everything, name)
+    if name in ("error", "exit") and "parser" in receiver.label:
+        statements.raise_error(b, syntax)
     if name == "backward":
         return b.node("sink", syntax, [receiver], data="the loss")
     if name in ("to", "cuda", "cpu", "float", "half", "train", "eval") and receiver.op == "layer_object":
@@ -144,7 +177,7 @@ def _method_call(
         else:
             result = operation(b, op, ("method", name), [receiver, *args], named, syntax)
     elif name.endswith("_") and not name.startswith("__"):
-        result = b.unknown(syntax, everything, name)
+        result = b.unknown(syntax, everything, CHANGED)
     else:
 
         def resolve() -> Node:
@@ -157,7 +190,7 @@ def _method_call(
             return b.defer(syntax, everything, resolve)
         return resolve()
     if name.endswith("_"):
-        statements.write_back(b, written, result)
+        effects.write_back(b, written, result)
     return result
 
 
@@ -186,7 +219,7 @@ def operation(
         args, named = [named[first]], {key: value for key, value in named.items() if key != first}
     if op == "where" and len(args) == 1 and not named:
         return b.node("nonzero", syntax, args, {"as_tuple": b.const(True, syntax)}, ("torch", "nonzero"))
-    is_malformed = not args and family not in ("creation", "progression")
+    is_malformed = (not args and family not in ("creation", "progression")) or (op == "einsum" and len(args) < 2)
     if is_malformed or "**" in named or "out" in named or (op == "where" and len(args) + len(named) < 3):
         return b.unknown(syntax, [*args, *named.values()], spelling[1])
     if op in ("max", "min") and ("other" in named or (len(args) == 2 and not _is_dimension(args[1]))):
@@ -210,8 +243,8 @@ def call(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cs
             return b.defer(syntax, everything, lambda: call(b, callee.settled(), args, named, syntax, name))
         case "lazy" | "alias":
             return call(b, callee.settled(), args, named, syntax, name)
-        case "function" if callee.data.block is None or name in b.eager:
-            return inlining.inline(b, callee.data, args, named, syntax)
+        case "function" if callee.data.block is None or name in b.eager or callee.data.changes_its_arguments:
+            return inlining.inline(b, callee.data, args, named, syntax, with_effects=True)
         case "function":
             return b.defer(syntax, everything, lambda: inlining.inline(b, callee.data, args, named, syntax))
         case "class":
@@ -275,6 +308,11 @@ def _library_call(b: Builder, dotted: str, args: list[Node], named: Keywords, sy
         return _legacy_constructor(b, args, syntax)
     if namespace == "einops" and name in ("rearrange", "repeat", "reduce", "einsum") and len(args) > 1:
         return _einops(b, name, args, named, syntax)
+    if dotted == "dict" and not args and "**" not in named:
+        return b.node("mapping", syntax, list(named.values()), data=list(named))
+    if name == "pack_padded_sequence" and (lengths := named.get("lengths") or next(iter(args[1:]), None)):
+        positive = b.node("gt", syntax, [lengths, b.const(0, syntax)], data=("operator", "gt"))
+        statements.require(b, b.node("all", syntax, [positive], data=("method", "all")))
     if not namespace and args:
         return _builtin_call(b, name, args, named, syntax)
     if dotted in ("torch.finfo", "numpy.finfo", "torch.is_tensor", "torch.Size", "math.prod"):
@@ -295,6 +333,14 @@ def _legacy_constructor(b: Builder, args: list[Node], syntax: cst.CSTNode) -> No
         first.op in ("size", "len")
         or (first.op == "mul" and first[0].op in ("const", "input"))
         or (first.op == "const" and isinstance(first.data, int))
+    )
+    is_size |= first.op == "input" and (
+        first.data.annotation == "int"
+        or re.search(
+            rf"(Tensor|empty|Linear)\((\w+, )+{first.label}\)|(Tensor|empty|Linear)\({first.label},",
+            first.site.definition.text,
+        )
+        is not None
     )
     if len(args) > 1 or is_size or re.search(r"dim|size|channels|features|^(num|n|d)(_|$)|width", first.label):
         return b.node("empty", syntax, args, data=("torch", "empty"))
@@ -332,6 +378,9 @@ def _builtin_call(b: Builder, name: str, args: list[Node], named: Keywords, synt
         return b.node(_BUILTIN_OPERATIONS[name], syntax, args, data=("builtins", name))
     if name in ("list", "tuple") and first.op == "sequence":
         return first
+    if name == "setattr" and len(args) == 3 and isinstance(args[1].literal(), str):
+        statements.store_attribute(b, first, args[1].literal(), args[2], syntax)
+        return b.const(None, syntax)
     if name == "getattr" and len(args) > 1 and isinstance(args[1].literal(), str):
         return names.attribute(b, first, args[1].literal(), syntax)
     if name == "map" and len(args) == 2 and args[1].op == "sequence":

@@ -35,6 +35,7 @@ _OPERATORS = {
     "GreaterThanEqual": ("ge", "ge"),
 }
 _FOLDED = frozenset({"add", "sub", "mul", "truediv", "floordiv", "pow"})
+_LONGEST_SEQUENCE = 64
 _LARGEST_FOLDED = 2**63
 
 
@@ -51,7 +52,7 @@ def binary(b: Builder, symbol: cst.CSTNode, left: Node, right: Node, syntax: cst
     if left.op == right.op == "const" and function in _FOLDED:
         folded = _fold(function, left.data, right.data)
         return b.unknown(syntax) if folded is None else b.const(folded, syntax)
-    if op == "add" and left.op == right.op == "sequence":
+    if op == "add" and left.op == right.op == "sequence" and len(left.raw) + len(right.raw) <= _LONGEST_SEQUENCE:
         return b.node("sequence", syntax, left.raw + right.raw, data=left.data)
     return b.node(op, syntax, [left, right], data=("operator", function))
 
@@ -134,7 +135,11 @@ def _conditional(b: Builder, expression: cst.IfExp) -> Node:
 
 def spread(b: Builder, value: Node, syntax: cst.CSTNode) -> list[Node]:
     """What `*value` stands for."""
-    return value.raw if value.op == "sequence" else [b.node("star", syntax, [value])]
+    return (
+        value.raw
+        if value.op == "sequence" and len(value.raw) <= _LONGEST_SEQUENCE
+        else [b.node("star", syntax, [value])]
+    )
 
 
 def _sequence(b: Builder, display: cst.Tuple | cst.List | cst.Set) -> Node:
@@ -177,6 +182,8 @@ def element(b: Builder, container: Node, index: Node, syntax: cst.CSTNode, lengt
         start, stop, step = (end.data for end in index.raw)
         return b.node("sequence", syntax, container.raw[start : stop : step or None], data=container.data)
     if index.op == "const":
+        if (container, str(index.data)) in b.heap:
+            return b.heap[container, str(index.data)]
         if is_plain and isinstance(index.data, int) and -len(container.raw) <= index.data < len(container.raw):
             return container.raw[index.data]
         if container.op == "mapping" and index.data in container.data:

@@ -13,6 +13,8 @@ from numlint.finding import SourceError
 from numlint.source.outline import Block, outline_of
 
 _LIBRARIES = frozenset({"torch", "numpy", "einops", *sys.stdlib_module_names})
+ANY_ATTRIBUTE = "*"
+_SETATTR = re.compile(r"setattr\(self, (?:[\"'](\w+))?")
 _LARGEST_HELPER_FILE = 2_000_000
 _COMMENT = re.compile(r"#[^'\"\n]*$|\n[ \t]*#.*|\n(?=\n)", re.MULTILINE)
 _ATTRIBUTE_WRITE = re.compile(r"\bself\.(\w+)(?:\.data|\[.*?\])?(?:\s*[-+*/]?=(?!=)|\.\w+[a-z]_\(|\.append\(|,.* = )")
@@ -45,8 +47,12 @@ class SourceFile:
             methods = [member for name, member in owner.members.items() if name not in ("__init__", "__post_init__")]
             self._state[owner] = frozenset(
                 name for method in methods for name in _ATTRIBUTE_WRITE.findall(self.code_of(method))
-            )
+            ) | {name or ANY_ATTRIBUTE for method in methods for name in _SETATTR.findall(self.code_of(method))}
         return self._state[owner]
+
+    @cached_property
+    def declared_global(self) -> set[str]:
+        return {name.strip() for names in re.findall(r"global ([\w, ]+)", self.text) for name in names.split(",")}
 
     @cached_property
     def folders(self) -> list[str]:

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 #   lazy: how to lower it, replaced by `alias` on first use
 
 
+CHANGED = "a change in place"  # the data of an `unknown` that was written to in a way that cannot be followed
+
+
 class Condition(NamedTuple):
     """One link of a path condition, which is a chain back to the entry of the function."""
 
@@ -204,6 +207,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     arguments: list[Node] = field(default_factory=list)
     instance: Node | None = None  # `self`
+    decorators: list[Node] = field(default_factory=list)  # of the entry point, other than those that are understood
     inlined: int = 0  # how many nodes have come from helpers
     lower_constructor: Callable[[], None] = lambda: None  # that of `self`, if nothing has needed it yet
     identities: dict[Hashable, int] = field(default_factory=dict)

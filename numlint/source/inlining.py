@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import partial
 
 import libcst as cst
 
-from numlint.source import calls, expressions, names, statements
+from numlint.source import calls, effects, expressions, names, statements
 from numlint.source.builder import Builder, Frame
 from numlint.source.files import Project, SourceFile, entry_name
-from numlint.source.graph import Graph, Input, Node
+from numlint.source.graph import CHANGED, Graph, Input, Node
 from numlint.source.outline import Block
 from numlint.source.syntax import Definition, definition_of
 
+_TRANSPARENT = re.compile(
+    r"method|property|grad|inference_mode|autocast|custom_|script|compile|cache|override|doc|deprecat|register"
+)
 # Past these a call is left unknown, which keeps the work for one entry point bounded.
 _DEEPEST_CALL = 5
 _LONGEST_HELPER = {True: 150, False: 45}  # in lines, by whether it is in the checked file
@@ -40,6 +44,7 @@ def lower_entry(
             graph.lower_constructor = partial(calls.construct, b, graph.instance)
         if block.owner is not None and any(base.endswith("Function") for base in block.owner.bases):
             b.context = b.context._replace(no_grad=True)
+        graph.decorators = _wrappers(b, function, imported_too=True)
         _enter(b, function, graph.arguments)
     for closure in b.closures:
         if not closure.called:
@@ -65,6 +70,18 @@ def _parsed(function: names.Function) -> tuple[Definition, cst.FunctionDef | cst
         return function.closure.definition, function.syntax
     definition = definition_of(function.file, function.block)
     return definition, cst.ensure_type(definition.body[0], cst.FunctionDef)
+
+
+def _wrappers(b: Builder, function: names.Function, imported_too: bool = False) -> list[Node]:
+    """The decorators that could change a call: the file's own functions, and perhaps what it imports."""
+    syntax = _parsed(function)[1]
+    found = []
+    for decorator in syntax.decorators if isinstance(syntax, cst.FunctionDef) else ():
+        written = decorator.decorator.func if isinstance(decorator.decorator, cst.Call) else decorator.decorator
+        name = written.attr.value if isinstance(written, cst.Attribute) else getattr(written, "value", "")
+        if name in function.file.outline.names or (imported_too and not _TRANSPARENT.search(name)):
+            found.append(b.unknown(decorator.decorator, what=name))
+    return found
 
 
 def _frame(b: Builder, function: names.Function, depth: int) -> Frame:
@@ -98,6 +115,8 @@ def _bind(b: Builder, function: names.Function, args: list[Node], named: dict[st
     if any(arg.op == "star" for arg in args):
         return None
     more = named.pop("**") if "**" in named else None
+    # The entry point's own **kwargs can be left empty. Any other may well hold this parameter.
+    may_be_passed = more is not None and not (more.op == "unknown" and isinstance(more.site.syntax, cst.Param))
     variables = {param.name.value: arg for param, arg in zip(positional, args, strict=False)}
     with b.preserved():
         b.frame = _frame(b, function, b.frame.depth + 1)
@@ -105,7 +124,8 @@ def _bind(b: Builder, function: names.Function, args: list[Node], named: dict[st
             if param.name.value in named:
                 variables[param.name.value] = named.pop(param.name.value)
             else:
-                variables[param.name.value] = expressions.lower(b, param.default) if param.default else b.unknown(param)
+                default = None if may_be_passed else param.default
+                variables[param.name.value] = expressions.lower(b, default) if default else b.unknown(param)
         if isinstance(params.star_arg, cst.Param):
             rest = b.node("sequence", syntax, args[len(positional) :], data=tuple)
             variables[params.star_arg.name.value] = rest if rest.raw else b.unknown(params.star_arg)
@@ -123,7 +143,7 @@ def _run_body(b: Builder, function: names.Function, variables: dict[str, Node], 
     function.called = True
     with b.preserved():
         frame = b.frame = _frame(b, function, depth)
-        frame.variables, b.callers = variables, (*b.callers, syntax)
+        frame.variables, frame.arguments, b.callers = variables, list(variables.values()), (*b.callers, syntax)
         if isinstance(syntax, cst.Lambda):
             statements.leave(b, expressions.lower(b, syntax.body))
         else:
@@ -158,22 +178,22 @@ def inline(
         and "yield " not in code
         and not function.is_decorated("abstract")
     )
-    can_inline = within_limits and is_plain and _parsed(function)[1] not in b.callers
+    can_inline = within_limits and is_plain and not _wrappers(b, function) and _parsed(function)[1] not in b.callers
     variables = _bind(b, function, args, named) if can_inline else None
     size, inlined = len(b.graph.nodes), b.graph.inlined
     frame = variables is not None and _run_body(b, function, variables, b.frame.depth + 1)
     b.graph.inlined = inlined + (len(b.graph.nodes) - size) * (block is not None and not is_constructor)
     if not frame or not frame.returns:
         return b.unknown(syntax, [*args, *named.values()], block.name if block else "")
-    (last, result), heap = frame.returns[-1], frame.returns[-1][0].heap
+    result, heap = frame.returns[-1][1], frame.returns[-1][0].heap
     for state, value in reversed(frame.returns[:-1]):
         taken = b.branch_test(state.path, frame.entry_path)
         result, heap = b.select(taken, value, result), b.merged(taken, state.heap, heap)
     b.heap = heap
     if with_effects:
         for before, after in frame.mutated.items():
-            final = next((node for node in last.variables.values() if node is after), None)
-            b.replace_everywhere(before, final or b.unknown(syntax, [before, after], "a write in a helper"))
+            is_certain = len(frame.returns) == 1 and after.path is frame.entry_path and after.loop is b.loop
+            effects.disturb(b, before, syntax, after if is_certain and after.data != CHANGED else None)
     if not frame.raises:
         return result
     passes = b.node("not", syntax, [b.node("or", syntax, frame.raises)])

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import libcst as cst
 
+from numlint.ops.table import OPERATIONS
 from numlint.source import expressions, statements
 from numlint.source.builder import Builder
-from numlint.source.graph import Loop, Node
+from numlint.source.graph import Loop, Node, upstream
 
 _MOST_UNROLLED = 6
 _MOST_NODES_TO_UNROLL = 3000
@@ -24,11 +25,25 @@ def lower_loop(b: Builder, statement: cst.For | cst.While) -> None:
         iterate(b, statement, statement.target, expressions.lower(b, statement.iter), body)
     else:
         _repeat(b, statement, Loop(b.loop), body)
+    _note_checks(b, statement)
     variables = b.frame.variables
     if variables["<returned>"] is not unreturned:
         statements.branch(b, variables["<returned>"], lambda: statements.leave(b, variables["<result>"]), lambda: None)
     if statement.orelse is not None:
         statements.run(b, statement.orelse.body.body)
+
+
+def _note_checks(b: Builder, statement: cst.CSTNode) -> None:
+    """Which values get past a loop that raises is not worked out. The tensors that it tests count as guarded."""
+
+    def says_nothing_of_values(node: Node) -> bool:
+        return node.op in ("shape", "size", "len", "dim", "ndim", "is", "python", "unknown") and node.data != "zip"
+
+    if b.frame.loop_checks and not b.frame.loop_exits:
+        steps = upstream(*b.frame.loop_checks, stop=says_nothing_of_values, most=24)
+        tested = [step for step in steps if step.op in OPERATIONS or step.op == "input"]
+        b.frame.loop_checks = []
+        b.assume(b.unknown(statement, tested, "a check in a loop"), True, is_check=True)
 
 
 def exit_pass(b: Builder, stops: bool) -> None:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 
 import libcst as cst
 
-from numlint.source import calls, expressions
+from numlint.source import calls, effects, expressions
 from numlint.source.builder import Builder, Frame
-from numlint.source.files import SourceFile
+from numlint.source.files import ANY_ATTRIBUTE, SourceFile
 from numlint.source.graph import Context, Input, Node
 from numlint.source.outline import Block
 from numlint.source.syntax import definition_of
@@ -33,6 +33,10 @@ class Function:
     closure: Frame | None = None
     bound: list[Node] = field(default_factory=list)  # `self`
     called: bool = False
+
+    @property
+    def changes_its_arguments(self) -> bool:
+        return self.block is not None and effects.changes_its_arguments(self.file.code_of(self.block))
 
     def is_decorated(self, pattern: str) -> bool:
         head = self.file.code_of(self.block).partition("def ")[0] if self.block else ""
@@ -71,7 +75,7 @@ def _once(b: Builder, key: tuple[object, str], syntax: cst.CSTNode, origin: str)
 
 def global_name(b: Builder, file: SourceFile, name: str, syntax: cst.CSTNode, hops: int = 0) -> Node | None:
     outline = file.outline
-    if name in outline.rebound:
+    if name in outline.rebound or name in file.declared_global:
         return _once(b, (file, name), syntax, "global")
     if name in outline.names:
         return _defined(b, file, outline.names[name], syntax)
@@ -216,7 +220,7 @@ def _stored(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
     instance: Instance = owner.data
     calls.construct(b, owner)
     value = (instance.attributes or {}).get(name)
-    changes = name in instance.file.changing_attributes(instance.block)
+    changes = not instance.file.changing_attributes(instance.block).isdisjoint((name, ANY_ATTRIBUTE))
     if value is None:
         found = member(b, instance.file, instance.block, name)
         if found is None or (found[1].kind == "value" and "=" not in found[0].text_of(found[1])):

@@ -8,11 +8,10 @@ from typing import Any
 import libcst as cst
 
 from numlint.ops.dtypes import DTYPES
-from numlint.ops.table import OPERATIONS, canonical
-from numlint.source import calls, expressions, loops, names
+from numlint.source import calls, effects, expressions, loops, names
 from numlint.source.builder import Builder, State
 from numlint.source.constants import truth
-from numlint.source.graph import Node, conditions
+from numlint.source.graph import CHANGED, Node, conditions
 
 
 def run(b: Builder, body: Sequence[cst.CSTNode]) -> None:
@@ -34,22 +33,27 @@ def assign(b: Builder, target: cst.CSTNode, value: Node) -> None:
         case cst.Tuple(elements=elements) | cst.List(elements=elements):
             _unpack(b, elements, value)
         case cst.Attribute(value=tensor, attr=cst.Name(value="data")):
-            write_back(b, tensor, value)
+            effects.write_back(b, tensor, value)
         case cst.Attribute(value=owner, attr=cst.Name(value=name)):
             store_attribute(b, expressions.lower(b, owner), name, value, target)
         case cst.Subscript(value=container):
             old, index = expressions.lower(b, container), expressions.subscript_index(b, target)
-            if old.op == "mapping" or (isinstance(index.data, str) and index.op in ("const", "python")):
+            is_keyed = old.op == "mapping" or (isinstance(index.data, str) and index.op in ("const", "python"))
+            if is_keyed:
                 b.node("sink", target, [value], data="a stored value")
                 if index.op == "const":
-                    b.set_attribute(old, index.data, value)
+                    b.set_attribute(old, str(index.data), value)
+                elif old.op == "mapping":
+                    effects.disturb(b, old, target)
             else:
-                write_back(b, container, b.node("store", target, [old, index, value]))
+                effects.write_back(b, container, b.node("store", target, [old, index, value]))
 
 
 def store_attribute(b: Builder, owner: Node, name: str, value: Node, syntax: cst.CSTNode) -> None:
     value.name_as(name)
     b.set_attribute(owner, name, value)
+    if owner.op == "layer_object" and name not in ("weight", "bias") and value.op == "const":
+        effects.disturb(b, owner, syntax, b.node(owner.op, syntax, owner.raw, owner.named | {name: value}, owner.data))
     b.node("sink", syntax, [value], data="a stored value")
 
 
@@ -66,27 +70,6 @@ def _unpack(b: Builder, targets: Sequence[cst.BaseElement], value: Node) -> None
         )
 
 
-def write_back(b: Builder, target: cst.CSTNode, new: Node) -> None:
-    """Record that the tensor written as `target` was changed in place and now holds `new`."""
-    match target:
-        case cst.Attribute(value=tensor, attr=cst.Name(value="data")):
-            write_back(b, tensor, new)
-        case cst.Name() | cst.Attribute():
-            old = expressions.lower(b, target)
-            if old.settled().op == "parameter":
-                b.node("sink", target, [new], data="a stored value")
-                new = b.node("parameter", target, [new])
-            assign(b, target, new)
-            b.replace_everywhere(old, new)
-        case cst.Subscript():
-            assign(b, target, new)
-        case cst.Call(func=cst.Attribute(value=tensor, attr=cst.Name(value=method))):
-            if method.endswith("_") or method == "detach":
-                write_back(b, tensor, new)
-            elif method not in ("clone", "repeat") and (op := canonical(method)) and OPERATIONS[op].family == "view":
-                write_back(b, tensor, b.unknown(target, [expressions.lower(b, tensor), new], "a write through a view"))
-
-
 def _assign(b: Builder, statement: cst.Assign) -> None:
     value = expressions.lower(b, statement.value)
     for target in statement.targets:
@@ -100,7 +83,11 @@ def _annotated(b: Builder, statement: cst.AnnAssign) -> None:
 
 def _augmented(b: Builder, statement: cst.AugAssign) -> None:
     old, change = expressions.lower(b, statement.target), expressions.lower(b, statement.value)
-    assign(b, statement.target, expressions.binary(b, statement.operator, old, change, statement))
+    new = expressions.binary(b, statement.operator, old, change, statement)
+    if isinstance(statement.target, cst.Name) and old.op != "const":
+        # On a tensor this is in place and on a number it is not, so other names for it could hold either value.
+        effects.disturb(b, old, statement)
+    assign(b, statement.target, new)
 
 
 def _expression(b: Builder, statement: cst.Expr) -> None:
@@ -124,10 +111,22 @@ def _return(b: Builder, statement: cst.Return) -> None:
     leave(b, expressions.lower(b, statement.value) if statement.value else b.const(None, statement))
 
 
-def _raise(b: Builder, _: cst.CSTNode) -> None:
+def raise_error(b: Builder, _: cst.CSTNode) -> None:
     if not b.frame.loop_exits:
         b.frame.raises.append(b.branch_test(b.path, b.frame.entry_path))
+    elif b.path is not None:
+        b.frame.loop_checks.append(b.path.test)
     b.alive = False
+
+
+def _nonlocal(b: Builder, statement: cst.Nonlocal) -> None:
+    for item in statement.names:
+        name, frame = item.name.value, b.frame.outer
+        while frame is not None and name not in frame.variables:
+            frame = frame.outer
+        if frame is not None:
+            b.frame.variables[name] = frame.variables[name]
+            frame.variables[name] = b.unknown(statement, [frame.variables[name]], CHANGED)
 
 
 def require(b: Builder, test: Node) -> None:
@@ -135,7 +134,7 @@ def require(b: Builder, test: Node) -> None:
     path = b.path
     if truth(test, force=False) is not True:
         b.assume(test, False)
-        _raise(b, test.site.syntax)
+        raise_error(b, test.site.syntax)
         b.path, b.alive = path, truth(test, force=False) is None
         b.assume(test, True, is_check=True)
 
@@ -280,7 +279,8 @@ _HANDLERS: dict[type, Callable[[Builder, Any], None]] = {
     cst.AugAssign: _augmented,
     cst.Expr: _expression,
     cst.Return: _return,
-    cst.Raise: _raise,
+    cst.Raise: raise_error,
+    cst.Nonlocal: _nonlocal,
     cst.Assert: lambda b, s: require(b, expressions.lower(b, s.test)),
     cst.If: _if,
     cst.Match: _match,

@@ -160,6 +160,10 @@ class Site(NamedTuple):
         return getattr(self.statement, "value", None) is self.syntax
 
     @property
+    def is_discarded(self) -> bool:
+        return self.is_whole_value and isinstance(self.statement, cst.Expr)
+
+    @property
     def end_of_arguments(self) -> tuple[Span, str] | None:
         """Where one more argument of this call goes, and the separator to put before it."""
         if not isinstance(self.syntax, cst.Call) or any(argument.star for argument in self.syntax.args):

@@ -1,0 +1,102 @@
+"""In-place changes. What can be followed exactly is; any other name for the same memory becomes unknown."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+import libcst as cst
+
+from numlint.ops.table import OPERATIONS
+from numlint.source import expressions, statements
+from numlint.source.builder import Builder, Frame
+from numlint.source.graph import CHANGED, Node
+
+_COPIES = frozenset(
+    "clone repeat tile repeat_interleave interpolate gather index_select take take_along_dim sort flip roll unique "
+    "fftshift diag".split()
+)
+_WRITE = re.compile(r"(?m)^ *(\w+)(?:(?:\.\w+|\[.*?\])*\.\w*[a-z]_\(|\[.*?\] *[-+*/]?= | *[-+*/]= |\.update\()")
+_HOLDERS = frozenset({"sequence", "mapping", "star", "alias", "carried", "after", "python", "or"})
+
+
+def _memory(node: Node, found: set[Node]) -> set[Node]:
+    """`found`, with the nodes whose memory `node` may be, or hold, a view of."""
+    if node in found or node.op == "const":
+        return found
+    found.add(node)
+    op = OPERATIONS.get(node.op)
+    if node.op in _HOLDERS or node.op == "branch":
+        sources = node.raw[node.op == "branch" :] if node.data not in ("dtype", "device") else []
+    elif node.op == "element":
+        sources = [node.data.iterable]
+    elif op is not None:
+        is_view = (op.family == "view" and node.op not in _COPIES) or node.op in ("to", "real", "imag")
+        sources = node.raw[: is_view or (node.data[0] != "operator" and node.data[1].endswith("_"))]
+    else:
+        is_basic = node.op == "getitem" and node.raw[0].op not in ("shape", "size") and not _is_advanced(node.raw[1])
+        sources = node.raw[: is_basic or node.op in ("store", "checked", "refilled") or node.data == CHANGED]
+    for source in sources:
+        _memory(source, found)
+    return found
+
+
+def _is_advanced(index: Node) -> bool:
+    """Indexing by a computed mask copies."""
+    return index.op in OPERATIONS and OPERATIONS[index.op].dtype == "bool"
+
+
+def disturb(b: Builder, changed: Node, syntax: cst.CSTNode, exact: Node | None = None) -> None:
+    """`changed` was written to. Its names now hold `exact`, if that is known, and what overlaps it is unknown."""
+    memory = _memory(changed, set())
+    replacements: dict[Node, Node] = {changed: exact} if exact else {}
+
+    def updated(node: Node) -> Node:
+        if node not in replacements:
+            overlaps = node is not exact and not memory.isdisjoint(_memory(node, set()))
+            replacements[node] = b.unknown(syntax, [node, exact or changed], CHANGED) if overlaps else node
+        return replacements[node]
+
+    frame: Frame | None = b.frame
+    while frame is not None:
+        frame.variables.update({name: updated(node) for name, node in frame.variables.items()})
+        frame = frame.outer
+    b.heap = {key: updated(node) for key, node in b.heap.items()}
+    mutated = b.frame.mutated
+    for argument in b.frame.arguments:
+        if (now := updated(mutated.get(argument, argument))) is not argument:
+            mutated[argument] = now
+
+
+def write_back(b: Builder, target: cst.CSTNode, new: Node) -> None:
+    """Record that the tensor written as `target` was changed in place and now holds `new`."""
+    match target:
+        case cst.Attribute(value=tensor, attr=cst.Name(value="data")):
+            write_back(b, tensor, new)
+        case cst.Attribute(attr=cst.Name(value="T" | "mT" | "real" | "imag")):
+            disturb(b, expressions.lower(b, target), target, new)
+        case cst.Name() | cst.Attribute():
+            old = expressions.lower(b, target)
+            if old.settled().op == "parameter":
+                b.node("sink", target, [new], data="a stored value")
+                # Training will change what a constructor writes, but not a clamp that is applied on every call.
+                new = b.node("parameter", target, [new]) if b.is_constructing else new
+            disturb(b, old, target, new)
+            statements.assign(b, target, new)
+        case cst.Subscript(value=container):
+            if expressions.lower(b, container).op in ("mapping", "sequence"):
+                disturb(b, expressions.lower(b, target), target, new)
+            else:
+                statements.assign(b, target, new)
+        case cst.Call(func=cst.Attribute(value=tensor, attr=cst.Name(value=method))) if method.endswith("_"):
+            write_back(b, tensor, new)
+        case cst.Call() if new.raw:
+            disturb(b, new.raw[0], target, new)
+
+
+@lru_cache(maxsize=1024)
+def changes_its_arguments(code: str) -> bool:
+    """Whether a function's text shows a write to one of its parameters."""
+    header = re.search(r"(?s)def .*?:\n", code)
+    written = {found[1] for found in _WRITE.finditer(code, header.end())} if header else set()
+    return header is not None and not (written - {"self"}).isdisjoint(re.findall(r"[(,]\s*\**(\w+)", header[0]))
