@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import inf
 
-from numlint.analysis import choices, leaves, pointwise, reductions, shaping
+from numlint.analysis import arithmetic, choices, comparisons, leaves, pointwise, reductions, shaping
 from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import Kind, Origin, Point, Value, pruned
 from numlint.ops.dtypes import DTYPES, FLOATS, HALVES, promoted
@@ -226,4 +226,11 @@ _STRUCTURES: dict[str, Transfer] = {
     "branch": choices.select,
     "checked": choices.checked,
 }
-_FAMILIES: dict[str, Transfer] = pointwise.FAMILIES | reductions.FAMILIES | shaping.FAMILIES | choices.FAMILIES
+_FAMILIES: dict[str, Transfer] = (
+    pointwise.FAMILIES
+    | arithmetic.FAMILIES
+    | comparisons.FAMILIES
+    | reductions.FAMILIES
+    | shaping.FAMILIES
+    | choices.FAMILIES
+)

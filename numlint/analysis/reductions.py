@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import inf
 from typing import TYPE_CHECKING
 
-from numlint.analysis import leaves, pointwise
+from numlint.analysis import arithmetic, leaves, pointwise
 from numlint.analysis.relations import base
 from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
 from numlint.analysis.values import Origin, Point, Value, Why, event, pruned
@@ -264,7 +264,7 @@ def _contraction(ranges: Ranges, node: Node) -> Value:
 def _accumulated_product(ranges: Ranges, node: Node) -> Value:
     operands = [ranges.of(operand) for operand in node.raw]
     is_expansion = operands[0].form == "square" and node.named.get("alpha", node).literal() == -2
-    return ranges.result(node, operands, pointwise.cancellation(node) if is_expansion else [])
+    return ranges.result(node, operands, arithmetic.cancellation(node) if is_expansion else [])
 
 
 def _determinant(ranges: Ranges, node: Node) -> Value:

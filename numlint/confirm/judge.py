@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from numlint.analysis.values import Why
+from numlint.confirm.bench import Bench, Illegal, Stuck, path_of
 from numlint.confirm.plan import Plan
-from numlint.confirm.replay import Bench, Illegal, Replay, Stuck, path_of
+from numlint.confirm.replay import Replay
 from numlint.confirm.tape import tensors_in
 from numlint.finding import Phase
 

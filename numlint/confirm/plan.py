@@ -260,6 +260,8 @@ def guess(part: Slice, leaf: Node, plan: Plan) -> Any:
         return strings[0] if strings else ""
     if role_of(name) is Role.EPSILON:
         return 1e-6
+    if name in ("training", "requires_grad"):
+        return True
     if _SENTINEL.search(name):
         return _IGNORED_LABEL if "ignore" in name.lower() else 0
     if usage.as_size or annotation.startswith("int") or (value.kind is Kind.NUMBER and is_size_name(name)):
@@ -271,7 +273,7 @@ def guess(part: Slice, leaf: Node, plan: Plan) -> Any:
         or len(leaf.graph.users(leaf)) == 0
         or _is_computed_with(leaf)
     ):
-        return name == "training"
+        return False
     if value.kind is Kind.NUMBER:
         return 0 if usage.as_index else 0.5
     return tensor_spec(part, leaf, plan, usage)

@@ -4,111 +4,28 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from numlint.analysis.relations import family
-from numlint.analysis.roles import Role, role_of
+from numlint.analysis.roles import Role
 from numlint.analysis.values import Why
-from numlint.confirm.candidates import Domain, noise
+from numlint.confirm.bench import Bench, Illegal, Pass, Stuck, seed_weights
+from numlint.confirm.candidates import noise
 from numlint.confirm.plan import DEFAULT, Plan, TensorSpec, guess, tensor_spec
-from numlint.confirm.slicing import Slice, is_leaf
+from numlint.confirm.slicing import is_leaf
+from numlint.confirm.structures import STRUCTURES
 from numlint.confirm.tape import MOST_ELEMENTS, Refused, Tape, tensors_in
-from numlint.ops.dtypes import DTYPES
 from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Loop, Node, conditions, upstream
 
 _MOST_PASSES = 40
-_TYPES = {
-    "int": int,
-    "float": float,
-    "bool": bool,
-    "str": str,
-    "list": list,
-    "tuple": tuple,
-    "dict": dict,
-    "torch.Tensor": Tensor,
-}
 _ONLY_IN_PLACE = ("fill_", "zero_", "copy_", "fill_diagonal_")
 _SKIPPED = ("cpu", "cuda", "requires_grad", "dropout", "dropout1d", "dropout2d", "dropout3d")
-_DEVICE = object()
-
-
-class Stuck(Exception):
-    """A node could not be evaluated, or with `wanted`, a test on settings and shapes came out the wrong way."""
-
-    def __init__(self, node: Node, reason: str, wanted: bool | None = None) -> None:
-        super().__init__(reason)
-        self.node, self.reason, self.wanted = node, reason, wanted
-        self.guard: Node | None = None  # the condition that was being evaluated
-        self.is_refusal = False
-
-
-class Illegal(Exception):
-    """These values do not get past a guard."""
-
-
-@dataclass(eq=False)
-class Pass:
-    """The values of one pass through a loop, or with no loop, of the code outside all loops."""
-
-    loop: Loop | None = None
-    outer: Pass | None = None
-    previous: Pass | None = None
-    element: Any = None
-    values: dict[object, Any] = field(default_factory=dict)
-
-
-class Bench:
-    """What all runs of one slice share."""
-
-    def __init__(self, part: Slice) -> None:
-        self.part = part
-        self.leaves: dict[str, Node] = {}
-        self._names: dict[int, str] = {}
-        self._domains: dict[tuple[TensorSpec, str, str], Domain] = {}
-        self.layers: dict[tuple[Node, str], torch.nn.Module] = {}
-
-    def name(self, leaf: Node) -> str:
-        """What the report calls a leaf. It does not depend on positions, so a patched file gives the same one."""
-        if leaf.identity() not in self._names:
-            stem = path_of(leaf) or leaf.label or leaf.site.quote
-            names = (stem + "'" * primes for primes in itertools.count())
-            name = self._names[leaf.identity()] = next(name for name in names if name not in self.leaves)
-            self.leaves[name] = leaf
-        return self._names[leaf.identity()]
-
-    def domain(self, name: str, spec: TensorSpec, precision: str) -> Domain:
-        if (spec, name, precision) not in self._domains:
-            self._domains[spec, name, precision] = spec.domain(sum(name.encode()), precision)
-        return self._domains[spec, name, precision]
-
-
-def path_of(node: Node) -> str:
-    """How the checked function's own code would refer to a leaf or a layer; empty if it could not."""
-    if node is node.graph.instance:
-        return "self"
-    if node.op == "input":
-        owner = node.data.owner
-        return f"{path_of(owner) or owner.label or owner.site.quote}.{node.data.name}" if owner else str(node.data.name)
-    attributes = (node.graph.instance.data.attributes or {}) if node.graph.instance else {}
-    for name, held in attributes.items():
-        if held is node:
-            return f"self.{name}"
-        if held.op == "layer_object" and held.data == "Sequential" and node in held.raw:
-            return f"self.{name}[{held.raw.index(node)}]"
-    return ""
-
-
-def seed_weights(layer: torch.nn.Module) -> None:
-    generator = torch.Generator().manual_seed(0)
-    for weight in layer.parameters():
-        weight.data.uniform_(-0.5, 0.5, generator=generator)
 
 
 class Replay:
@@ -174,7 +91,7 @@ class Replay:
                 if position == len(links) or (remaining and _is_inside(links[position].test, remaining[-1])):
                     break
                 test, holds, is_check, _ = links[position]
-                if (reason := self._unmet(test.settled(), holds, scope)) is not None:
+                if (reason := self.unmet(test.settled(), holds, scope)) is not None:
                     if is_check:
                         raise reason
                     blocked.append(reason)
@@ -182,13 +99,13 @@ class Replay:
             if not remaining:
                 action(scope)
                 blocked.append(None)
-            for inner in self._passes(remaining[-1], scope, node) if remaining else ():
+            for inner in self.passes(remaining[-1], scope, node) if remaining else ():
                 descend(inner, remaining[:-1], position)
 
         descend(self.root, loops, 0)
         return None if None in blocked else blocked[0] if blocked else Stuck(node, "its loop has no passes")
 
-    def _unmet(self, test: Node, holds: bool, scope: Pass) -> Exception | None:
+    def unmet(self, test: Node, holds: bool, scope: Pass) -> Exception | None:
         if test in self.plan.waived:
             return None
         try:
@@ -225,7 +142,7 @@ class Replay:
         leaves = [step for step in steps if step in self.done and (is_leaf(step) or step in self.plan.cuts)]
         return any(isinstance(self.inputs.get(self.bench.name(leaf)), Tensor) for leaf in leaves)
 
-    def _passes(self, loop: Loop, scope: Pass, asker: Node) -> list[Pass]:
+    def passes(self, loop: Loop, scope: Pass, asker: Node) -> list[Pass]:
         while scope.loop is not loop.outer and scope.outer is not None:
             scope = scope.outer
         if loop not in scope.values:
@@ -249,11 +166,11 @@ class Replay:
             return itertools.repeat(None)
         iterable = self.value(loop.iterable, scope)
         try:
-            return iter(self._listed(iterable))
+            return iter(self.listed(iterable))
         except (TypeError, RuntimeError, IndexError) as error:
             raise Stuck(loop.iterable.settled(), str(error)) from None
 
-    def _listed(self, iterable: Any) -> list[Any]:
+    def listed(self, iterable: Any) -> list[Any]:
         if isinstance(iterable, Tensor):
             return list(self.tape.call("method", "unbind", iterable))
         items = list(itertools.islice(iterable, 1001))
@@ -293,10 +210,12 @@ class Replay:
             return self._leaf(node, scope)
         if node.op in OPERATIONS or node.op == "layer":
             return self._operation(node, scope)
-        structure = getattr(self, f"_{node.op}", None) if node.op in _STRUCTURES else None
-        if structure is None:
+        if node.op in STRUCTURES:
+            return STRUCTURES[node.op](self, node, scope)
+        made = {"parameter": self._parameter, "refilled": self._refilled, "layer_object": self._layer_object}
+        if node.op not in made:
             raise TypeError(f"`{node.site.quote}` cannot be run")
-        return structure(node, scope)
+        return made[node.op](node, scope)
 
     def _leaf(self, node: Node, scope: Pass, known: TensorSpec | None = None) -> Any:
         name = self.bench.name(node)
@@ -317,15 +236,13 @@ class Replay:
                 self.inputs[name] = self.value(node.data.default, scope) if spec is DEFAULT else spec
         return self.inputs[name]
 
-    def _arguments(self, node: Node, scope: Pass) -> list[Any]:
+    def arguments(self, node: Node, scope: Pass) -> list[Any]:
         args = []
         for operand in node.args:
-            args += (
-                self._listed(self.value(operand[0], scope)) if operand.op == "star" else [self.value(operand, scope)]
-            )
+            args += self.listed(self.value(operand[0], scope)) if operand.op == "star" else [self.value(operand, scope)]
         return args
 
-    def _keywords(self, node: Node, scope: Pass) -> dict[str, Any]:
+    def keywords(self, node: Node, scope: Pass) -> dict[str, Any]:
         ignored = ("device", "non_blocking", "pin_memory", "requires_grad", "inplace", "generator", "layout")
         return {key: self.value(given, scope) for key, given in node.named.items() if key not in ignored}
 
@@ -340,7 +257,7 @@ class Replay:
             if not dtypes:
                 return args[0]
         else:
-            args, named = self._arguments(node, scope), self._keywords(node, scope)
+            args, named = self.arguments(node, scope), self.keywords(node, scope)
         is_target = node is self.part.target
         if is_target:
             # Copies, so that the gradient which this operation sends back can be told from all the others.
@@ -422,7 +339,7 @@ class Replay:
         return self._unwritten(node, scope, like) if isinstance(like, Tensor) else like
 
     def _layer_object(self, node: Node, scope: Pass) -> torch.nn.Module:
-        args, named = self._arguments(node, scope), self._keywords(node, scope)
+        args, named = self.arguments(node, scope), self.keywords(node, scope)
         named.pop("dtype", None)
         if "dropout" in named:
             named["dropout"] = 0.0
@@ -441,155 +358,6 @@ class Replay:
             self.bench.layers[key] = layer.to(self.device, getattr(torch, self.precision))
         self.layers[node] = self.bench.layers[key]
         return self.layers[node]
-
-    def _name(self, node: Node, _: Pass) -> Any:
-        library, _dot, name = node.data.rpartition(".")
-        if library == "torch" and name in DTYPES:
-            return getattr(torch, name)
-        if library.startswith("torch") and name.removesuffix("Tensor").lower() in DTYPES:
-            return getattr(torch, name.removesuffix("Tensor").lower())
-        if node.data in _TYPES or node.data == "Ellipsis":
-            return _TYPES.get(node.data, ...)
-        if role_of(name) is Role.EPSILON:
-            return 1e-6
-        raise TypeError(f"the value of `{node.data}` is unknown")
-
-    def _finfo(self, node: Node, scope: Pass) -> float:
-        if node.data not in ("eps", "max", "min", "tiny", "smallest_normal", "resolution"):
-            raise TypeError(f"finfo has no `{node.data}`")
-        limit: float = getattr(torch.finfo(*self._arguments(node, scope)), node.data)
-        return limit
-
-    def _sequence(self, node: Node, scope: Pass) -> Any:
-        return node.data(self._listed(self._arguments(node, scope)))
-
-    def _mapping(self, node: Node, scope: Pass) -> Any:
-        """Only the entries that carry the result are computed, if any does."""
-        entries = dict(zip(node.data, node.args, strict=True))
-        carrying = {key: entry for key, entry in entries.items() if entry in self.part.downstream}
-        return {key: self.value(entry, scope) for key, entry in (carrying or entries).items()}
-
-    def _slice(self, node: Node, scope: Pass) -> slice:
-        bounds = self._arguments(node, scope)
-        self.tape.reads_values |= any(tensors_in(bounds))
-        return slice(*(int(bound) if isinstance(bound, Tensor) else bound for bound in bounds))
-
-    def _getitem(self, node: Node, scope: Pass) -> Any:
-        container, index = self.value(node.raw[0], scope), self.value(node.raw[1], scope)
-        if node.data is not None and len(container) != node.data:
-            raise ValueError(f"expected {node.data} values to unpack")
-        if isinstance(container, Tensor):
-            return self.tape.call("operator", "getitem", container, index)
-        self.tape.reads_values |= isinstance(index, Tensor)
-        return container[index]
-
-    def _store(self, node: Node, scope: Pass) -> Any:
-        return self.tape.store(*(self.value(operand, scope) for operand in node.raw))
-
-    def _branch(self, node: Node, scope: Pass) -> Any:
-        test = node[0]
-        wanted = self.part.choices.get(test.identity())
-        if test in self.plan.waived:
-            holds = wanted if wanted is not None else node[1] in self.part.downstream or node[1] in self.part.trail
-        else:
-            try:
-                holds = self.tape.truth(self.value(test, scope))
-            except Stuck as stuck:
-                stuck.guard = stuck.guard or test
-                raise
-            if (
-                wanted is None
-                and (node[1] in self.part.downstream) != (node[2] in self.part.downstream)
-                and node.loop is None
-            ):
-                wanted = node[1] in self.part.downstream
-            if wanted not in (None, holds) and not self.strict and not self.reads_data(test):
-                unmet = Stuck(test, "a condition on the way is not met", wanted)
-                unmet.guard = test
-                raise unmet
-        return self.value(node.raw[1 if holds else 2], scope)
-
-    def _checked(self, node: Node, scope: Pass) -> Any:
-        if (reason := self._unmet(node[1], True, scope)) is not None:
-            raise reason
-        return self.value(node.raw[0], scope)
-
-    def _not(self, node: Node, scope: Pass) -> bool:
-        return not self.tape.truth(self.value(node.raw[0], scope))
-
-    def _and(self, node: Node, scope: Pass) -> Any:
-        for operand in node.raw[:-1]:
-            if self.tape.truth(value := self.value(operand, scope)) == (node.op == "or"):
-                return value
-        return self.value(node.raw[-1], scope)
-
-    _or = _and
-
-    def _is(self, node: Node, scope: Pass) -> bool:
-        if node[0].op in ("function", "instance", "layer_object") or (
-            node[0].op in OPERATIONS and node[1].literal(...) is None
-        ):
-            return False
-        first, second = self._arguments(node, scope)
-        return first is second
-
-    def _in(self, node: Node, scope: Pass) -> bool:
-        item, container = self._arguments(node, scope)
-        self.tape.reads_values |= any(tensors_in([item, container]))
-        return item in container
-
-    def _element(self, node: Node, scope: Pass) -> Any:
-        if scope.loop is not node.data:
-            raise TypeError("a loop's variable is used outside it")
-        return scope.element
-
-    def _carried(self, node: Node, scope: Pass) -> Any:
-        if scope.previous is None:
-            return self.value(node.raw[0], scope)
-        return self.value(next(after for variable, after in node.data.carried if variable is node), scope.previous)
-
-    def _after(self, node: Node, scope: Pass) -> Any:
-        passes = self._passes(node.data, scope, node)
-        return self.value(node.raw[0], passes[-1]) if passes else self.value(node[1].raw[0], scope)
-
-    def _python(self, node: Node, scope: Pass) -> Any:
-        name = node.data
-        if name in ("format", "device"):
-            return "" if name == "format" else _DEVICE
-        args = self._arguments(node, scope)
-        match name:
-            case "dtype":
-                return args[0].dtype
-            case "isinstance" | "is_tensor":
-                return isinstance(args[0], args[1] if name == "isinstance" else Tensor)
-            case "einsum_letters":
-                letters: dict[str, str] = {}
-                return re.sub(r"\w+", lambda word: letters.setdefault(word[0], chr(97 + len(letters))), args[0])
-            case "bool":
-                return self.tape.truth(args[0])
-            case "int":
-                return self.tape.call("builtins", "int", args[0])
-            case "sum" | "prod":
-                total = args[1] if len(args) > 1 else int(name == "prod")
-                for item in self._listed(args[0]):
-                    total = self.tape.call("operator", "add" if name == "sum" else "mul", total, item)
-                return total
-            case "zip":
-                return list(zip(*map(self._listed, args), strict=False))
-            case "enumerate":
-                return list(enumerate(self._listed(args[0]), *args[1:], **self._keywords(node, scope)))
-            case "list" | "tuple" | "reversed" | "Size":
-                items = self._listed(args[0])[:: -1 if name == "reversed" else 1]
-                return items if name in ("list", "reversed") else tuple(items)
-            case "any" | "all" | "min" | "max" | "sorted":
-                return self.tape.call("builtins", name, self._listed(args[0]), **self._keywords(node, scope))
-        raise TypeError(f"`{name}` cannot be run")
-
-
-_STRUCTURES = frozenset(
-    "parameter refilled layer_object name finfo sequence mapping slice getitem store branch checked not and or is in "
-    "element carried after python".split()
-)
 
 
 def _is_inside(node: Node, loop: Loop) -> bool:

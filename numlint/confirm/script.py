@@ -14,9 +14,10 @@ from torch import Tensor
 
 from numlint.analysis.leaves import is_size_name
 from numlint.analysis.values import Why
+from numlint.confirm.bench import path_of
 from numlint.confirm.judge import Judgement, outputs_of, severity
 from numlint.confirm.plan import DEFAULT
-from numlint.confirm.replay import Replay, path_of
+from numlint.confirm.replay import Replay
 from numlint.confirm.tape import Call, tensors_in
 from numlint.repro import CALLS_REAL_CODE, SLICE_FOLLOWS
 from numlint.source.graph import Node

@@ -12,10 +12,11 @@ from torch import Tensor
 from numlint.analysis.roles import Role
 from numlint.analysis.values import Why
 from numlint.confirm import candidates, tracing
+from numlint.confirm.bench import Bench, Illegal, Stuck
 from numlint.confirm.fitting import attempt
 from numlint.confirm.judge import Judgement, judge, run
 from numlint.confirm.plan import Plan, TensorSpec
-from numlint.confirm.replay import Bench, Illegal, Replay, Stuck
+from numlint.confirm.replay import Replay
 from numlint.ops.table import OPERATIONS
 
 Values = dict[str, Tensor]

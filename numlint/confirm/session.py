@@ -12,11 +12,12 @@ from torch import Tensor
 from numlint.analysis.relations import base
 from numlint.analysis.values import Origin
 from numlint.confirm import script
+from numlint.confirm.bench import Bench
 from numlint.confirm.fitting import Unfit, can_stand_in, fit
 from numlint.confirm.judge import Judgement, judge, run
 from numlint.confirm.plan import DEFAULT, Plan
 from numlint.confirm.printing import format_tensor
-from numlint.confirm.replay import Bench, Replay
+from numlint.confirm.replay import Replay
 from numlint.confirm.search import Search
 from numlint.confirm.slicing import Slice, is_leaf
 from numlint.confirm.trial import FixTrial

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from numlint.analysis.facts import Facts
 from numlint.analysis.values import Why
+from numlint.confirm.bench import Bench
 from numlint.confirm.candidates import noise
 from numlint.confirm.judge import Judgement, gradients, outputs_of, run, severity, trainable
 from numlint.confirm.plan import Plan
-from numlint.confirm.replay import Bench, Replay
+from numlint.confirm.replay import Replay
 from numlint.confirm.search import Search
 from numlint.confirm.slicing import Slice
 from numlint.engine import FileCheck

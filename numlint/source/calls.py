@@ -1,4 +1,4 @@
-"""Lower calls: tell the spellings of an operation apart, and look into the project's own functions and classes."""
+"""Lower calls: work out what is being called, and what the call changes."""
 
 from __future__ import annotations
 
@@ -7,17 +7,13 @@ import re
 import libcst as cst
 
 from numlint.ops.layers import LAYERS
-from numlint.ops.table import NAMESPACES, OPERATIONS, SHARED_METHODS, canonical
-from numlint.source import effects, expressions, inlining, names, statements
+from numlint.ops.table import OPERATIONS, SHARED_METHODS, canonical
+from numlint.source import effects, expressions, inlining, libraries, names, statements
 from numlint.source.builder import Builder
 from numlint.source.graph import CHANGED, Node
 
 Keywords = dict[str, Node]
 
-_BUILTIN_OPERATIONS = {"len": "len", "abs": "abs", "float": "item", "range": "range", "pow": "pow", "round": "round"}
-_BUILTINS = frozenset("int bool list tuple enumerate zip reversed isinstance any all sum min max sorted".split())
-_MATH = frozenset("sqrt log log2 log10 log1p exp pow floor ceil sin cos tan tanh isnan isinf isfinite".split())
-_TENSOR_TYPES = re.compile(r"torch(\.cuda)?\.(Float|Double|Half)?Tensor")
 _NOT_METHODS = frozenset({"shape", "ndim", "len", "range", "tensor", "rearrange", "empty", "full", "linear", "pad"})
 _RANDOM_FILLS = frozenset({"uniform_", "normal_", "bernoulli_", "exponential_", "random_", "cauchy_"})
 _EXITS = frozenset({"exit", "quit", "sys.exit", "os._exit", "os.abort"})
@@ -25,10 +21,6 @@ _CHECKS = re.compile(r"assert|check|valid|verify|ensure|require", re.IGNORECASE)
 _ABOUT_FORM = re.compile(r"shape|type|dim|size|tensor|device|backend|version", re.IGNORECASE)
 _CONTAINER_WRITES = frozenset("append extend insert update reverse sort pop remove clear setdefault add_module".split())
 _EFFECTS = re.compile(r"[a-z]_\(|\] *[-+*/]?= |self\.\w+ *[-+*/]?= |\w [-+*/]= |register_|update\(")
-
-
-def is_torch_function(name: str) -> bool:
-    return (canonical(name) is not None and name not in _BUILTINS and name not in _BUILTIN_OPERATIONS) or name in LAYERS
 
 
 def lower_arguments(b: Builder, syntax: cst.Call) -> tuple[list[Node], Keywords]:
@@ -78,7 +70,7 @@ def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effec
     if first is not None and args[0].op == "sequence" and in_place:
         effects.disturb(b, args[0], syntax)
         return b.unknown(syntax, args, name)
-    if first is not None and in_place and (is_initialiser or not is_torch_function(name)):
+    if first is not None and in_place and (is_initialiser or not libraries.is_torch_function(name)):
         result = b.node("refilled", syntax, [args[0]])
     elif for_effect and not in_place and not named.keys() & {"out", "inplace"}:
         return _call_for_effect(b, callee, args, named, syntax, name)
@@ -173,9 +165,9 @@ def _method_call(
         result = b.node("refilled", syntax, [receiver])
     elif op and op not in _NOT_METHODS and (name != "copy") and _fits(op, args, named):
         if op == "where" and args:
-            result = operation(b, op, ("torch", "where"), [args[0], receiver, *args[1:]], named, syntax)
+            result = libraries.operation(b, op, ("torch", "where"), [args[0], receiver, *args[1:]], named, syntax)
         else:
-            result = operation(b, op, ("method", name), [receiver, *args], named, syntax)
+            result = libraries.operation(b, op, ("method", name), [receiver, *args], named, syntax)
     elif name.endswith("_") and not name.startswith("__"):
         result = b.unknown(syntax, everything, CHANGED)
     else:
@@ -208,37 +200,11 @@ def _fits(op: str, args: list[Node], named: Keywords) -> bool:
     )
 
 
-def operation(
-    b: Builder, op: str, spelling: tuple[str, str], args: list[Node], named: Keywords, syntax: cst.CSTNode
-) -> Node:
-    family = OPERATIONS[op].family
-    if "**" in named and family in ("creation", "cast"):
-        named = {key: value for key, value in named.items() if key != "**"}
-    first = OPERATIONS[op].params[0]
-    if not args and first in named:
-        args, named = [named[first]], {key: value for key, value in named.items() if key != first}
-    if op == "where" and len(args) == 1 and not named:
-        return b.node("nonzero", syntax, args, {"as_tuple": b.const(True, syntax)}, ("torch", "nonzero"))
-    is_malformed = (not args and family not in ("creation", "progression")) or (op == "einsum" and len(args) < 2)
-    if is_malformed or "**" in named or "out" in named or (op == "where" and len(args) + len(named) < 3):
-        return b.unknown(syntax, [*args, *named.values()], spelling[1])
-    if op in ("max", "min") and ("other" in named or (len(args) == 2 and not _is_dimension(args[1]))):
-        op, args, named = f"{op}imum", [*args, *named.values()], {}
-    if op == "div" and "rounding_mode" in named and named["rounding_mode"].literal(...) is not None:
-        op = "floor_divide"
-    return b.node(op, syntax, args, named, spelling)
-
-
-def _is_dimension(node: Node) -> bool:
-    is_named_so = re.search(r"(^|_)(dim|axis|i|d)$", node.label) is not None
-    return is_named_so or (node.op == "const" and isinstance(node.data, int))
-
-
 def call(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cst.CSTNode, name: str) -> Node:
     everything = [*args, *named.values()]
     match callee.op:
         case "name":
-            return _library_call(b, callee.data, args, named, syntax)
+            return libraries.library_call(b, callee.data, args, named, syntax)
         case "lazy" | "alias" if name not in b.eager:
             return b.defer(syntax, everything, lambda: call(b, callee.settled(), args, named, syntax, name))
         case "lazy" | "alias":
@@ -288,106 +254,7 @@ def _layer_call(b: Builder, layer: Node, args: list[Node], named: Keywords, synt
     options = dict(zip(params, layer.raw, strict=False)) | layer.named
     options.pop("inplace", None)
     spelling = ("method" if op == "clone" else "torch.nn.functional", op)
-    return operation(b, op, spelling, args, options | named, syntax)
-
-
-def _library_call(b: Builder, dotted: str, args: list[Node], named: Keywords, syntax: cst.CSTNode) -> Node:
-    namespace, _, name = dotted.rpartition(".")
-    op = canonical(name)
-    if op and (namespace in NAMESPACES or (namespace == "math" and name in _MATH)) and op != "range":
-        return operation(b, op, (namespace, name), args, named, syntax)
-    if op and namespace == "torch.Tensor":
-        return operation(b, op, ("method", name), args, named, syntax)
-    if namespace.startswith("torch.nn") and (name in LAYERS or name == "Sequential") and "**" not in named:
-        return b.node("layer_object", syntax, args, named, name)
-    if namespace.startswith("torch") and name in ("Parameter", "Variable", "Buffer") and (args or "data" in named):
-        initial = args[0] if args else named["data"]
-        frozen = name != "Parameter" or any(flag.literal() is False for flag in (*args[1:], *named.values()))
-        return initial if frozen else b.node("parameter", syntax, [initial])
-    if _TENSOR_TYPES.fullmatch(dotted) and args:
-        return _legacy_constructor(b, args, syntax)
-    if namespace == "einops" and name in ("rearrange", "repeat", "reduce", "einsum") and len(args) > 1:
-        return _einops(b, name, args, named, syntax)
-    if dotted == "dict" and not args and "**" not in named:
-        return b.node("mapping", syntax, list(named.values()), data=list(named))
-    if name == "pack_padded_sequence" and (lengths := named.get("lengths") or next(iter(args[1:]), None)):
-        positive = b.node("gt", syntax, [lengths, b.const(0, syntax)], data=("operator", "gt"))
-        statements.require(b, b.node("all", syntax, [positive], data=("method", "all")))
-    if not namespace and args:
-        return _builtin_call(b, name, args, named, syntax)
-    if dotted in ("torch.finfo", "numpy.finfo", "torch.is_tensor", "torch.Size", "math.prod"):
-        return b.node("python", syntax, args, data=name)
-    if dotted == "functools.partial" and args:
-        return b.node("partial", syntax, args, named)
-    if dotted == "dataclasses.field" and "default" in named:
-        return named["default"]
-    if dotted == "typing.cast" and len(args) == 2:
-        return args[1]
-    return b.unknown(syntax, [*args, *named.values()], dotted)
-
-
-def _legacy_constructor(b: Builder, args: list[Node], syntax: cst.CSTNode) -> Node:
-    """`torch.Tensor(3)` allocates, and `torch.Tensor([3])` copies."""
-    first = args[0]
-    is_size = (
-        first.op in ("size", "len")
-        or (first.op == "mul" and first[0].op in ("const", "input"))
-        or (first.op == "const" and isinstance(first.data, int))
-    )
-    is_size |= first.op == "input" and (
-        first.data.annotation == "int"
-        or re.search(
-            rf"(Tensor|empty|Linear)\((\w+, )+{first.label}\)|(Tensor|empty|Linear)\({first.label},",
-            first.site.definition.text,
-        )
-        is not None
-    )
-    if len(args) > 1 or is_size or re.search(r"dim|size|channels|features|^(num|n|d)(_|$)|width", first.label):
-        return b.node("empty", syntax, args, data=("torch", "empty"))
-    dtype = b.node("name", syntax, data="torch.float32")
-    return b.node("tensor", syntax, args, {"dtype": dtype}, ("torch", "as_tensor"))
-
-
-def _einops(b: Builder, name: str, args: list[Node], named: Keywords, syntax: cst.CSTNode) -> Node:
-    if name == "einsum":
-        equation = b.node("python", syntax, args[-1:], data="einsum_letters")
-        return b.node("einsum", syntax, [equation, *args[:-1]], data=("torch", "einsum"))
-    if name != "reduce":
-        return b.node("rearrange", syntax, args[:2], named, ("einops", name))
-    reduction = named.pop("reduction", None) or args[-1]
-    op = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin"}.get(reduction.literal(""))
-    if op is None:
-        return b.unknown(syntax, args, "einops.reduce")
-    # The axes to reduce are moved to the end and merged, which leaves an ordinary reduction.
-    gathered = b.node("rearrange", syntax, args[:2], named, ("einops", name))
-    return b.node(op, syntax, [gathered, b.const(-1, syntax)], data=("method", op))
-
-
-def _builtin_call(b: Builder, name: str, args: list[Node], named: Keywords, syntax: cst.CSTNode) -> Node:
-    first = args[0]
-    if name == "float" and first.op == "const":
-        try:
-            return b.const(float(first.data), syntax)
-        except (TypeError, ValueError, OverflowError):
-            return b.unknown(syntax)
-    if name in ("min", "max") and len(args) > 1 and not named:
-        for other in args[1:]:
-            first = b.node(f"{name}imum", syntax, [first, other], data=("builtins", name))
-        return first
-    if name in _BUILTIN_OPERATIONS:
-        return b.node(_BUILTIN_OPERATIONS[name], syntax, args, data=("builtins", name))
-    if name in ("list", "tuple") and first.op == "sequence":
-        return first
-    if name == "setattr" and len(args) == 3 and isinstance(args[1].literal(), str):
-        statements.store_attribute(b, first, args[1].literal(), args[2], syntax)
-        return b.const(None, syntax)
-    if name == "getattr" and len(args) > 1 and isinstance(args[1].literal(), str):
-        return names.attribute(b, first, args[1].literal(), syntax)
-    if name == "map" and len(args) == 2 and args[1].op == "sequence":
-        return b.node("sequence", syntax, [call(b, first, [item], {}, syntax, "") for item in args[1].raw], data=list)
-    if name in _BUILTINS and "key" not in named:
-        return b.node("python", syntax, args, {key: named[key] for key in named if key != "strict"}, name)
-    return b.unknown(syntax, [*args, *named.values()], name)
+    return libraries.operation(b, op, spelling, args, options | named, syntax)
 
 
 def construct(b: Builder, owner: Node) -> None:

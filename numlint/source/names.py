@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import libcst as cst
 
-from numlint.source import calls, effects, expressions
+from numlint.source import calls, effects, expressions, libraries
 from numlint.source.builder import Builder, Frame
 from numlint.source.files import ANY_ATTRIBUTE, SourceFile
 from numlint.source.graph import Context, Input, Node
@@ -89,7 +89,7 @@ def global_name(b: Builder, file: SourceFile, name: str, syntax: cst.CSTNode, ho
         module = b.project.module(package, file)
         if module is not None and (found := global_name(b, module, name, syntax, hops + 3)):
             return found
-        if package.startswith("torch") and calls.is_torch_function(name):
+        if package.startswith("torch") and libraries.is_torch_function(name):
             return external(b, f"{package}.{name}", syntax)
     return None
 

@@ -1,0 +1,234 @@
+"""Ranges and events through elementwise operations on two operands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from math import inf
+from typing import TYPE_CHECKING
+
+from numlint.analysis import leaves, relations
+from numlint.analysis.pointwise import magnitude, operands_of, set_range
+from numlint.analysis.roles import LEGAL_MAGNITUDE
+from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event, pruned
+from numlint.ops.dtypes import rounded
+from numlint.ops.table import OPERATIONS
+from numlint.source.graph import Node
+
+if TYPE_CHECKING:
+    from numlint.analysis.ranges import Ranges, Transfer
+
+
+_ROUNDED_BELOW_ZERO = -1e-4
+
+
+def pairs(
+    node: Node, left: Value, right: Value, function: Callable[..., float], dtype: str | None
+) -> Iterator[Point | None]:
+    # A Python number meets a tensor in float32, whatever the tensor's own precision.
+    working = "float32" if dtype in ("float16", "bfloat16") else dtype
+    if not left.points or not right.points:
+        return
+    shared = {e for a in left.points for e in a.events} & {e for b in right.points for e in b.events}
+    for a in left.points:
+        for b in right.points:
+            if (
+                shared
+                and a.events
+                and b.events
+                and a.events.isdisjoint(b.events)
+                and not shared.isdisjoint(a.events | b.events)
+            ):
+                continue  # one of the two events has its own effect on the other operand
+            # Two separate things that are merely possible are paired only when they are alike, as two zeros are.
+            is_unrelated = a.events and b.events and a.events.isdisjoint(b.events)
+            if is_unrelated and (bool(a.cause) != bool(b.cause) or (not a.cause and a.value != b.value)):
+                if a.value != 0 or b.value != 0 or node.op != "add":
+                    continue
+                possible = a.joined(b, node, 0.0)
+                if possible is not None:
+                    possible.cause = None
+                yield possible
+                continue
+            result = rounded(float(function(rounded(a.value, working), rounded(b.value, working))), dtype)
+            if min(abs(a.value), abs(b.value)) >= LEGAL_MAGNITUDE > abs(result) and a.events and b.events:
+                continue  # two large values stand for many, which do not cancel exactly
+            if math.isfinite(result) or not (math.isfinite(a.value) and math.isfinite(b.value)):
+                yield (
+                    None if math.isnan(result) and not math.isnan(a.value + 0 * b.value) else a.joined(b, node, result)
+                )
+
+
+def _absorbing(node: Node, left: Value, right: Value) -> Iterator[Point]:
+    """The points of one operand that decide the result whatever the other holds."""
+    for position, (own, other) in enumerate(((left, right), (right, left))):
+        if other.typical is not None:
+            continue
+        for point in own.points:
+            if not point.events and math.isfinite(point.value):
+                continue
+            is_large = abs(point.value) >= LEGAL_MAGNITUDE
+            if node.op in ("add", "sub"):
+                if is_large:
+                    yield point.moved(node, -point.value if position and node.op == "sub" else None)
+                elif (
+                    point.cause and point.cause.why is Why.SIGNED and other.origin is Origin.FIXED and node.op == "add"
+                ):
+                    yield point.moved(node)
+            elif (node.op == "mul" or position == 0) and (
+                point.value == 0 or (is_large and other.low >= 0 and other.high > 1)
+            ):
+                # Multiplying by a fixed pattern can remove the elements that kept a row from being all zero.
+                clears = other.origin is Origin.FIXED and other.dtype == "bool"
+                yield point.moved(node, partial=point.partial and not clears)
+
+
+def _span(node: Node, left: Value, right: Value) -> list[float]:
+    if node.op == "add":
+        return [left.low + right.low, left.high + right.high]
+    if node.op == "sub":
+        return [left.low - right.high, left.high - right.low]
+    if node.op == "mul":
+        return [a * b if a and b else 0.0 for a in (left.low, left.high) for b in (right.low, right.high)]
+    function = OPERATIONS[node.op].function
+    assert function is not None
+    if right.low > 0 or right.high < 0:
+        ends = [function(a, b) for a in (left.low, left.high) for b in (right.low, right.high)]
+        if not any(map(math.isnan, ends)):
+            return ends
+    return [0.0, inf] if left.low >= 0 and right.low >= 0 else [-inf, inf]
+
+
+def _arithmetic(ranges: Ranges, node: Node) -> Value:
+    left, right = operands_of(ranges, node)
+    value, function = ranges.result(node, [left, right]), OPERATIONS[node.op].function
+    assert function is not None
+    if value.kind is not Kind.NUMBER and value.dtype in ("bool", "int64"):
+        is_fractional = any(v.kind is Kind.NUMBER and v.typical and not _is_whole(v.typical) for v in (left, right))
+        value.dtype = "float32" if is_fractional else "int64" if Kind.NUMBER in (left.kind, right.kind) else value.dtype
+    if "alpha" in node.named:
+        return value
+    if node.op == "mul" and node.raw[0].identity() == (node.get("other") or node).identity():
+        value.form = "square"
+        return magnitude(node, left, value, lambda x: x * x)
+    is_exact = (
+        value.dtype not in ("float16", "bfloat16")
+        and node.op in ("add", "sub")
+        and (
+            left.dtype == right.dtype
+            or all(rounded(end, value.dtype) == end for v in (left, right) for end in (v.low, v.high))
+        )
+    )
+    set_range(value, _span(node, left, right), 0 if is_exact or node.op == "floor_divide" else 2)
+    points = [*pairs(node, left, right, function, value.dtype), *_absorbing(node, left, right)]
+    if node.op == "sub":
+        points = _difference(node, left, right, value, points)
+    elif node.op == "add":
+        value.form = "square" if left.form == right.form == "square" else ""
+        if {left.form, right.form} == {"square", "product"}:
+            points = cancellation(node)
+    elif node.op == "div" and (whole := relations.normaliser(node)) is not None:
+        return _normalised(node, left, value, whole)
+    elif node.op == "div" and left.form == "product" and relations.is_cosine(node):
+        points = [*leaves.cosine_points(node, value.dtype)]
+    elif Kind.NUMBER in (left.kind, right.kind):
+        scaled = left if right.kind is Kind.NUMBER else right
+        value.form = scaled.form if scaled.form != "unit" and (node.op == "mul" or scaled is left) else ""
+    elif node.op == "mul":
+        is_weighted_square = "square" in (left.form, right.form) and min(left.low, right.low) >= 0
+        value.form = "aligned" if left.form == right.form == "unit" else "square" if is_weighted_square else "product"
+    value.points = pruned(points)
+    return value
+
+
+def _is_whole(point: Point) -> bool:
+    return isinstance(point.node.data, int) if point.node.op == "const" else point.value.is_integer()
+
+
+def cancellation(node: Node) -> list[Point | None]:
+    return [
+        event(node, _ROUNDED_BELOW_ZERO, Why.ROUNDING, "cancels, and can round to below 0"),
+        event(node, 0.0, Why.EQUAL, "is 0 for equal or constant inputs"),
+    ]
+
+
+def _difference(node: Node, left: Value, right: Value, value: Value, points: list[Point | None]) -> list[Point | None]:
+    shift = relations.shift(node)
+    if right.constant == 1 and relations.can_be_one(node[0]):
+        return [
+            p.because(Why.SINGLE, "is 0 for a size of one") if p and p.value == 0 and p.events else p for p in points
+        ]
+    if relations.base(node.operands[-1]).op == "eye":
+        # Taking the diagonal away removes what kept each row from being all zero.
+        return [point.moved(node, partial=False) for point in left.points if point.value == 0]
+    if shift == "range":
+        value.low = max(value.low, 0)
+        is_data = min(left.origin, right.origin) is not Origin.FIXED
+        return [event(node, 0.0, Why.FLAT, "is 0 for a constant input")] if is_data else []
+    if shift == "max":
+        value.high = min(value.high, 0)
+        return [p.moved(node, partial=True) for p in left.points if p.value <= -LEGAL_MAGNITUDE]
+    if shift == "min":
+        value.low = max(value.low, 0)
+        return [event(node, 0.0, Why.FLAT, "is 0 at the minimum, and everywhere for a constant input")]
+    if left.form == "square" and right.form in ("square", "product") and left.origin is not Origin.FIXED:
+        return cancellation(node)
+    if shift == "union" and min(left.low, right.low) >= 0:
+        return [*(point.moved(node) for point in left.points if point.value == 0), *points]
+    if shift == "mean" and left.origin is Origin.DATA:
+        flat = event(node, 0.0)
+        return [flat, *(point for point in points if point and point.value)]
+    if min(left.origin, right.origin) is Origin.FIXED or Kind.NUMBER in (left.kind, right.kind):
+        return points
+    if max(left.origin, right.origin) is Origin.DATA and value.low <= 0 <= value.high and shift != "union":
+        why = Why.EQUAL if relations.is_extent(node) else None
+        return [event(node, 0.0, why, "is 0 when the two sides are equal"), *(p for p in points if p and p.value)]
+    return points
+
+
+def _normalised(node: Node, numerator: Value, value: Value, whole: str) -> Value:
+    if whole == "norm":
+        value.form = "unit"
+        value.points = tuple(p.moved(node) for p in numerator.points if p.value == 0)
+    else:
+        zeros = [point for point in numerator.points if point.value == 0 == point.trail()[0].value]
+        value.points = tuple(leaves.probability_points(node)[:1]) if zeros else ()
+    return value
+
+
+def _bound(ranges: Ranges, node: Node) -> Value:
+    source, floor, ceiling = ranges.of(node.raw[0]), node.get("min"), node.get("max")
+    if node.op in ("maximum", "minimum") and source.origin is Origin.FIXED and (other := floor or ceiling):
+        source = ranges.of(other)
+        floor, ceiling = (node[0], None) if floor else (None, node[0])
+    limits = [(ranges.of(limit), pick) for limit, pick in ((floor, max), (ceiling, min)) if limit is not None]
+    value = ranges.result(node, [source, *(limit for limit, _ in limits)])
+    if value.dtype in ("bool", "int64") and any(limit.typical and not _is_whole(limit.typical) for limit, _ in limits):
+        value.dtype = "float32"
+    low, high, points = source.low, source.high, list(source.points)
+    for limit, pick in limits:
+        bites = low < limit.high if pick is max else high > limit.low
+        low, high = (rounded(pick(own, its), value.dtype) for own, its in ((low, limit.low), (high, limit.high)))
+        if (typical := limit.typical) is None:
+            both = pairs(node, Value(points=tuple(points)), limit, pick, value.dtype)
+            points = [point for point in both if point is not None]
+            continue
+        edge = rounded(typical.value, value.dtype)
+        points = [point.moved(node, pick(point.value, edge)) for point in points]
+        if bites and source.origin is not Origin.FIXED and limit.constant is not None:
+            cause = Cause(Why.CLAMPED, node, f"is clamped to exactly {edge:g}")
+            at_edge = [point for point in points if point.value == edge and point.events] or [event(node, edge)]
+            for point in at_edge:
+                if not point.cause or (point.parent and point.parent.value != edge):
+                    point.cause = cause
+            points += at_edge
+    value.low, value.high, value.points = low, high, pruned(points)
+    return value
+
+
+def _hypot(ranges: Ranges, node: Node) -> Value:
+    left, right = operands_of(ranges, node)
+    return ranges.result(node, [left, right], list(pairs(node, left, right, math.hypot, left.dtype)))
+
+
+FAMILIES: dict[str, Transfer] = {"arithmetic": _arithmetic, "bound": _bound, "hypot": _hypot}

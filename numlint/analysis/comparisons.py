@@ -1,0 +1,70 @@
+"""Events through comparisons and logic, which is how masks are made and guards are read."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from numlint.analysis import relations
+from numlint.analysis.arithmetic import pairs
+from numlint.analysis.pointwise import operands_of
+from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, pruned
+from numlint.ops.table import OPERATIONS
+from numlint.source.graph import Node
+
+if TYPE_CHECKING:
+    from numlint.analysis.ranges import Ranges, Transfer
+
+
+_OPPOSITE_TESTS = {"ne": "eq", "ge": "lt", "le": "gt"}
+
+
+def _comparison(ranges: Ranges, node: Node) -> Value:
+    left, right = operands_of(ranges, node)
+    value, test = ranges.result(node, [left, right]), OPERATIONS[node.op].function
+    assert test is not None
+    points = list(pairs(node, left, right, test, None))
+    if node.op in ("lt", "le", "gt", "ge"):
+        for own, other, order in ((left, right, 1), (right, left, -1)):
+            for extreme in own.points if other.typical is None else ():
+                answers = {test(*(extreme.value, end)[::order]) for end in (other.low, other.high)}
+                if extreme.events and len(answers) == 1:
+                    points.append(extreme.moved(node, float(answers.pop())))
+    decided = {point.value for point in points if point and point.cause and point.cause.why is Why.EMPTY}
+    for point in points:
+        if point and point.cause and point.cause.why is not Why.EMPTY:
+            point.cause = None
+    if value.origin is not Origin.FIXED and value.kind is not Kind.NUMBER and not relations.is_position_test(node):
+        # `a != b` and `a == b` are one event, so that a guard may be written either way.
+        flipped = node.op in _OPPOSITE_TESTS
+        operands = tuple(operand.identity() for operand in node.operands)
+        key = node.graph.identities.setdefault(
+            (_OPPOSITE_TESTS.get(node.op, node.op), operands), len(node.graph.identities)
+        )
+        is_inevitable = relations.always_matches_somewhere(node)
+        for outcome in {0.0, 1.0} - decided:
+            cause = Cause(Why.EMPTY, node, f"can be {bool(outcome)} everywhere")
+            events = frozenset({(key, float(flipped != bool(outcome)))})
+            points.insert(0, Point(outcome, node, events, cause, partial=is_inevitable))
+    value.points = pruned(points)
+    return value
+
+
+def _test(ranges: Ranges, node: Node) -> Value:
+    source, test = ranges.of(node.raw[0]), OPERATIONS[node.op].function
+    assert test is not None
+    return ranges.result(node, [source], [point.moved(node, float(test(point.value))) for point in source.points])
+
+
+def _logic(ranges: Ranges, node: Node) -> Value:
+    left, right = operands_of(ranges, node)
+    function = OPERATIONS[node.op].function
+    assert function is not None
+    decisive = float(node.op == "logical_or")
+    points = list(pairs(node, left, right, function, None))
+    for own, other in ((left, right), (right, left)):
+        is_pattern = other.origin is Origin.FIXED
+        points += [p.moved(node, partial=p.partial and not is_pattern) for p in own.points if p.value == decisive]
+    return ranges.result(node, [left, right], points)
+
+
+FAMILIES: dict[str, Transfer] = {"comparison": _comparison, "test": _test, "logic": _logic}
