@@ -37,6 +37,13 @@ def check(facts: Facts, node: Node) -> Hit | None:
         point = next(iter(facts.reaching(node, targets, lambda p: p.value == _DEFAULT and not p.partial)), None)
     elif base(ignored).op in ("size", "shape", "len"):
         return None  # this marks positions that are out of range, not unlabelled data
+    elif (
+        ignored.literal() == _DEFAULT
+        and base(targets).op == "input"
+        and base(targets).data.default is not None
+        and all(step.op != "getitem" for step in views(targets))
+    ):
+        return None  # a model's optional labels, taken whole, in which -100 marks only the padding
     elif facts.of(targets).empty is not None:
         return None  # the ignored targets have been filtered out already
     else:

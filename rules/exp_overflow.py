@@ -35,6 +35,8 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if points and points[0].cause is None and _is_normalised(node):
         points[0] = points[0].moved(node[0]).because(Why.UNBOUNDED, "is not shifted by its maximum")
     hazard = facts.hazard(node, node[0], points, result)
+    if hazard and hazard.masked_by and family(hazard.masked_by) in ("bound", "cast") and dtype != "float16":
+        return None  # the author caps the result far below the overflow, and training then stops pushing it up
     return Hit(hazard, explain(facts, hazard, consequence(hazard, f"`{node.op}` overflows to inf"))) if hazard else None
 
 

@@ -154,6 +154,8 @@ def cancellation(node: Node) -> list[Point | None]:
 
 def _difference(node: Node, left: Value, right: Value, value: Value, points: list[Point | None]) -> list[Point | None]:
     shift = relations.shift(node)
+    if relations.is_step_of_running_total(node):
+        return []  # the steps of a running total are its terms, of which nothing is kept
     if right.constant == 1 and relations.can_be_one(node[0]):
         return [
             p.because(Why.SINGLE, "is 0 for a size of one") if p and p.value == 0 and p.events else p for p in points
@@ -217,7 +219,9 @@ def _bound(ranges: Ranges, node: Node) -> Value:
         points = [point.moved(node, pick(point.value, edge)) for point in points]
         if bites and source.origin is not Origin.FIXED and limit.constant is not None:
             cause = Cause(Why.CLAMPED, node, f"is clamped to exactly {edge:g}")
-            at_edge = [point for point in points if point.value == edge and point.events] or [event(node, edge)]
+            at_edge = [point for point in points if point.value == edge and point.events] or [
+                event(node, edge, partial=True)
+            ]
             for point in at_edge:
                 if not point.cause or (point.parent and point.parent.value != edge):
                     point.cause = cause

@@ -72,6 +72,8 @@ class Facts:
         names = [self.graph.entry, block.name if block else "", *(block.owner.bases if block and block.owner else ())]
         words = {word for name in names for word in words_of(name)}
         is_metric = not words.isdisjoint(_UNTRAINED) or any(name.endswith(_METRIC_STEPS) for name in names[:2])
+        file = node.site.definition.file
+        is_metric |= "Module" not in file.text and any("metric" in dotted for dotted in file.outline.imports.values())
         return ("loss" in words or not is_metric) and gradient_returns(node)
 
     def leave_to_callers(self, node: Node, operand: Node) -> None:
@@ -192,10 +194,11 @@ class Facts:
             fate = self.fate(node, bad if not math.isfinite(bad) else math.nan)
             if cause is None:
                 # That the author masks this very value afterwards shows that it happens.
-                is_masked = fate.mask is not None and any(
-                    self.ranges.excludes(fate.mask, side, point) for side in (True, False)
+                is_masked = fate.mask is not None and self.ranges.excludes(fate.mask, fate.kept_if, point)
+                is_repaired = (
+                    fate.is_expected and fate.masked_by is not None and len(point.trail()) <= _MOST_STEPS_TO_A_CAUSE
                 )
-                if not (is_masked or (fate.is_expected and fate.masked_by is not None) or self.options.strict):
+                if not (is_masked or is_repaired or self.options.strict):
                     continue
                 cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
             escapes = fate.escapes or (fate.enters_softmax and not point.partial)

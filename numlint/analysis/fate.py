@@ -25,6 +25,7 @@ class Fate:
     enters_softmax: bool = False  # as -inf, which is harmless unless it fills a row
     masked_by: Node | None = None
     mask: Node | None = None  # with which the code drops, or tries to drop, some of the result
+    kept_if: bool = True  # the mask's value where the result is kept
     is_expected: bool = False  # the code tests the result for NaN or Inf, and does more than raise
 
 
@@ -67,6 +68,12 @@ def mask_of(ranges: Ranges, user: Node) -> Node | None:
         parts = user[1].args if user[1].op == "sequence" else [user[1]]
         return next((p for p in parts if p.op not in ("const", "slice", "name") and shaping.is_mask(ranges, p)), None)
     return None
+
+
+def _keeps_where_true(user: Node, operand: Node) -> bool:
+    if user.op == "where":
+        return user.get("input") is operand
+    return (user[0] is operand) != (user.op in ("masked_fill", "store"))
 
 
 def _shares_source(first: Node, second: Node) -> bool:
@@ -119,7 +126,7 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
                 user.op == "store" and user[2] is current and user[0].op == "store"
             ):
                 if fate.masked_by is None:
-                    fate.masked_by, fate.mask = user, mask
+                    fate.masked_by, fate.mask, fate.kept_if = user, mask, _keeps_where_true(user, current)
             elif math.isfinite(after := passed_through(ranges, user, current, value)):
                 fate.masked_by = fate.masked_by or user
                 fate.is_expected |= family(user) in ("repair", "sum", "mean")

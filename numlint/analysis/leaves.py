@@ -27,7 +27,9 @@ _SIZE = re.compile(
     r"(^|_)(dims?|size|heads|channels|(in|out|hidden)_features|width|height|len|length|rank|steps|groups|[bhwcdnk])$|^(num|n|d)_"
 )
 _SETTING = re.compile(r"(^|_)(temperature|temp|tau|gamma|lr|margin|thr|thresh|threshold|momentum|factor|rate|coef)$")
-_SCALE = re.compile(r"sigma|ratio|range|radius|scale|kernel|homography|^[A-Z](_mat)?$|(^|_)(th|alpha|beta)$")
+_PADDING_MASK = re.compile(r"(attention|attn|padding|pixel|token)_mask")
+_RAW_INPUT = re.compile(r"(input|pixel|past)_(values|features)|contingency")
+_SCALE = re.compile(r"sigma|ratio|range|radius|scale|kernel|homography|quat|^[A-Z](_mat)?$|(^|_)(th|alpha|beta)$")
 _ROTATING = re.compile(r"rot|euler|quat|so3|angle", re.IGNORECASE)
 _SPREAD_WORDS = frozenset({"std", "stddev", "var", "variance", "norm"})
 _DENSE_WORDS = frozenset(
@@ -123,6 +125,10 @@ def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
     possible = [event(node, value) for value in (0.0, LEGAL_MAGNITUDE, -LEGAL_MAGNITUDE)[is_dense:]]
     origin = Origin.LEARNED if is_dense else Origin.DATA
     known = Value(-inf, inf, tuple(possible), kind, dtype, origin, not words & TARGET_WORDS)
+    if node.op == "input" and node.data.default is not None and _PADDING_MASK.search(node.label):
+        # An optional mask of a model's input marks padding, and every sample has something that is not.
+        return replace(known, low=0, high=1, points=(), has_gradient=False)
+    known.has_gradient &= _RAW_INPUT.search(node.label) is None
     name = re.escape(node.label)
     if name and re.search(rf"(~|masked_fill_?\(|_mask=){name}\b(?![.(])", node.site.definition.text):
         return by_role(node, Role.MASK, known)
@@ -187,6 +193,7 @@ def of_unknown(ranges: Ranges, node: Node) -> Value:
 def of_parameter(ranges: Ranges, node: Node) -> Value:
     learned = Value(kind=Kind.TENSOR, dtype=ranges.dtype, origin=Origin.LEARNED, has_gradient=True)
     is_clamped = re.search(rf"\.{re.escape(node.label)}(\.data)?(\.clamp_| = .*clamp)", node.site.definition.file.text)
-    if role_of(node.label) is Role.LOG_SCALE and not is_clamped:
+    # A temperature is pushed up by every step of training. Other parameters stay near where they start.
+    if re.search("logit_scale|temp", node.label) and role_of(node.label) is Role.LOG_SCALE and not is_clamped:
         return replace(learned, points=tuple(unbounded_points(node, "is learned, and nothing bounds it")))
     return learned

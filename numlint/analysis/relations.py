@@ -49,7 +49,11 @@ def shift(difference: Node) -> str:
     if right is None or right.op == "const":
         return ""
     found = _extreme(right)
-    if base(right).op == "maximum" and not any(base(side) is base(difference[0]) for side in base(right).args):
+    if (
+        base(right).op == "maximum"
+        and "max" not in right.label
+        and not any(base(side) is base(difference[0]) for side in base(right).args)
+    ):
         return ""  # the larger of two other tensors, as in the overlap of two boxes
     if found == "min" and _extreme(difference[0]) == "max":
         return "range"
@@ -84,6 +88,13 @@ def is_extent(difference: Node) -> bool:
     parts = difference.args
     is_sliced = all(part.op == "getitem" and part[1].op in ("sequence", "slice", "const") for part in parts)
     return len(parts) == 2 and is_sliced and base(parts[0]).op == "input" and base(parts[0]) is base(parts[1])
+
+
+def is_step_of_running_total(difference: Node) -> bool:
+    sources = {base(side) for side in difference.args if side.op == "getitem"}
+    return len(sources) == 1 == len({side.op for side in difference.args}) and any(
+        step.op == "cumsum" for step in upstream(*sources, most=24)
+    )
 
 
 def can_be_one(size: Node) -> bool:

@@ -12,9 +12,10 @@ from numlint.analysis.values import Why
 from numlint.confirm.bench import Bench, Illegal, Stuck, path_of
 from numlint.confirm.plan import Plan
 from numlint.confirm.replay import Replay
-from numlint.confirm.tape import tensors_in
+from numlint.confirm.tape import Call, tensors_in
 from numlint.finding import Phase
 
+_SELECTING = ("where", "masked_fill", "maximum", "minimum", "fmax", "fmin")
 _KINDS = ("", "Inf", "NaN")
 
 
@@ -103,7 +104,9 @@ def _value_effect(replay: Replay, bad: list[Any]) -> str:
     tainted = {id(tensor) for tensor in tensors_in(bad)}
     for call in replay.tape.calls:
         if any(id(tensor) in tainted for tensor in tensors_in((call.args, call.named))):
-            tainted.update(id(tensor) for tensor in tensors_in(call.result) if severity(tensor))
+            result = _from_these_alone(call, tainted) if call.name in _SELECTING else call.result
+            pairs = zip(tensors_in(call.result), tensors_in(result), strict=True)
+            tainted.update(id(tensor) for tensor, own in pairs if severity(own))
     for leaving, values in replay.results:
         reached = [tensor for tensor in tensors_in(values) if id(tensor) in tainted]
         numbers = [value for value in _numbers_in(values) if not math.isfinite(value)]
@@ -113,6 +116,17 @@ def _value_effect(replay: Replay, bad: list[Any]) -> str:
             )
             return f"{_KINDS[worst_kind]} in {place}"
     return ""
+
+
+def _from_these_alone(call: Call, tainted: set[int]) -> Any:
+    """A selection's result with every other operand made finite, since that one may be what it picked."""
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, Tensor) and value.is_floating_point() and id(value) not in tainted:
+            return value.nan_to_num(0.0, 0.0, 0.0)
+        return 0.0 if isinstance(value, float) and not math.isfinite(value) else value
+
+    return call.function(*map(cleaned, call.args), **{key: cleaned(value) for key, value in call.named.items()})
 
 
 def _numbers_in(value: Any) -> list[float]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from numlint.analysis.roles import Role, role_of
 from numlint.confirm.bench import Pass, Stuck
-from numlint.confirm.tape import tensors_in
+from numlint.confirm.tape import has_tensors
 from numlint.ops.dtypes import DTYPES
 from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node
@@ -67,7 +67,7 @@ def _mapping(run: Replay, node: Node, scope: Pass) -> Any:
 
 def _slice(run: Replay, node: Node, scope: Pass) -> slice:
     bounds = run.arguments(node, scope)
-    run.tape.reads_values |= any(tensors_in(bounds))
+    run.tape.reads_values |= has_tensors(bounds)
     return slice(*(int(bound) if isinstance(bound, Tensor) else bound for bound in bounds))
 
 
@@ -137,7 +137,7 @@ def _is(run: Replay, node: Node, scope: Pass) -> bool:
 
 def _in(run: Replay, node: Node, scope: Pass) -> bool:
     item, container = run.arguments(node, scope)
-    run.tape.reads_values |= any(tensors_in([item, container]))
+    run.tape.reads_values |= has_tensors([item, container])
     return item in container
 
 

@@ -61,6 +61,10 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
+def has_tensors(value: Any) -> bool:
+    return next(tensors_in(value), None) is not None
+
+
 def precision(autocast: tuple[str, str] | None) -> contextlib.AbstractContextManager[Any]:
     return torch.autocast(autocast[0], getattr(torch, autocast[1])) if autocast else contextlib.nullcontext()
 
@@ -138,7 +142,7 @@ class Tape:
                 raise Refused(f"`{name}` makes a tensor too large to try")
             self.calls.append(call._replace(result=args[0] if name == "setitem" else result))
         elif name not in ("size", "shape", "dim", "ndim", "ndimension", "numel", "nelement", "len"):
-            self.reads_values |= any(tensors_in(args))
+            self.reads_values |= has_tensors(args)
             if sizes:
                 self.calls.append(call._replace(result=result))
         return result

@@ -10,7 +10,7 @@ from torch import Tensor, fx
 
 from numlint.confirm.judge import gradients, outputs_of
 from numlint.confirm.replay import Replay
-from numlint.confirm.tape import precision, tensors_in
+from numlint.confirm.tape import has_tensors, precision, tensors_in
 from numlint.ops.table import OPERATIONS
 
 # These check their operands on the device, and a failed check there poisons the CUDA context.
@@ -37,7 +37,7 @@ class _Interpreter(fx.Interpreter):
 
 def may_assert(replay: Replay) -> bool:
     return any(
-        call.name in _ASSERTING and (call.name not in ("getitem", "setitem") or any(tensors_in(call.args[1])))
+        call.name in _ASSERTING and (call.name not in ("getitem", "setitem") or has_tensors(call.args[1]))
         for call in replay.tape.calls
     )
 

@@ -49,6 +49,7 @@ def _is_advanced(index: Node) -> bool:
 def disturb(b: Builder, changed: Node, syntax: cst.CSTNode, exact: Node | None = None) -> None:
     """`changed` was written to. Its names now hold `exact`, if that is known, and what overlaps it is unknown."""
     memory = _memory(changed, set())
+    oldest = min((node.id for node in memory), default=0)  # nothing made before that can be a view of it
     replacements: dict[Node, Node] = {changed: exact} if exact else {}
 
     def updated(node: Node) -> Node:
@@ -59,7 +60,7 @@ def disturb(b: Builder, changed: Node, syntax: cst.CSTNode, exact: Node | None =
 
     frame: Frame | None = b.frame
     while frame is not None:
-        frame.variables.update({name: updated(node) for name, node in frame.variables.items()})
+        frame.variables.update({name: updated(node) for name, node in frame.variables.items() if node.id >= oldest})
         frame = frame.outer
     b.heap = {key: updated(node) for key, node in b.heap.items()}
     mutated = b.frame.mutated
