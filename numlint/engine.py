@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,6 +23,7 @@ from numlint.source.graph import Graph, Node, conditions, upstream
 from numlint.source.outline import Block
 from numlint.triage import Triage, matches
 
+_PROMISES_NAN = re.compile(r"(?i)\b(?<!never )(?<!not )(returns?|gives?|yields?|is|are|be) +`*(nan|inf|non-finite)\b")
 _MOST_ENTRIES = 2
 _MOST_CALLERS = 4
 
@@ -64,10 +66,18 @@ class FileCheck:
                     rules_for[op].append(rule)
         for node in nodes:
             for rule in rules_for.get(node.op, ()):
-                if (hit := rule.check(facts, node)) and facts.is_reachable(node):
+                if (hit := rule.check(facts, node)) and facts.is_reachable(node) and not self.is_documented(hit.hazard):
                     suspects.append(Suspect(rule, facts, *hit))
                     break
         return facts, suspects
+
+    def is_documented(self, hazard: Hazard) -> bool:
+        """Whether the function's docstring promises NaN or Inf as a result."""
+        block = hazard.node.site.definition.block
+        if block is None or block.docstring is None or self.options.strict:
+            return False
+        first, last = block.docstring
+        return _PROMISES_NAN.search(" ".join(self.file.lines[first - 1 : last])) is not None
 
     def suspects(self, exhaustive: bool) -> list[list[Suspect]]:
         """The suspects by operation: one for each entry point from which it fails."""
@@ -114,7 +124,9 @@ class FileCheck:
 
     def _shows_no_event(self, hazard: Hazard, facts: Facts, node: Node) -> bool:
         value = facts.of(node)
-        if value.origin is Origin.OPAQUE and not _is_guarded(hazard, facts, node):
+        # An event that arises in the helper's own code does not need the caller to bring it.
+        is_own = hazard.cause.node is hazard.operand and hazard.operand.op == "getitem"
+        if (value.origin is Origin.OPAQUE or is_own) and not _is_guarded(hazard, facts, node):
             return False
         return not any(rule.check(facts, node) for rule in self.rules if node.op in rule.operations)
 

@@ -1,6 +1,7 @@
 import math
 from collections.abc import Iterator
 
+from numlint.analysis.roles import LEGAL_MAGNITUDE
 from numlint.ops.dtypes import rounded
 from numlint.ops.table import OPERATIONS
 from numlint.rule import (
@@ -32,6 +33,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
         return rounded(function(point.value), dtype)
 
     points = facts.reaching(node, node[0], lambda point: math.isfinite(point.value) and math.isinf(result(point)))
+    points += facts.unproven(node[0], [LEGAL_MAGNITUDE])
     if points and points[0].cause is None and _is_normalised(node):
         points[0] = points[0].moved(node[0]).because(Why.UNBOUNDED, "is not shifted by its maximum")
     hazard = facts.hazard(node, node[0], points, result)

@@ -194,7 +194,9 @@ def _normalised(node: Node, numerator: Value, value: Value, whole: str) -> Value
         value.points = tuple(p.moved(node) for p in numerator.points if p.value == 0)
     else:
         zeros = [point for point in numerator.points if point.value == 0 == point.trail()[0].value]
-        value.points = tuple(leaves.probability_points(node)[:1]) if zeros else ()
+        value.points = (
+            tuple(leaves.probability_points(node)[:1]) if zeros and relations.base(node[0]).op == "input" else ()
+        )
     return value
 
 
@@ -217,7 +219,7 @@ def _bound(ranges: Ranges, node: Node) -> Value:
             continue
         edge = rounded(typical.value, value.dtype)
         points = [point.moved(node, pick(point.value, edge)) for point in points]
-        if bites and source.origin is not Origin.FIXED and limit.constant is not None:
+        if bites and source.origin is not Origin.FIXED and limit.constant is not None and abs(edge) < LEGAL_MAGNITUDE:
             cause = Cause(Why.CLAMPED, node, f"is clamped to exactly {edge:g}")
             at_edge = [point for point in points if point.value == edge and point.events] or [
                 event(node, edge, partial=True)

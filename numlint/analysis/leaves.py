@@ -100,6 +100,8 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
         case Role.WEIGHT | Role.PIXELS:
             low = 0 if role is Role.WEIGHT and known.origin is Origin.DATA else low
             points = [point for point in points if point.value >= 0]
+        case Role.LOG_SCALE if node.op == "input" and _is_clamped_somewhere(node):
+            points = []
         case Role.SCORE | Role.LOG_SCALE:
             points = unbounded_points(node, "has no upper bound")
         case Role.LOG_PROBABILITY:
@@ -190,10 +192,18 @@ def of_unknown(ranges: Ranges, node: Node) -> Value:
     return opaque(node, ranges.dtype, Kind.TENSOR if called.startswith("torch.") else Kind.UNSURE)
 
 
+def _is_clamped_somewhere(node: Node) -> bool:
+    name = re.escape(node.label)
+    return re.search(rf"\.{name}(\.data)?(\.clamp_| = .*clamp)", node.site.definition.file.text) is not None
+
+
 def of_parameter(ranges: Ranges, node: Node) -> Value:
     learned = Value(kind=Kind.TENSOR, dtype=ranges.dtype, origin=Origin.LEARNED, has_gradient=True)
-    is_clamped = re.search(rf"\.{re.escape(node.label)}(\.data)?(\.clamp_| = .*clamp)", node.site.definition.file.text)
-    # A temperature is pushed up by every step of training. Other parameters stay near where they start.
-    if re.search("logit_scale|temp", node.label) and role_of(node.label) is Role.LOG_SCALE and not is_clamped:
+    if node.raw and node[0].op == "input" and node[0].data.origin == "constructor":
+        return data(node, ranges.dtype, Kind.TENSOR)  # the caller's own tensor, such as an identity
+    # A parameter moves by about the learning rate a step. It gets to 88 only in a loss's temperature, which every
+    # step pushes up, but to float16's 11 far more easily.
+    is_driven = "Loss" in node.graph.entry or ranges.dtype == "float16" or "autocast(" in node.site.definition.file.text
+    if role_of(node.label) is Role.LOG_SCALE and is_driven and not _is_clamped_somewhere(node):
         return replace(learned, points=tuple(unbounded_points(node, "is learned, and nothing bounds it")))
     return learned

@@ -72,6 +72,13 @@ def _sum(ranges: Ranges, node: Node) -> Value:
             points.append(point.moved(node, point.value * leaves.TYPICAL_SIZE))
     if node.option("dim", None) == 0 and base(node[0]).op == "one_hot":
         points.append(event(node, 0.0, Why.EMPTY, "is 0 for a class that does not occur", partial=True))
+    if source.dtype == "bool":
+        # Not evidence, but what lets `(x == 0).sum() > 0` be read as a guard.
+        points += [
+            Point(1.0, node, point.events, None, False, point)
+            for point in source.points
+            if point.value and point.events
+        ]
     if not isinstance(node.option("dim", None), int):
         # Over a whole map, these are not one distribution, and all of them can vanish for a confident "nothing here".
         maps = [
