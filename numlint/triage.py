@@ -13,8 +13,9 @@ from numlint.source.files import SourceFile
 from numlint.source.outline import Block
 
 _LONGEST_SHORT_HELPER = 20  # a longer one is judged by itself, and not again in each caller
+_LONGEST_HELD_VALUE = 600  # a longer one is a table of data
 _WORD = re.compile(r"\w+")
-_CALLED = re.compile(r"\w+(?=\()|(?<=\.)\w+")
+_CALLABLE_OR_UNWRITTEN = r"lambda|Multihead|Loss\(|Softmax|softmax\b(?!\()|_loss\b(?!\()|empty(?:_like)?\(|Tensor\("
 _ATTRIBUTE = re.compile(
     r"^\s*(?:self\.(\w+)\b[^=\n]*= |self\.register_\w+\(\s*[\"'](\w+))((?:.*[(,\[]\n)*.*)", re.MULTILINE
 )
@@ -37,6 +38,14 @@ def _words_of(operations: frozenset[str]) -> frozenset[str]:
     return frozenset(names | {name for name, layer in LAYERS.items() if layer.operation in operations})
 
 
+def _holds_hazard(value: str, words: list[str]) -> bool:
+    if len(value) > _LONGEST_HELD_VALUE:
+        return False
+    return matches(_CALLABLE_OR_UNWRITTEN, value) or any(
+        word in value and matches(rf"[. (]{word}\b(?![(=])", value) for word in words
+    )
+
+
 class Triage:
     def __init__(self, file: SourceFile, rules: Iterable[Rule]) -> None:
         self.file = file
@@ -47,31 +56,24 @@ class Triage:
             for local, dotted in file.outline.imports.items()
             if canonical(dotted.rpartition(".")[2]) in operations
         }
-        self._words = _words_of(operations) | aliases
-        self._triggers = sorted({rule.trigger for rule in rules if rule.trigger})
-        self._held: set[str] = set()
-        # A global or an attribute that holds a risky callable or tensor makes its readers risky too.
-        values = [block for block in file.outline.names.values() if block.kind == "value"]
-        held = {block.name for block in values if self._holds_hazard(file.code_of(block))}
+        # Looking for plain words in the whole file first leaves few patterns to try on each definition.
+        words = sorted(word for word in _words_of(operations) | aliases if word in file.text)
+        uses = [rf"{word}(?<!\w{word})(?<!math\.{word})(?<!np\.{word})(?:\(|\b(?<=\.{word}))" for word in words]
+        self._patterns = [*uses, *sorted({rule.trigger for rule in rules if rule.trigger}), _DIVISION, _POWER]
+        # A global or an attribute that holds a risky callable, or unwritten memory, makes its readers risky too.
+        values = [(block.name, file.code_of(block)) for block in file.outline.names.values() if block.kind == "value"]
         for block in file.outline.functions:
             if block.name == "__init__":
                 stores = _ATTRIBUTE.findall(file.code_of(block))
-                held |= {name or registered for name, registered, value in stores if self._holds_hazard(value)}
-        self._held = held
+                values += [(name or registered, value) for name, registered, value in stores]
+        held = {name for name, value in values if _holds_hazard(value, words)}
+        self._patterns += [rf"{name}\b" for name in sorted(held)]
         self.risky = [block for block in file.outline.functions if self.is_risky(file.code_of(block))]
         short = {block.name for block in self.risky if file.code_of(block).count("\n") <= _LONGEST_SHORT_HELPER}
         self.eager = frozenset(held | short) - {"forward", "__init__"}
 
     def is_risky(self, code: str) -> bool:
-        return self._names_hazard(code) or matches(_DIVISION, code) or matches(_POWER, code)
-
-    def _names_hazard(self, code: str) -> bool:
-        if self._held and not self._held.isdisjoint(_WORD.findall(code)):
-            return True
-        return not self._words.isdisjoint(_CALLED.findall(code)) or any(matches(t, code) for t in self._triggers)
-
-    def _holds_hazard(self, value: str) -> bool:
-        return self._names_hazard(value) or any(word in value for word in ("lambda", "Multihead", "Loss("))
+        return any(_pattern(pattern).search(code) for pattern in self._patterns)
 
     def script_is_risky(self) -> bool:
         lines = self.file.lines

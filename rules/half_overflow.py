@@ -1,7 +1,7 @@
 import math
 from collections.abc import Iterator
 
-from numlint.ops.dtypes import FLOATS
+from numlint.ops.dtypes import FLOATS, HALF_CAST
 from numlint.rule import (
     Cause,
     Editor,
@@ -108,6 +108,6 @@ RULE = Rule(
     operations=("pow", "square", "mul", "sum", "matmul", "bmm", "einsum", "half", "to", "type", "type_as"),
     check=check,
     repairs=repairs,
-    trigger=r"\.half\(|(?:to\(|type\(|=) ?\w*\.?(?:float16|half)\b(?! *(?:if|or|and|else|:))|autocast\(|HalfTensor",
+    trigger=HALF_CAST,
     requires=("half", "float16", "autocast", "Half"),
 )

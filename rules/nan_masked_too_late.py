@@ -82,6 +82,6 @@ RULE = Rule(
     operations=("pow", "square", "mul", "div", "mse_loss", "smooth_l1_loss", "huber_loss", "log", "exp", "sqrt"),
     check=check,
     repairs=repairs,
-    trigger=r"isnan|isfinite",
+    trigger=r"is(?:nan|finite)\(\w*\)(?!\.a(?:ll|ny)\()",
     requires=("isnan", "isfinite"),
 )

@@ -121,6 +121,6 @@ RULE = Rule(
     operations=("empty", "empty_like", "new_empty"),
     check=check,
     repairs=repairs,
-    trigger=r"empty(?:_like)?\((?![0)])|Tensor\((?!\[)",
+    trigger=r"(?:empty(?:_like)?\((?![0)]|\(0)|Tensor\((?!\[))(?!.*\)\.\w+_\()",
     requires=("empty", "Tensor("),
 )

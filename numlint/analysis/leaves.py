@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -120,6 +121,11 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
     return replace(known, low=low, high=high, points=tuple(points), has_gradient=trained, origin=origin)
 
 
+@lru_cache(maxsize=64)
+def _used_as_masks(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"(?:~|masked_fill_?\(|_mask=)(\w+)\b(?![.(])", text))
+
+
 def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
     """A tensor that the caller supplies."""
     words = set(words_of(node.label))
@@ -131,8 +137,7 @@ def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
         # An optional mask of a model's input marks padding, and every sample has something that is not.
         return replace(known, low=0, high=1, points=(), has_gradient=False)
     known.has_gradient &= _RAW_INPUT.search(node.label) is None
-    name = re.escape(node.label)
-    if name and re.search(rf"(~|masked_fill_?\(|_mask=){name}\b(?![.(])", node.site.definition.text):
+    if node.label in _used_as_masks(node.site.definition.text):
         return by_role(node, Role.MASK, known)
     is_rotation = words & {"matrix", "r", "mat"} and _ROTATING.search(node.graph.entry)
     return by_role(node, Role.ROTATION if is_rotation else role_of(node.label), known)

@@ -6,12 +6,13 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from math import inf
 
 from numlint.analysis import arithmetic, choices, comparisons, leaves, pointwise, reductions, shaping
 from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import Kind, Origin, Point, Value, pruned
-from numlint.ops.dtypes import DTYPES, FLOATS, HALVES, promoted
+from numlint.ops.dtypes import DTYPES, FLOATS, HALF_CAST, HALVES, promoted
 from numlint.ops.table import AUTOCAST_HALF, AUTOCAST_WIDE, OPERATIONS, SHARED_METHODS
 from numlint.source.graph import Node
 
@@ -94,7 +95,8 @@ class Ranges:
             name = node.data.rpartition(".")[2]
             return DTYPES.get(name.removesuffix("Tensor").lower())
         if node.op == "python" and node.data == "dtype":
-            return self.of(node.raw[0]).dtype or self.dtype
+            # Without a cast to half in sight, working out the whole value just for its dtype is not worth it.
+            return (_mentions_half(node.site.definition.text) and self.of(node.raw[0]).dtype) or self.dtype
         if node.op == "input" and node.data.default is not None:
             return self.dtype_named_by(node.data.default)
         return None
@@ -117,6 +119,11 @@ class Ranges:
             values[0].form if len({value.form for value in values}) == 1 else "",
             next((value.empty for value in values if value.empty), None),
         )
+
+
+@lru_cache(maxsize=64)
+def _mentions_half(text: str) -> bool:
+    return "bfloat16" in text or re.search(HALF_CAST, text) is not None
 
 
 def _foreign(_ranges: Ranges, _node: Node) -> Value:

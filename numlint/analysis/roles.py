@@ -62,8 +62,9 @@ _ROLE_OF_WORD = {word: role for role, words in _WORDS.items() for word in words.
 _QUALIFIERS = frozenset("a b x y i j p q t pos neg flat hat pred true gt target src tgt old new ref sq squared".split())
 
 
-def words_of(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+@cache
+def words_of(name: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
 
 
 @cache

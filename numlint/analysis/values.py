@@ -56,7 +56,7 @@ class Point:
     choices: frozenset[tuple[Node, bool]] = frozenset()  # the branches that it came through
 
     def moved(self, node: Node, value: float | None = None, *, partial: bool | None = None) -> Point:
-        value = self.value if value is None else value
+        value = self.value if value is None else float(value)
         partial = self.partial if partial is None else partial
         return Point(value, node, self.events, self.cause, partial, self, self.choices)
 
@@ -84,7 +84,7 @@ class Point:
 def event(node: Node, value: float, why: Why | None = None, text: str = "", *, partial: bool = False) -> Point:
     """A point that starts at `node`."""
     cause = Cause(why, node, text) if why else None
-    return Point(value, node, frozenset({(node.identity(), value)}), cause, partial)
+    return Point(float(value), node, frozenset({(node.identity(), value)}), cause, partial)
 
 
 class Kind(IntEnum):
@@ -117,7 +117,7 @@ class Value:
 
     @property
     def constant(self) -> float | None:
-        return self.low if self.low == self.high else None
+        return float(self.low) if self.low == self.high else None
 
     @property
     def typical(self) -> Point | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -23,6 +24,11 @@ FLOATS = {
     "float64": Format(53, 2.0**-1022, 1.7976931348623157e308),
 }
 HALVES = ("float16", "bfloat16")
+# Source text that casts to float16, as opposed to testing for it.
+HALF_CAST = (
+    r"\.half\(|autocast\(|HalfTensor|"
+    r"(?:to\(|type\(|=(?<![=!]=)) ?\w*\.?(?:float16|half)\b(?! *(?:if|or|and|else|:))"
+)
 _INTEGERS = ("long", "int", "int64", "int32", "int16", "int8", "uint8", "short", "byte")
 # By the name of torch's dtype attribute or casting method.
 DTYPES = {
@@ -35,10 +41,11 @@ DTYPES = {
 _ORDER = (None, "bool", "int64", "float16", "bfloat16", "float32", "float64")
 
 
+@lru_cache(maxsize=4096)
 def rounded(value: float, dtype: str | None) -> float:
     """The nearest number of a floating dtype. Other dtypes, and Python numbers (None), leave it alone."""
     if value == 0 or dtype not in FLOATS or dtype == "float64" or not math.isfinite(value):
-        return value
+        return float(value)
     bits, tiny, largest = FLOATS[dtype]
     if abs(value) >= 2 * largest:
         return math.copysign(math.inf, value)

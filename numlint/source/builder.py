@@ -69,7 +69,7 @@ class Builder:
         data: Any = None,
     ) -> Node:
         frame = self.frame
-        site = Site(frame.definition, syntax, frame.statement, frame.depth)
+        site = tuple.__new__(Site, (frame.definition, syntax, frame.statement, frame.depth))  # `Site(...)`, but faster
         return Node(self.graph, op, args or [], named or {}, data, site, self.path, self.loop, self.context)
 
     @property

@@ -72,8 +72,9 @@ def _fold(function: str, left: object, right: object) -> float | None:
 
 
 def _number(b: Builder, literal: cst.Integer | cst.Float) -> Node:
-    value = literal.evaluated_value if len(literal.value) < 300 else math.inf
-    return b.const(value, literal)
+    if isinstance(literal, cst.Float):
+        return b.const(float(literal.value), literal)
+    return b.const(int(literal.value, 0) if len(literal.value) < 300 else math.inf, literal)
 
 
 def _string(b: Builder, literal: cst.SimpleString) -> Node:

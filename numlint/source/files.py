@@ -20,10 +20,13 @@ _COMMENT = re.compile(r"#[^'\"\n]*$|\n[ \t]*#.*|\n(?=\n)", re.MULTILINE)
 _ATTRIBUTE_WRITE = re.compile(r"\bself\.(\w+)(?:\.data|\[.*?\])?(?:\s*[-+*/]?=(?!=)|\.\w+[a-z]_\(|\.append\(|,.* = )")
 
 
+_outline = lru_cache(maxsize=256)(outline_of)  # a file is often both checked and imported
+
+
 class SourceFile:
     def __init__(self, text: str, path: Path) -> None:
         self.text, self.path = text, path
-        self.outline = outline_of(text)
+        self.outline = _outline(text)
         self.lines = text.split("\n")
         self._code: dict[Block, str] = {}
         self._state: dict[Block, frozenset[str]] = {}

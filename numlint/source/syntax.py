@@ -15,6 +15,8 @@ from numlint.source.files import SourceFile
 from numlint.source.outline import Block
 
 _LONGEST_QUOTE = 60
+# What is raised does not matter, and its message is often the costliest part of a function to parse.
+_RAISE = re.compile(r"^( +)raise \w+\((?:f?\"[^\"\\\n]*\"|\n(?:\1 +f?\"[^\"\\\n]*\"\n)+\1)\)$", re.MULTILINE)
 
 
 class Definition:
@@ -36,11 +38,12 @@ class Definition:
             first, last = (line - block.first for line in block.docstring)
             if last > first + 1 and lines[first].count('"""') == lines[last].count('"""') == 1:
                 lines[first + 1 : last] = [""] * (last - first - 1)
+        text = _RAISE.sub(lambda found: f"{found[1]}raise" + "\n" * found[0].count("\n"), "\n".join(lines))
         # An indented block is parsed under a dummy header, which keeps its columns.
         nested = block is not None and lines[0].lstrip("\f")[:1] in (" ", "\t")
         self.offset -= nested
         try:
-            self.module = cst.parse_module("if 1:\n" * nested + "\n".join(lines) + "\n")
+            self.module = cst.parse_module("if 1:\n" * nested + text + "\n")
         except cst.ParserSyntaxError as error:
             raise SourceError(f"libcst cannot parse this: {error.message}", error.raw_line + self.offset) from None
         except (cst.CSTValidationError, cst.CSTLogicError) as error:

@@ -23,9 +23,9 @@ FORKS = sys.platform == "linux"  # elsewhere, system libraries do not survive a 
 _STACK_BYTES = 255 * 1024 * 1024  # Windows allows no more
 _RECURSION_LIMIT = 100_000
 # During a task nearly every object is alive, and collecting only rescans them. After it, nearly all are garbage.
-_OBJECTS_BEFORE_COLLECTING_IN_A_TASK = 3_000_000
-_OBJECTS_BEFORE_COLLECTING_BETWEEN_TASKS = 400_000
-_COLLECTIONS_BEFORE_A_FULL_ONE = 8
+_OBJECTS_BEFORE_COLLECTING_IN_A_TASK = 6_000_000
+_OBJECTS_BEFORE_COLLECTING_BETWEEN_TASKS = 3_000_000
+_COLLECTIONS_BEFORE_A_FULL_ONE = 2
 
 
 class Failure(NamedTuple):
