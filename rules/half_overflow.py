@@ -61,8 +61,19 @@ def _overflowing(facts: Facts, node: Node) -> tuple[Node, Point, str] | None:
     return None
 
 
+def _makes_half(node: Node) -> bool:
+    is_named = node.op == "name" and node.data.endswith((".float16", ".half", "HalfTensor"))
+    is_default = node.op == "input" and node.data.default is not None and _makes_half(node.data.default)
+    return is_named or is_default or node.op == "half" or node.context.autocast is not None
+
+
 def check(facts: Facts, node: Node) -> Hit | None:
-    found = _overflowing(facts, node) if facts.of(node).dtype == "float16" and facts.is_torch(node) else None
+    may_be_half = facts.options.dtype == "float16" or facts.follows(node, _makes_half)
+    found = (
+        _overflowing(facts, node)
+        if may_be_half and facts.of(node).dtype == "float16" and facts.is_torch(node)
+        else None
+    )
     if found is None:
         return None
     operand, point, text = found

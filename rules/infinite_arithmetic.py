@@ -3,11 +3,17 @@ import math
 from numlint.rule import Cause, Facts, Hazard, Hit, Node, Point, Rule, Why, explain, relations
 
 
+def _is_written_infinity(node: Node) -> bool:
+    return node.op == "const" and node.data in (math.inf, -math.inf)
+
+
 def _infinities(facts: Facts, node: Node) -> list[Point]:
     return [point for point in facts.of(node).points if math.isinf(point.value)]
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
+    if not facts.follows(node, _is_written_infinity):
+        return None
     if node.op in ("softmax", "log_softmax"):
         point, effect = (
             next((p for p in _infinities(facts, node[0]) if p.value > 0), None),

@@ -47,10 +47,20 @@ class Facts:
         self.graph, self.options = graph, options
         self.ranges = Ranges(options.dtype)
         self.singularities: dict[Node, Hazard | None] = {}
+        self._following: dict[Callable[[Node], bool], set[Node]] = {}
         self.undecided: set[Node] = set()  # operations that only a caller's arguments could break
 
     def of(self, node: Node) -> Value:
         return self.ranges.of(node)
+
+    def follows(self, node: Node, is_source: Callable[[Node], bool]) -> bool:
+        """Whether `node` is computed from a source. It is far cheaper than `of`, so a rule can ask this first."""
+        if is_source not in self._following:
+            found = self._following[is_source] = set()
+            for step in self.graph.nodes:
+                if is_source(step) or not (found.isdisjoint(step.raw) and found.isdisjoint(step.named.values())):
+                    found.add(step)
+        return node in self._following[is_source]
 
     def is_torch(self, node: Node) -> bool:
         """Whether the operation is torch's, and not Python's or NumPy's."""

@@ -19,6 +19,21 @@ _LONGEST_QUOTE = 60
 _RAISE = re.compile(r"^( +)raise \w+\((?:f?\"[^\"\\\n]*\"|\n(?:\1 +f?\"[^\"\\\n]*\"\n)+\1)\)$", re.MULTILINE)
 
 
+def _worth_parsing(lines: list[str], block: Block | None) -> dict[int, str]:
+    """The lines by position, without blank ones, comments and the inside of the docstring, which only cost time."""
+    if block is not None and block.docstring is not None:
+        first, last = (line - block.first for line in block.docstring)
+        if last > first + 1 and lines[first].count('"""') == lines[last].count('"""') == 1:
+            lines = [*lines[: first + 1], *[""] * (last - first - 1), *lines[last:]]
+    lines = _RAISE.sub(lambda found: f"{found[1]}raise" + "\n" * found[0].count("\n"), "\n".join(lines)).split("\n")
+    # What looks like a comment can be the end of a string, and a blank line can end a continuation.
+    return {
+        row: line
+        for row, line in enumerate(lines)
+        if line.lstrip()[:1] not in ("", "#") or '"""' in line or "'''" in line or lines[row - 1].endswith("\\")
+    }
+
+
 class Definition:
     """A function, an assignment, or (with no block) the file's top-level statements."""
 
@@ -28,26 +43,21 @@ class Definition:
             lines = [""] * len(file.lines)
             for first, last in file.outline.script:
                 lines[first - 1 : last] = file.lines[first - 1 : last]
-            self.offset = 0
         else:
             lines = file.lines[block.first - 1 : block.last]
-            self.offset = block.first - 1
-        self.first_line, self.text = self.offset + 1, "\n".join(lines)
-        if block is not None and block.docstring is not None:
-            # Only the lines that a docstring takes matter, and libcst is slow to read long ones.
-            first, last = (line - block.first for line in block.docstring)
-            if last > first + 1 and lines[first].count('"""') == lines[last].count('"""') == 1:
-                lines[first + 1 : last] = [""] * (last - first - 1)
-        text = _RAISE.sub(lambda found: f"{found[1]}raise" + "\n" * found[0].count("\n"), "\n".join(lines))
+        self.first_line, self.text = block.first if block else 1, "\n".join(lines)
+        kept = _worth_parsing(lines, block)
         # An indented block is parsed under a dummy header, which keeps its columns.
         nested = block is not None and lines[0].lstrip("\f")[:1] in (" ", "\t")
-        self.offset -= nested
+        # The file's line for each parsed one, counted from 1.
+        self._rows = [self.first_line] * (1 + nested) + [self.first_line + row for row in (*kept, len(lines))]
         try:
-            self.module = cst.parse_module("if 1:\n" * nested + text + "\n")
+            self.module = cst.parse_module("if 1:\n" * nested + "\n".join(kept.values()) + "\n")
         except cst.ParserSyntaxError as error:
-            raise SourceError(f"libcst cannot parse this: {error.message}", error.raw_line + self.offset) from None
+            line = self._rows[min(error.raw_line, len(self._rows) - 1)]
+            raise SourceError(f"libcst cannot parse this: {error.message}", line) from None
         except (cst.CSTValidationError, cst.CSTLogicError) as error:
-            raise SourceError(f"libcst cannot parse this: {error}", self.offset + 1) from None
+            raise SourceError(f"libcst cannot parse this: {error}", self.first_line) from None
         self.body: Sequence[cst.CSTNode] = self.module.body
         if nested:
             self.body = cst.ensure_type(self.module.body[0], cst.If).body.body
@@ -61,7 +71,7 @@ class Definition:
     def span(self, node: cst.CSTNode) -> Span:
         """Where a node is, without the parentheses around it."""
         start, end = self._positions[node].start, self._positions[node].end
-        return Span(start.line + self.offset, start.column + 1, end.line + self.offset, end.column + 1)
+        return Span(self._rows[start.line], start.column + 1, self._rows[end.line], end.column + 1)
 
     def code(self, span: Span) -> str:
         line, column, end_line, end_column = span
