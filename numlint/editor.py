@@ -36,8 +36,8 @@ class Editor:
         self.dtype = facts.of(hazard.operand).dtype or "float32"
         self._imports: list[Edit] = []
 
-    def floor(self, default: str = "1e-8") -> str:
-        return _FLOORS.get(self.dtype, default)
+    def floor(self) -> str:
+        return _FLOORS.get(self.dtype, "1e-12")
 
     @property
     def margin(self) -> str:
@@ -133,7 +133,9 @@ class Editor:
         if node.site.definition.file is not self.file:
             return None
         if (given := node.site.argument(keyword, False)) is not None:
-            return Edit(given.span, value)
+            return (
+                Edit(given.span, value) if re.fullmatch(r"True|False|None|[-\d.e]+|[\"']\w*[\"']", given.text) else None
+            )
         place = node.site.end_of_arguments
         return place and Edit(place[0], f"{place[1]}{keyword}={value}")
 
@@ -196,7 +198,7 @@ class Editor:
         fixes = [self.larger_epsilon()]
         root = next((step.node for step in reversed(self.hazard.point.trail()) if step.node.op == "sqrt"), None)
         if root is not None and self.facts.is_trained(root, root[0]):
-            fixes.append(self.bounded(root, root[0], self.floor("1e-12")))
+            fixes.append(self.bounded(root, root[0], self.floor()))
         elif self.facts.of(self.hazard.operand).low >= 0 or node.op in ("rsqrt", "pow"):
             fixes.append(self.bounded(node, divisor, self.floor()))
         elif name := self.repeatable(node, divisor):
@@ -213,7 +215,7 @@ class Editor:
         elif node.op == "logit":
             floor = self.fix(f"eps={self.margin}", [self.add_keyword(node, "eps", self.margin)])
         else:
-            floor = self.bounded(node, operand, self.floor("1e-12"))
+            floor = self.bounded(node, operand, self.floor())
         return [self.larger_epsilon(), floor]
 
     def rewrite(

@@ -21,7 +21,7 @@ from numlint.rule import Rule
 from numlint.source.files import Project, SourceFile, entry_name
 from numlint.source.graph import Graph, Node, conditions, upstream
 from numlint.source.outline import Block
-from numlint.triage import Triage, matches
+from numlint.triage import Triage, is_triggered
 
 _PROMISES_NAN = re.compile(r"(?i)\b(?<!never )(?<!not )(returns?|gives?|yields?|is|are|be) +`*(nan|inf|non-finite)\b")
 _MOST_ENTRIES = 2
@@ -61,7 +61,7 @@ class FileCheck:
         text = "\n".join({node.site.definition: node.site.definition.text for node in nodes}.values())
         rules_for = defaultdict(list)
         for rule in self.rules:
-            if self.options.dtype in HALVES or matches(rule.trigger, text):
+            if self.options.dtype in HALVES or is_triggered(rule, text):
                 for op in rule.operations:
                     rules_for[op].append(rule)
         for node in nodes:
@@ -91,8 +91,17 @@ class FileCheck:
         } & self.triage.eager
         results |= {block: self.examine(block) for block in self.triage.callers(undecided) if block not in results}
         by_syntax = defaultdict(list)
-        for _, found in results.values():
-            for suspect in _one_for_each_cause(found):
+        for block, (_, found) in results.items():
+            # Where a helper's arguments cannot matter, its own check has had the last word.
+            counted = [
+                s
+                for s in found
+                if (home := s.hazard.node.site.definition.block) is block
+                or not home
+                or home.name in undecided
+                or home.name not in self.triage.eager
+            ]
+            for suspect in _one_for_each_cause(counted):
                 by_syntax[suspect.hazard.node.site.syntax].append(suspect)
         groups = [sorted(group, key=lambda suspect: suspect.hazard.node.site.depth) for group in by_syntax.values()]
         return [

@@ -66,6 +66,7 @@ class Rule:
     check: Callable[[Facts, Node], Hit | None]
     repairs: Callable[[Editor], Iterable[Fix | None]] = lambda _: ()
     trigger: str = ""  # a pattern that the code must match; by default, it must call one of `operations`
+    keywords: tuple[str, ...] = ("",)  # the code must hold one of these too, which is quicker to test
     requires: tuple[str, ...] = ("",)  # the rule is about files that contain one of these
 
     @property

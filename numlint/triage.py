@@ -32,6 +32,10 @@ def matches(trigger: str, text: str) -> bool:
     return _pattern(trigger).search(text) is not None
 
 
+def is_triggered(rule: Rule, code: str) -> bool:
+    return any(word in code for word in rule.keywords) and matches(rule.trigger, code)
+
+
 @cache
 def _words_of(operations: frozenset[str]) -> frozenset[str]:
     names = {name + suffix for op in operations for name in spellings(op) for suffix in ("", "_")}
@@ -59,7 +63,8 @@ class Triage:
         # Looking for plain words in the whole file first leaves few patterns to try on each definition.
         words = sorted(word for word in _words_of(operations) | aliases if word in file.text)
         uses = [rf"{word}(?<!\w{word})(?<!math\.{word})(?<!np\.{word})(?:\(|\b(?<=\.{word}))" for word in words]
-        self._patterns = [*uses, *sorted({rule.trigger for rule in rules if rule.trigger}), _DIVISION, _POWER]
+        self._patterns = [_DIVISION, _POWER, *uses]
+        self._triggered = [rule for rule in rules if rule.trigger]
         # A global or an attribute that holds a risky callable, or unwritten memory, makes its readers risky too.
         values = [(block.name, file.code_of(block)) for block in file.outline.names.values() if block.kind == "value"]
         for block in file.outline.functions:
@@ -73,7 +78,9 @@ class Triage:
         self.eager = frozenset(held | short) - {"forward", "__init__"}
 
     def is_risky(self, code: str) -> bool:
-        return any(_pattern(pattern).search(code) for pattern in self._patterns)
+        return any(_pattern(p).search(code) for p in self._patterns) or any(
+            is_triggered(r, code) for r in self._triggered
+        )
 
     def script_is_risky(self) -> bool:
         lines = self.file.lines

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, explain
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, base, explain
 
 _LOSSES = (
     "mse_loss",
@@ -24,6 +24,8 @@ def check(facts: Facts, node: Node) -> Hit | None:
         )
     else:
         averages = node.option("dim", 0) == 0
+    if averages and base(node[0]).op == "input":
+        facts.leave_to_callers(node, node[0])
     empty = facts.of(node[0]).empty if averages else None
     hazard = facts.value_hazard(node, node[0], empty)
     return (
@@ -66,5 +68,6 @@ RULE = Rule(
     operations=("mean", "median", "std", "var", *_LOSSES),
     check=check,
     repairs=repairs,
-    trigger=rf"(?s)\A(?=.*{_AVERAGE})(?=.*(?:{_SUBSCRIPT}|masked_select))",
+    trigger=rf"(?s)\A(?=.*?{_AVERAGE})(?=.*?(?:{_SUBSCRIPT}|masked_select))",
+    keywords=("mean", "median", "std", "var", "oss", "entropy", "criterion"),
 )

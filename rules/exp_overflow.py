@@ -83,7 +83,10 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     # A ceiling would distort a sum of exponentials, whose terms matter only in proportion.
     is_logged = any(later.op == "log" for user in users for later in onward(user))
     if not any(family(step) in ("sum", "mean") for step in users) and not _is_normalised(exp) and not is_logged:
-        yield editor.bounded(exp, exp[0], None, _CEILINGS.get(editor.dtype, "20.0"))
+        # 20 is the custom for a log-scale or log-ratio, and leaves room to compute with the result. Any other
+        # exponent may be meant to be large, and is cut only where it would overflow.
+        ceiling = "20.0" if editor.hazard.cause.why is Why.UNBOUNDED else "80.0"
+        yield editor.bounded(exp, exp[0], None, _CEILINGS.get(editor.dtype, ceiling))
 
 
 RULE = Rule(

@@ -7,6 +7,7 @@ from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, consequence, expla
 def check(facts: Facts, node: Node) -> Hit | None:
     if node.op == "layer":
         return _check_attention(facts, node)
+    facts.leave_to_callers(node, node[0])
     points = facts.reaching(node, node[0], lambda point: point.value == -math.inf and not point.partial)
     is_filled = bool(points) and all(step.node.op != "add" for step in points[0].trail())
     if is_filled and (node.op == "logsumexp" or not facts.fate(node, math.nan).escapes):
@@ -72,5 +73,6 @@ RULE = Rule(
     check=check,
     repairs=repairs,
     trigger=r"oftmax|logsumexp|key_padding_mask",
+    keywords=("oftmax", "logsumexp", "key_padding_mask"),
     requires=("inf", "Inf", "Multihead"),
 )

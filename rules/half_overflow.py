@@ -1,7 +1,7 @@
 import math
 from collections.abc import Iterator
 
-from numlint.ops.dtypes import FLOATS, HALF_CAST
+from numlint.ops.dtypes import FLOATS, HALF_CAST, HALF_WORDS
 from numlint.rule import (
     Cause,
     Editor,
@@ -120,5 +120,6 @@ RULE = Rule(
     check=check,
     repairs=repairs,
     trigger=HALF_CAST,
-    requires=("half", "float16", "autocast", "Half"),
+    keywords=HALF_WORDS,
+    requires=HALF_WORDS,
 )

@@ -32,7 +32,7 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
             template = f"{editor.module('torch.linalg')}.vector_norm({{}}{', ' * bool(options)}{options})"
             yield editor.rewrite([root, total, square], square[0], "vector_norm", template)
     yield editor.larger_epsilon()
-    yield editor.bounded(root, total, editor.floor("1e-12"))
+    yield editor.bounded(root, total, editor.floor())
 
 
 RULE = Rule(

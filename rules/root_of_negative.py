@@ -13,7 +13,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     # Under a negative power, a floor would turn a truly negative value into a huge one and hide the mistake.
     if editor.hazard.cause.why is Why.ROUNDING or (exponent_of(editor.facts, editor.node) or 0) > 0:
-        yield editor.bounded(editor.node, editor.hazard.operand, editor.floor("1e-12"))
+        yield editor.bounded(editor.node, editor.hazard.operand, editor.floor())
 
 
 RULE = Rule(

@@ -122,5 +122,6 @@ RULE = Rule(
     check=check,
     repairs=repairs,
     trigger=r"(?:empty(?:_like)?\((?![0)]|\(0)|Tensor\((?!\[))(?!.*\)\.\w+_\()",
+    keywords=("empty", "Tensor("),
     requires=("empty", "Tensor("),
 )

@@ -1,7 +1,7 @@
 import math
 from collections.abc import Iterator
 
-from numlint.ops.dtypes import HALF_CAST, rounded
+from numlint.ops.dtypes import HALF_CAST, HALF_WORDS, rounded
 from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, Why, explain
 
 _DEFAULT_EPSILONS = {"normalize": 1e-12, "cosine_similarity": 1e-8}
@@ -45,5 +45,6 @@ RULE = Rule(
     check=check,
     repairs=repairs,
     trigger=HALF_CAST,
-    requires=("half", "float16", "autocast", "Half"),
+    keywords=("normalize", "osine"),
+    requires=HALF_WORDS,
 )

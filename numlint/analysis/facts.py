@@ -88,7 +88,7 @@ class Facts:
 
     def leave_to_callers(self, node: Node, operand: Node) -> None:
         """Note that the operation is safe or not depending on the arguments."""
-        if self.of(operand).origin in (Origin.DATA, Origin.LEARNED) and node.site.depth == 0:
+        if self.of(operand).origin in (Origin.DATA, Origin.LEARNED):
             self.undecided.add(node)
 
     def is_reachable(self, node: Node) -> bool:

@@ -12,7 +12,7 @@ from math import inf
 from numlint.analysis import arithmetic, choices, comparisons, leaves, pointwise, reductions, shaping
 from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import Kind, Origin, Point, Value, pruned
-from numlint.ops.dtypes import DTYPES, FLOATS, HALF_CAST, HALVES, promoted
+from numlint.ops.dtypes import DTYPES, FLOATS, HALF_CAST, HALF_WORDS, HALVES, promoted
 from numlint.ops.table import AUTOCAST_HALF, AUTOCAST_WIDE, OPERATIONS, SHARED_METHODS
 from numlint.source.graph import Node
 
@@ -123,7 +123,7 @@ class Ranges:
 
 @lru_cache(maxsize=64)
 def _mentions_half(text: str) -> bool:
-    return "bfloat16" in text or re.search(HALF_CAST, text) is not None
+    return "bfloat16" in text or (any(word in text for word in HALF_WORDS) and re.search(HALF_CAST, text) is not None)
 
 
 def _foreign(_ranges: Ranges, _node: Node) -> Value:

@@ -24,6 +24,7 @@ FLOATS = {
     "float64": Format(53, 2.0**-1022, 1.7976931348623157e308),
 }
 HALVES = ("float16", "bfloat16")
+HALF_WORDS = ("half", "float16", "autocast", "Half")
 # Source text that casts to float16, as opposed to testing for it.
 HALF_CAST = (
     r"\.half\(|autocast\(|HalfTensor|"
