@@ -3,17 +3,20 @@ import math
 from numlint.rule import Facts, Hit, Node, Origin, Rule, Why, base, event, explain, onward
 
 
-def _gram(facts: Facts, matrix: Node) -> Node | None:
-    """The product of a data matrix with its own transpose, if that is all `matrix` is."""
+def _gram(facts: Facts, matrix: Node, may_be_cross: bool) -> Node | None:
+    """The product of a data matrix with its own transpose, or with another's, if that is all `matrix` is."""
     matrix = base(matrix)
     while matrix.op in ("div", "mul") and len(matrix.raw) == 2 and facts.of(matrix[1]).origin is Origin.FIXED:
         matrix = base(matrix[0])
-    is_gram = matrix.op in ("matmul", "mm", "bmm") and base(matrix[0]).identity() == base(matrix[-1]).identity()
+    is_gram = matrix.op in ("matmul", "mm", "bmm") and (
+        base(matrix[0]).identity() == base(matrix[-1]).identity()
+        or (may_be_cross and matrix[0].op in ("t", "transpose") and facts.of(matrix).origin is Origin.DATA)
+    )
     return matrix if (is_gram or matrix.op == "cov") and facts.of(matrix).origin is not Origin.FIXED else None
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
-    gram = _gram(facts, node[0])
+    gram = _gram(facts, node[0], may_be_cross=node.op == "svd")
     if gram is None:
         return None
     if node.op in ("logdet", "slogdet"):

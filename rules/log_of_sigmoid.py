@@ -31,7 +31,7 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
 
 RULE = Rule(
     name="log-of-sigmoid",
-    summary="Logarithm of a sigmoid, softmax, softplus or tanh that saturates.",
+    summary="Logarithm of a sigmoid, or of another function that saturates: softmax, softplus, tanh, exp.",
     explanation="""
     In float32, `sigmoid(x)` is exactly 1 from x = 17 and exactly 0 below -89; in float16 those are 8 and -17. Softmax
     and tanh saturate alike. An epsilon added after the logarithm guards nothing.

@@ -1,20 +1,28 @@
 import math
 from collections.abc import Iterator
 
+from numlint.analysis.leaves import TARGET_WORDS
+from numlint.analysis.roles import words_of
 from numlint.rule import Cause, Editor, Facts, Fix, Hazard, Hit, Node, Rule, Why, base, event, explain, family, upstream
 
 
 def _is_tested(value: Node) -> bool:
-    """Whether the code builds a mask from where an argument is NaN, which shows that it can be."""
+    """Whether the code builds a mask from where a value is NaN, which shows that it can be."""
     tests = [user for user in value.graph.users(value) if user.op in ("isnan", "isfinite")]
     return any(user.op not in ("any", "all", "sum") for test in tests for user in test.graph.users(test))
 
 
-def _missing(facts: Facts, operand: Node) -> Node | None:
+def _missing(node: Node, operand: Node) -> Node | None:
     """The argument whose NaNs reach `operand` unfiltered."""
     passes = ("arithmetic", "even", "pointwise", "view", "cast", "power")
     sources = upstream(operand, stop=lambda step: family(step) not in passes)
-    return next((source for source in sources if source.op == "input" and _is_tested(source)), None)
+    inputs = [source for source in sources if source.op == "input"]
+    # With no division or function on the way, a NaN that the code finds in the result can only come from the target.
+    is_plain = all(step.op != "div" and family(step) != "pointwise" for step in (node, *sources))
+    targets = (
+        [s for s in inputs if not TARGET_WORDS.isdisjoint(words_of(s.label))] if is_plain and _is_tested(node) else []
+    )
+    return next(iter([source for source in inputs if _is_tested(source)] + targets), None)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -22,7 +30,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if node.op == "mse_loss" and node.option("reduction", "mean") != "none":
         return None
     for operand in node.args[:2]:
-        argument = _missing(facts, operand)
+        argument = _missing(node, operand)
         others = [other for other in node.args[:2] if other is not operand or node.op != "mul"]
         if argument is None:
             continue

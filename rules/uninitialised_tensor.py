@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from numlint.analysis.fate import mask_of
 from numlint.rule import Editor, Facts, Fix, Hazard, Hit, Node, Rule, Why, event, explain, family, onward
+from numlint.source.graph import CHANGED
 
 _READS = ("arithmetic", "contraction", "pointwise", "even", "power", "sum", "mean", "join", "layer")
 _WALKS_PARAMETERS = re.compile(
@@ -41,6 +42,11 @@ def _leaves_gap(facts: Facts, stores: list[Node]) -> bool:
     )
 
 
+def _may_write(user: Node) -> bool:
+    is_unread = user.data == CHANGED and not user.graph.users(user)
+    return user.op in ("unknown", "refilled", "carried", "element") and not is_unread
+
+
 def _reader(facts: Facts, allocation: Node) -> Node | None:
     """An operation that computes with the memory while some of it is still unwritten."""
     current = allocation
@@ -57,7 +63,7 @@ def _reader(facts: Facts, allocation: Node) -> Node | None:
             ),
             None,
         )
-        if any(user.op in ("unknown", "refilled", "carried", "element") for user in current.graph.users(current)):
+        if any(_may_write(user) for user in current.graph.users(current)):
             return None
         if reader is not None or (stores and any(user.op == "sink" for user in users)):
             return (reader or users[0]) if not stores or _leaves_gap(facts, stores) else None

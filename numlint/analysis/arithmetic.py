@@ -136,6 +136,7 @@ def _arithmetic(ranges: Ranges, node: Node) -> Value:
         value.form = scaled.form if scaled.form != "unit" and (node.op == "mul" or scaled is left) else ""
     elif node.op == "mul":
         is_weighted_square = "square" in (left.form, right.form) and min(left.low, right.low) >= 0
+        is_weighted_square |= len(node.raw) == 2 and relations.is_weighted_square(node)
         value.form = "aligned" if left.form == right.form == "unit" else "square" if is_weighted_square else "product"
     value.points = pruned(points)
     return value
@@ -184,7 +185,10 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
         return points
     if max(left.origin, right.origin) is Origin.DATA and value.low <= 0 <= value.high and shift != "union":
         why = Why.EQUAL if relations.is_extent(node) else None
-        return [event(node, 0.0, why, "is 0 when the two sides are equal"), *(p for p in points if p and p.value)]
+        return [
+            event(node, 0.0, why, "is 0 when the two sides are equal"),
+            *(p for p in points if p and (p.value or (p.cause and p.cause.why is Why.SATURATED))),
+        ]
     return points
 
 
@@ -225,7 +229,9 @@ def _bound(ranges: Ranges, node: Node) -> Value:
                 event(node, edge, partial=True)
             ]
             for point in at_edge:
-                if not point.cause or (point.parent and point.parent.value != edge):
+                if not point.cause or (
+                    point.parent and point.parent.value != edge and (point.parent.value or abs(edge) > 1e-3)
+                ):
                     point.cause = cause
             points += at_edge
     value.low, value.high, value.points = low, high, pruned(points)

@@ -10,9 +10,9 @@ from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import base, family
 from numlint.ops.dtypes import DTYPES
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node, upstream
+from numlint.source.graph import CHANGED, Node, upstream
 
-EXITS = frozenset({"sink", "unknown", "instance", "partial"})
+_EXITS = frozenset({"sink", "unknown", "instance", "partial"})
 _NO_VALUE = frozenset({"size", "comparison", "test", "logic", "progression", "not", "is", "in", "slice", "finfo"})
 _NO_GRADIENT = frozenset(
     {"detach", "item", "tolist", "tensor", "sign", "floor", "ceil", "round", "long", "int", "bool"}
@@ -27,6 +27,11 @@ class Fate:
     mask: Node | None = None  # with which the code drops, or tries to drop, some of the result
     kept_if: bool = True  # the mask's value where the result is kept
     is_expected: bool = False  # the code tests the result for NaN or Inf, and does more than raise
+
+
+def is_exit(node: Node) -> bool:
+    """Whether a value that gets here is returned, stored or passed on."""
+    return node.op in _EXITS and node.data != CHANGED
 
 
 def carries_value(user: Node, operand: Node) -> bool:
@@ -118,7 +123,7 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
             seen.add(user)
             if value == -math.inf and (family(user) == "softmax" or str(user.data).endswith("Categorical")):
                 fate.enters_softmax, fate.masked_by = True, fate.masked_by or user
-            elif user.op in EXITS:
+            elif is_exit(user):
                 fate.escapes |= not _is_skipped_when_bad(user, seen)
             elif user.op == "branch" and _tests_finiteness(user[0], seen):
                 fate.masked_by = fate.masked_by or user
@@ -170,7 +175,7 @@ def gradient_returns(node: Node) -> bool:
                 or (user.op == "python" and user.data in ("format", "int"))
             ):
                 continue
-            if user.op in EXITS:
+            if is_exit(user):
                 if user.data not in ("numpy", "print"):
                     return True
             else:

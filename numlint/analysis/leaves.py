@@ -139,7 +139,7 @@ def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
     known.has_gradient &= _RAW_INPUT.search(node.label) is None
     if node.label in _used_as_masks(node.site.definition.text):
         return by_role(node, Role.MASK, known)
-    is_rotation = words & {"matrix", "r", "mat"} and _ROTATING.search(node.graph.entry)
+    is_rotation = node.label == "R" or (words & {"matrix", "r", "mat"} and _ROTATING.search(node.graph.entry))
     return by_role(node, Role.ROTATION if is_rotation else role_of(node.label), known)
 
 

@@ -62,6 +62,14 @@ def _zero_total(node: Node, point: Point) -> Point | None:
     return point
 
 
+def _absent_class(node: Node) -> list[Point]:
+    """One-hot rows, reduced over samples rather than over classes."""
+    dim = node.get("dim")
+    is_over_samples = dim is not None and (dim.op == "sequence" or dim.literal() == 0)
+    is_count = is_over_samples and base(node[0]).op == "one_hot"
+    return [event(node, 0.0, Why.EMPTY, "is 0 for a class that does not occur", partial=True)] * is_count
+
+
 def _sum(ranges: Ranges, node: Node) -> Value:
     source = ranges.of(node.raw[0])
     points: list[Point | None] = []
@@ -70,8 +78,7 @@ def _sum(ranges: Ranges, node: Node) -> Value:
             points.append(_zero_total(node, point) if point.value == 0 else point)
         elif abs(point.value) >= LEGAL_MAGNITUDE or (point.value < 0 and point.cause and point.cause.why is Why.SIGNED):
             points.append(point.moved(node, point.value * leaves.TYPICAL_SIZE))
-    if node.option("dim", None) == 0 and base(node[0]).op == "one_hot":
-        points.append(event(node, 0.0, Why.EMPTY, "is 0 for a class that does not occur", partial=True))
+    points += _absent_class(node)
     if source.dtype == "bool":
         # Not evidence, but what lets `(x == 0).sum() > 0` be read as a guard.
         points += [
@@ -113,7 +120,7 @@ def _mean(ranges: Ranges, node: Node) -> Value:
     for point in points:
         if point.value == 0 and point.cause and point.cause.why is Why.EMPTY:
             point.because(Why.EMPTY, "is 0 when nothing is counted")
-    value = _reduced(ranges, node, source, points)
+    value = _reduced(ranges, node, source, [*points, *_absent_class(node)])
     pointwise.set_range(value, [source.low, source.high] + [0.0] * ("pool" in node.op), 4)
     value.form = source.form if source.form in ("square", "product") else ""
     return value

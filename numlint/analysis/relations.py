@@ -9,7 +9,7 @@ from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node, upstream
 
 _MAXIMA = frozenset({"max", "amax", "logsumexp", "topk", "kthvalue", "maximum"})
-_MINIMA = frozenset({"min", "amin"})
+_MINIMA = frozenset({"min", "amin", "aminmax"})
 _ORDER_STATISTICS = _MAXIMA | _MINIMA | {"sort", "median", "quantile", "mean", "argmax", "unique", "cumsum"}
 
 
@@ -34,6 +34,8 @@ def base(node: Node, *also: str) -> Node:
 def _extreme(node: Node) -> str:
     for step in views(node, "bound", "choice", "repair"):
         words = [*words_of(step.label), *words_of(step.data if step.op == "unknown" and step.data else "")]
+        if step.op == "getitem" and step[0].op == "aminmax":
+            return "max" if step[1].literal() == 1 else "min"
         if step.op in _MAXIMA or {"max", "maxes", "maximum", "amax", "lse", "logsumexp"} & set(words):
             return "max"
         if step.op in _MINIMA or {"min", "mins", "minimum"} & set(words):
@@ -77,6 +79,14 @@ def normaliser(quotient: Node) -> str | None:
     return whole if inner.identity() == base(quotient[0]).identity() else None
 
 
+def is_weighted_square(product: Node) -> bool:
+    """`w * x * x`."""
+    first, second = product.args
+    return any(
+        a.op == "mul" and b.identity() in map(Node.identity, a.args) for a, b in ((first, second), (second, first))
+    )
+
+
 def is_cosine(quotient: Node) -> bool:
     """An inner product over the product of two norms."""
     parts = upstream(*quotient.args[1:], stop=lambda node: family(node) not in ("arithmetic", "view", "bound"), most=10)
@@ -86,7 +96,9 @@ def is_cosine(quotient: Node) -> bool:
 def is_extent(difference: Node) -> bool:
     """One fixed part of a tensor minus another: the side of a box, or the step between neighbours."""
     parts = difference.args
-    is_sliced = all(part.op == "getitem" and part[1].op in ("sequence", "slice", "const") for part in parts)
+    is_sliced = all(
+        part.op == "gather" or (part.op == "getitem" and part[1].op in ("sequence", "slice", "const")) for part in parts
+    )
     return len(parts) == 2 and is_sliced and base(parts[0]).op == "input" and base(parts[0]) is base(parts[1])
 
 

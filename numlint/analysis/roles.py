@@ -34,7 +34,7 @@ class Role(Enum):
 
 _PHRASES = (
     (Role.EPSILON, r"(.*_)?(eps|epsilon|tiny|smooth|tol)(_.*|\d*)"),
-    (Role.LOG_PROBABILITY, r"(.*_)?(log_?(p|ps|probs?|probabilit(y|ies)|likelihoods?|pi)|lprobs)(_.*|\d*)"),
+    (Role.LOG_PROBABILITY, r"(.*_)?(log_?(p|ps|probs?|probabilit(y|ies)|likelihoods?|pi)|lprobs|lps?)(_.*|\d*)"),
     (
         Role.LOG_SCALE,
         r"(.*_)?(log_?(vars?|variances?|stds?|sigmas?|scales?|temp|temperature|ratios?)|logit_scale)(_.*|\d*)",
@@ -48,8 +48,8 @@ _PHRASES = (
 _WORDS = {
     Role.MASK: "mask masks keep valid legal visible visibility adj adjacency onehot present dones",
     Role.PROBABILITY: "prob probs proba probas probability probabilities confidence confidences iou ious",
-    Role.SCORE: "logit logits",
-    Role.COUNT: "lengths lens count counts deg degree degrees confmat tp fp tn fn support",
+    Role.SCORE: "logit logits advantage advantages",
+    Role.COUNT: "lengths lens count counts deg degree degrees durations confmat tp fp tn fn support",
     Role.INDEX: "label labels ids idx index indices indexes inds classes tokens",
     Role.MAGNITUDE: "norm norms mag mags magnitude magnitudes energy dist dists distance distances std stddev var "
     "variance area areas mse",

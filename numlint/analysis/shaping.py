@@ -27,7 +27,9 @@ def _like(ranges: Ranges, node: Node, source: Value) -> Value:
 def _view(ranges: Ranges, node: Node) -> Value:
     source = ranges.of(node.raw[0])
     value = _like(ranges, node, source)
-    if node.op in ("gather", "index_select"):
+    if node.op == "unique" and node.named.keys() & {"return_counts", "return_inverse"}:
+        value.low, value.high, value.points = -inf, inf, ()
+    elif node.op in ("gather", "index_select"):
         value.points = tuple(point for point in value.points if not is_unused_count(point))
     elif node.op == "detach":
         value.has_gradient = False

@@ -7,20 +7,20 @@ from math import inf, nan
 
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import onward
-from numlint.analysis.relations import base
+from numlint.analysis.relations import base, family
 from numlint.analysis.shaping import is_unused_count
-from numlint.analysis.values import Cause, Kind, Point, Why
+from numlint.analysis.values import Cause, Kind, Point, Why, event
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node
+from numlint.source.graph import Node, upstream
 
 DIVISIONS = ("div", "reciprocal", "rsqrt", "pow")
 LOGARITHMS = ("log", "log2", "log10", "log1p", "logit", "xlogy", "entr")
 
 
 def exponent_of(facts: Facts, node: Node) -> float | None:
-    """The power to which the operation raises its critical operand. A learned or listed one counts as fractional."""
+    """The power to which the operation raises its critical operand. A learned one counts as fractional."""
     if node.op != "pow":
         return {"div": -1.0, "reciprocal": -1.0, "rsqrt": -0.5, "sqrt": 0.5}.get(node.op)
     exponent = node.get("other")
@@ -29,6 +29,8 @@ def exponent_of(facts: Facts, node: Node) -> float | None:
     value = facts.of(exponent)
     if value.constant is not None:
         return value.constant
+    if base(exponent).op == "parameter":
+        return 1.5
     is_inverse = exponent.op == "reciprocal" or (exponent.op == "div" and facts.of(exponent[0]).constant == 1)
     return 0.5 if is_inverse or (value.kind is Kind.TENSOR and 0 < value.low <= value.high < 1) else None
 
@@ -101,6 +103,11 @@ def _is_own_coordinate(node: Node, divisor: Node) -> bool:
     return (last[0] if last.op == "slice" else last).literal() in (2, 3, -1)
 
 
+def _is_made_of_unit_vectors(facts: Facts, operand: Node) -> bool:
+    steps = upstream(operand, stop=lambda step: family(step) not in ("arithmetic", "getitem", "view"), most=20)
+    return any(facts.of(step).form == "unit" for step in steps)
+
+
 def _find(facts: Facts, node: Node) -> Hazard | None:
     op, operand, power = OPERATIONS[node.op], critical_operand(node), exponent_of(facts, node)
     if operand is None or operand.op == "const" or (node.op == "pow" and power is None):
@@ -129,6 +136,8 @@ def _find(facts: Facts, node: Node) -> Hazard | None:
     points = facts.reaching(node, operand, is_bad) + facts.unproven(operand, edges)
     if points and points[0].cause is None and points[0].value == 0 and _is_own_coordinate(node, operand):
         points[0] = points[0].moved(operand).because(Why.ZERO, "is 0 for a point in the camera's plane or at infinity")
+    if not points and node.op in ("asin", "acos") and value.low <= -1 and _is_made_of_unit_vectors(facts, operand):
+        points = [event(operand, 1.0, Why.ALIGNED, "is made of a unit vector's entries, and reaches 1")]
     points = [point for point in points if not (math.isfinite(result(point)) and _blocks_gradient(operand, point))]
     if any(map(is_unused_count, points)):
         # No gradient goes back from such a count, and gathering by the counted indices drops it.

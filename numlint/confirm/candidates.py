@@ -75,6 +75,9 @@ def _real_patterns(domain: Domain) -> Iterator[Tensor]:
     yield from _placed(base, -1.0)
     signs = (noise(base.shape, 1) - 0.5).sign().to(base)
     yield shared * signs
+    # Entries of equal size, or every other one zero: where quaternions reach gimbal lock.
+    yield signs
+    yield (torch.arange(base.numel(), device=base.device).view(base.shape) % 2).to(base)
     # Constants whose squares round, which is what takes a variance below 0 and a cosine above 1.
     for level in (0.1, 0.3, 0.7, 3.3):
         yield torch.full_like(base, level)

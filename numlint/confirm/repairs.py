@@ -108,6 +108,10 @@ def repairs(bench: Bench, trial: Trial, stuck: Stuck) -> Iterator[Plan]:
             yield from (plan.changed({name: setting}) for setting in (pair, [pair]))
     if re.search(r"[lL]ong|[bB]ool|dtype|type|[iI]nt|Float|indices", reason):
         yield from _retypings(bench, plan, tensors, settings)
+    if "at least one frame" in reason:
+        for name, spec in tensors.items():
+            if spec.role is Role.COUNT:
+                yield plan.changed({name: replace(spec, high=spec.high * 4)})
     numbers = _numbers(trial, stuck)
     groups = [list(tensors), *([name] for name in list(tensors)[:4] if len(tensors) > 1)]
     floats = [name for name, spec in tensors.items() if spec.dtype == "float" and spec.role is not Role.MASK]

@@ -6,7 +6,7 @@ import math
 from functools import cached_property
 
 from numlint.analysis.facts import Facts, Hazard
-from numlint.analysis.fate import EXITS, mask_of, onward, passed_through
+from numlint.analysis.fate import is_exit, mask_of, onward, passed_through
 from numlint.analysis.relations import family
 from numlint.source.graph import Node, upstream
 
@@ -61,7 +61,7 @@ class Slice:
     def downstream(self) -> set[Node]:
         order, seen = [self.target], {self.target}
         for node in order:
-            if node.op not in EXITS:
+            if not is_exit(node):
                 fresh = [user for user in onward(node) if user not in seen]
                 seen.update(fresh)
                 order += fresh
@@ -70,7 +70,7 @@ class Slice:
     @cached_property
     def exits(self) -> list[Node]:
         """Where the result leaves: returns first, then stores, then calls into unknown code."""
-        found = [node for node in self.downstream if node.op in EXITS]
+        found = [node for node in self.downstream if is_exit(node)]
         return sorted(found, key=lambda node: (node.op != "sink", node.data != "the result", node.id))[:_MOST_EXITS]
 
     def always_escapes(self, bad: float) -> bool:
@@ -79,7 +79,7 @@ class Slice:
         while pending:
             node, value = pending.pop()
             for user in onward(node):
-                if user.op in EXITS:
+                if is_exit(user):
                     return not self.facts.fate(self.target, bad).is_expected
                 is_whole = family(user) == "view" and user.op not in _PARTIAL_VIEWS
                 is_kept = user.op == "store" and user[0] is not node and mask_of(self.facts.ranges, user) is None
