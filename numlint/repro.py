@@ -37,7 +37,7 @@ _SEEDED = """
 def seeded(layer):
     generator = torch.Generator().manual_seed(0)
     for weight in layer.parameters():
-        weight.data.uniform_(-0.5, 0.5, generator=generator)
+        weight.data.copy_(torch.empty(weight.shape, device="cpu").uniform_(-0.5, 0.5, generator=generator))
     return layer
 """
 _LOAD_FILE = """

@@ -198,8 +198,10 @@ class _Writer:
         if not all(map(_is_name, (*owners, function))):
             raise _Unwritable
         callee, checked = ".".join(["module", *owners, function]), []
+        if replay.device != "cpu":
+            self.lines.append("torch.set_default_device(DEVICE)  # for tensors that the code makes without naming one")
         if replay.part.hazard.cause.why is Why.UNINITIALISED:
-            self.lines.append("torch.use_deterministic_algorithms(True)  # fills fresh memory with NaN")
+            self.lines.append("torch.use_deterministic_algorithms(True, warn_only=True)  # fills fresh memory with NaN")
         if graph.instance is not None and function == "__init__":
             callee = callee.removesuffix(".__init__")
         elif graph.instance is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from functools import lru_cache
 from pathlib import Path
@@ -94,44 +95,48 @@ def _plans(bench: Bench) -> list[Plan]:
 
 
 def _confirm(check: FileCheck, suspect: Suspect, finding: Finding, device: str) -> Outcome:
-    part = Slice(suspect.facts, suspect.hazard)
-    bench, outcome = Bench(part), Outcome("not-run")
-    source = base(part.hazard.operand)
-    is_set_directly = part.target.op in OPERATIONS and bool(OPERATIONS[part.target.op].singular)
-    if is_set_directly and is_leaf(source) and not _is_supplied(part, source):
-        return Outcome(
-            "not-run", f"the operand comes straight from `{source.site.quote}`, which numlint cannot see into"
-        )
-    if (doubt := _doubt(part)) is not None:
+    bench = Bench(Slice(suspect.facts, suspect.hazard))
+    if (doubt := _doubt(bench.part)) is not None:
         return Outcome("not-run", doubt)
+    outcome = Outcome("not-run")
     for start in _plans(bench):
         try:
-            plan = fit(bench, start)
+            outcome = _try_plan(check, bench, fit(bench, start), finding, device)
         except Unfit as unfit:
             outcome = outcome if outcome.reason else Outcome("not-run", str(unfit))
-            continue
-        probe = Replay(bench, plan.changed(), strict=False)
-        if probe.run().needs_cuda and device == "cpu":
-            return Outcome("not-run", "it runs under CUDA autocast, which the CPU does not imitate")
-        result = Search(bench, device).run(plan)
-        if result.witness and result.control:
-            trial, trials = FixTrial(check, bench, result.witness, result.control), []
-            for fix in finding.fixes:
-                trials.append(False if True in trials else trial.passes(fix))
-            return Outcome("confirmed", proof=_proof(result.witness, result.control.replay), fix_trials=tuple(trials))
-        if result.control is None:
-            outcome = Outcome("not-run", "found no ordinary input that passes the guards and stays finite")
-        elif _assumptions(probe) or probe.layers or not plan.follows_result or part.hazard.cause.node not in probe.done:
-            outcome = Outcome("not-run", "only part of the code could be run, and that part did not fail")
-        elif not result.is_exhausted:
-            outcome = Outcome("not-run", "the search ended before it had tried everything")
-        else:
-            outcome = Outcome("not-reproduced")
+        if outcome.verdict == "confirmed":
+            return outcome
+    if outcome.verdict == "not-reproduced":
+        # The shapes were a guess. Before the finding is hidden, it gets a second one.
+        with contextlib.suppress(Unfit):
+            return _try_plan(check, bench, fit(bench, Plan(size=4, rank=3)), finding, device)
     return outcome
+
+
+def _try_plan(check: FileCheck, bench: Bench, plan: Plan, finding: Finding, device: str) -> Outcome:
+    probe = Replay(bench, plan.changed(), strict=False).run()
+    if probe.needs_cuda and not device.startswith("cuda"):
+        return Outcome("not-run", "it runs under CUDA autocast, which the CPU does not imitate")
+    result = Search(bench, device).run(plan)
+    if result.witness and result.control:
+        trial, trials = FixTrial(check, bench, result.witness, result.control), []
+        for fix in finding.fixes:
+            trials.append(False if True in trials else trial.passes(fix))
+        return Outcome("confirmed", proof=_proof(result.witness, result.control.replay), fix_trials=tuple(trials))
+    if result.control is None:
+        return Outcome("not-run", "found no ordinary input that passes the guards and stays finite")
+    if _assumptions(probe) or probe.layers or not plan.follows_result or bench.part.hazard.cause.node not in probe.done:
+        return Outcome("not-run", "only part of the code could be run, and that part did not fail")
+    if not result.is_exhausted:
+        return Outcome("not-run", "the search ended before it had tried everything")
+    return Outcome("not-reproduced")
 
 
 def _doubt(part: Slice) -> str | None:
     """Code that bears on the operand in a way that the slice cannot imitate."""
+    source, op = base(part.hazard.operand), OPERATIONS.get(part.target.op)
+    if op is not None and op.singular and is_leaf(source) and not _is_supplied(part, source):
+        return f"the operand comes straight from `{source.site.quote}`, which numlint cannot see into"
     for node in part.operand_sources:
         if node.op == "unknown" and node.data == CHANGED and part.bears_on_event(node):
             return "a value on the way is changed in place, in a way that numlint cannot follow"

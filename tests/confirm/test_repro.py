@@ -12,8 +12,12 @@ from ..support import confirmed, fixed, source
 
 def exit_status(script, tmp_path):
     (tmp_path / "repro.py").write_text(script)
-    with pytest.raises(SystemExit) as stop:
-        runpy.run_path(str(tmp_path / "repro.py"), run_name="__main__")
+    try:
+        with pytest.raises(SystemExit) as stop:
+            runpy.run_path(str(tmp_path / "repro.py"), run_name="__main__")
+    finally:
+        torch.use_deterministic_algorithms(False)
+        torch.set_default_device(None)
     return stop.value.code
 
 
@@ -22,11 +26,9 @@ def _undo_what_scripts_change(monkeypatch):
 
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    yield
-    torch.use_deterministic_algorithms(False)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("device", ["cpu", "cpu:0", pytest.param("cuda:0", marks=pytest.mark.gpu)])
 def test_each_script_fails_until_the_code_is_fixed(tmp_path, device):
     path, repaired = tmp_path / "checked.py", 0
     for program in PROGRAMS:

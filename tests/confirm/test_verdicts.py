@@ -70,7 +70,7 @@ AUTOCAST = """
     """
 
 
-def test_the_cpu_gives_no_verdict_on_cuda_autocast():
+def test_the_cpu_gives_no_verdict_on_second_autocast():
     assert (outcome(AUTOCAST).verdict, "autocast" in outcome(AUTOCAST).reason) == ("not-run", True)
 
 
@@ -132,19 +132,20 @@ def test_auto_leaves_a_full_gpu_alone(monkeypatch):
     assert resolve_device("auto") == ("cpu", "the GPU is busy or full, so confirmation ran on the CPU")
 
 
-@pytest.mark.gpu
-def test_cuda_gives_the_cpus_verdicts_and_is_named():
-    on_cpu, on_cuda = (
+# "cpu:0" takes the path for a second device, with no GPU needed.
+@pytest.mark.parametrize("second", ["cpu:0", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_a_second_device_gives_the_cpus_verdicts_and_is_named(second):
+    on_cpu, on_second = (
         [finding.outcome for program in PROGRAMS for finding in confirmed(program.text, device=device)]
-        for device in ("cpu", "cuda:0")
+        for device in ("cpu", second)
     )
-    assert [result.verdict for result in on_cuda] == [result.verdict for result in on_cpu]
-    devices = [result.proof.device for result in on_cuda if result.proof]
-    assert devices.count("cuda:0") >= 0.95 * len(devices)
+    assert [result.verdict for result in on_second] == [result.verdict for result in on_cpu]
+    devices = [result.proof.device for result in on_second if result.proof]
+    assert devices.count(second) >= 0.95 * len(devices)
 
 
 @pytest.mark.gpu
-def test_cuda_autocast_is_confirmed_on_cuda():
+def test_cuda_autocast_is_confirmed_on_second():
     proof = outcome(AUTOCAST, device="cuda:0").proof
     assert (proof.device, proof.dtype) == ("cuda:0", "float16")
 
