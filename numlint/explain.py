@@ -32,6 +32,8 @@ def vanished_epsilon(facts: Facts, hazard: Hazard) -> tuple[Node, Node] | None:
     """The operation on the way whose epsilon changed nothing, and that epsilon."""
     for step in hazard.point.trail():
         if (epsilon := _epsilon(facts, step.node)) is not None:
+            if family(step.node) == "bound" and abs(step.value - (facts.of(epsilon).constant or 0)) > _LARGEST_EPSILON:
+                continue  # a limit at the other end of the range
             later = hazard.point.trail()[hazard.point.trail().index(step) :]
             if any(point.value.is_integer() for point in later):
                 return step.node, epsilon

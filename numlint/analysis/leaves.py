@@ -33,6 +33,7 @@ _RAW_INPUT = re.compile(r"(input|pixel|past)_(values|features)|contingency")
 _SCALE = re.compile(r"sigma|ratio|range|radius|scale|kernel|homography|quat|^[A-Z](_mat)?$|(^|_)(th|alpha|beta)$")
 _ROTATING = re.compile(r"rot|euler|quat|so3|angle", re.IGNORECASE)
 _SPREAD_WORDS = frozenset({"std", "stddev", "var", "variance", "norm"})
+_GUARD_WORDS = frozenset({"clamp", "clamped", "safe", "sanitize", "stabilize"})
 _DENSE_WORDS = frozenset(
     "emb embs embed embeds embedding embeddings hidden query key q k weight latent latents z".split()
 )
@@ -190,8 +191,8 @@ def of_input(ranges: Ranges, node: Node) -> Value:
 
 def of_unknown(ranges: Ranges, node: Node) -> Value:
     called = node.data or ""
-    if called == CHANGED:
-        return Value(dtype=ranges.dtype, origin=Origin.OPAQUE, has_gradient=True)  # its old name no longer tells
+    if called == CHANGED or not _GUARD_WORDS.isdisjoint(words_of(called)):
+        return Value(dtype=ranges.dtype, origin=Origin.OPAQUE, has_gradient=True)  # the variable's name no longer tells
     if called.startswith(_FOREIGN_LIBRARIES) or called in _FOREIGN_METHODS:
         return Value(kind=Kind.FOREIGN)
     return opaque(node, ranges.dtype, Kind.TENSOR if called.startswith("torch.") else Kind.UNSURE)

@@ -217,7 +217,7 @@ def tensor_spec(part: Slice, leaf: Node, plan: Plan, usage: Usage | None = None)
         or part.bears_on_event(leaf)
         or (is_leaf(leaf) and leaf.op != "input" and leaf in part.operand_sources)
     )
-    whole = tuple(float(c) for c in usage.compared if type(c) is int)
+    whole = tuple(float(c) for c in usage.compared if type(c) is int or (type(c) is float and c.is_integer()))
     if usage.as_boolean or value.dtype == "bool" or (role is Role.MASK and usage.as_index):
         return TensorSpec(shape, "bool", Role.MASK, 0, 1, searched=searched)
     if role is Role.COUNT or usage.is_length:

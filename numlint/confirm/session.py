@@ -132,9 +132,17 @@ def _try_plan(check: FileCheck, bench: Bench, plan: Plan, finding: Finding, devi
     return Outcome("not-reproduced")
 
 
+def _mirrored(operand: Node) -> Node:
+    """The value that `operand` is a view of, as it stands or as `-x` or `1 - x`."""
+    node = base(operand)
+    if node.op == "neg" or (node.op == "sub" and node[0].op == "const"):
+        return _mirrored(node.raw[-1])
+    return node
+
+
 def _doubt(part: Slice) -> str | None:
     """Code that bears on the operand in a way that the slice cannot imitate."""
-    source, op = base(part.hazard.operand), OPERATIONS.get(part.target.op)
+    source, op = _mirrored(part.hazard.operand), OPERATIONS.get(part.target.op)
     if op is not None and op.singular and is_leaf(source) and not _is_supplied(part, source):
         return f"the operand comes straight from `{source.site.quote}`, which numlint cannot see into"
     for node in part.operand_sources:

@@ -65,7 +65,7 @@ def lower_call(b: Builder, syntax: cst.Call, for_effect: bool = False) -> Node:
 def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effect: bool) -> Node:
     args, named = lower_arguments(b, syntax)
     first = syntax.args[0].value if args and not syntax.args[0].star else None
-    is_initialiser = callee.op == "name" and callee.data.startswith("torch.nn.init.")
+    is_initialiser = callee.op == "name" and callee.data.startswith("torch.nn.init.") and "calculate" not in name
     in_place = is_initialiser or (name.endswith("_") and not name.startswith("__"))
     if first is not None and args[0].op == "sequence" and in_place:
         effects.disturb(b, args[0], syntax)

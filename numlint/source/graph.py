@@ -115,7 +115,7 @@ class Node:
                 lower: Callable[[], Node] = node.data
                 node.op, node.data = "unknown", None  # what a definition that needs itself sees
                 result = lower()
-                if result.settled() is node:
+                if result.settled() is node or (not node.raw and result._rests_on(node)):
                     break
                 node.op, node.raw, node.named = "alias", [result], {}
                 node.graph.unindexed.append(node)
@@ -123,6 +123,15 @@ class Node:
                     result.settled().name_as(node.label)
             node = node.raw[0]
         return node
+
+    def _rests_on(self, attribute: Node) -> bool:
+        """A constructor can update an attribute that only a base class out of view has set."""
+        order, seen = [self], {self}
+        for node in order:
+            fresh = {*node.raw, *node.named.values()} - seen
+            seen |= fresh
+            order += fresh
+        return attribute in seen
 
     def name_as(self, label: str) -> None:
         if self.op != "const" and (not self.label or self.graph.tells(label) > self.graph.tells(self.label)):

@@ -44,11 +44,12 @@ def test_a_guard_that_the_static_pass_misses_stops_the_search():
     assert verdict == "not-reproduced"
 
 
-def test_setting_an_unknown_result_to_the_bad_value_proves_nothing():
-    result = outcome("""
+@pytest.mark.parametrize("use", ["probs.log()", "(-probs).log1p()", "(1 - probs).log()"])
+def test_setting_an_unknown_result_to_the_bad_value_proves_nothing(use):
+    result = outcome(f"""
         def f(model, x):
             probs = model(x)
-            return probs.log()
+            return {use}
         """)
     assert result.verdict == "not-run"
     assert "model(x)" in result.reason
@@ -70,7 +71,7 @@ AUTOCAST = """
     """
 
 
-def test_the_cpu_gives_no_verdict_on_second_autocast():
+def test_the_cpu_gives_no_verdict_on_cuda_autocast():
     assert (outcome(AUTOCAST).verdict, "autocast" in outcome(AUTOCAST).reason) == ("not-run", True)
 
 
