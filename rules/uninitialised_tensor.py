@@ -85,6 +85,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     is_attribute = any(user.op == "sink" and user.data == "a stored value" for user in onward(node))
     if (
         any(size.literal() == 0 for size in sizes)
+        or facts.of(node).dtype in ("int64", "bool")
         or (is_attribute and _is_initialised_by_name(node))
         or _reader(facts, node) is None
     ):

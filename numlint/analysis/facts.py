@@ -20,7 +20,7 @@ from numlint.source.graph import Graph, Node, conditions, upstream
 # Words by which authors mark code that is not trained through.
 _UNTRAINED = frozenset(
     "metric metrics eval evaluate evaluation evaluator postprocess post preprocess "
-    "visualize visualise visualization visualizer plot draw "
+    "visualize visualise visualization visualizer plot draw assigner matcher "
     "processor generate inference predict init initialize reset stats statistics optimizer scheduler test".split()
 )
 _METRIC_STEPS = ("compute", "_update", "_score")

@@ -13,7 +13,7 @@ from torch import Tensor
 from numlint.analysis.relations import base
 from numlint.analysis.values import Origin
 from numlint.confirm import script
-from numlint.confirm.bench import Bench
+from numlint.confirm.bench import Bench, Stuck
 from numlint.confirm.fitting import Unfit, can_stand_in, fit
 from numlint.confirm.judge import Judgement, judge, run
 from numlint.confirm.plan import DEFAULT, Plan
@@ -102,13 +102,13 @@ def _confirm(check: FileCheck, suspect: Suspect, finding: Finding, device: str) 
     for start in _plans(bench):
         try:
             outcome = _try_plan(check, bench, fit(bench, start), finding, device)
-        except Unfit as unfit:
-            outcome = outcome if outcome.reason else Outcome("not-run", str(unfit))
+        except (Unfit, Stuck) as obstacle:
+            outcome = outcome if outcome.reason else Outcome("not-run", str(obstacle))
         if outcome.verdict == "confirmed":
             return outcome
     if outcome.verdict == "not-reproduced":
         # The shapes were a guess. Before the finding is hidden, it gets a second one.
-        with contextlib.suppress(Unfit):
+        with contextlib.suppress(Unfit, Stuck):
             return _try_plan(check, bench, fit(bench, Plan(size=4, rank=3)), finding, device)
     return outcome
 

@@ -105,7 +105,11 @@ def _legacy_constructor(b: Builder, args: list[Node], syntax: cst.CSTNode) -> No
         )
         is not None
     )
-    if len(args) > 1 or is_size or re.search(r"dim|size|channels|features|^(num|n|d)(_|$)|width", first.label):
+    holds_values = first.op == "sequence" or (
+        first.op == "input" and re.search(r"(?i)list|tuple|sequence|tensor|array", first.data.annotation) is not None
+    )
+    is_named_as_size = re.search(r"dim|size|channels|features|^(num|n|d)(_|$)|width", first.label) is not None
+    if len(args) > 1 or ((is_size or is_named_as_size) and not holds_values):
         return b.node("empty", syntax, args, data=("torch", "empty"))
     dtype = b.node("name", syntax, data="torch.float32")
     return b.node("tensor", syntax, args, {"dtype": dtype}, ("torch", "as_tensor"))

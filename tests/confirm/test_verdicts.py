@@ -146,7 +146,7 @@ def test_a_second_device_gives_the_cpus_verdicts_and_is_named(second):
 
 
 @pytest.mark.gpu
-def test_cuda_autocast_is_confirmed_on_second():
+def test_cuda_autocast_is_confirmed_on_a_gpu():
     proof = outcome(AUTOCAST, device="cuda:0").proof
     assert (proof.device, proof.dtype) == ("cuda:0", "float16")
 
