@@ -19,6 +19,9 @@ _CALLABLE_OR_UNWRITTEN = r"lambda|Multihead|Loss\(|Softmax|softmax\b(?!\()|_loss
 _ATTRIBUTE = re.compile(
     r"^\s*(?:self\.(\w+)\b[^=\n]*= |self\.register_\w+\(\s*[\"'](\w+))((?:.*[(,\[]\n)*.*)", re.MULTILINE
 )
+_STRING = r"""(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
+# A docstring's first line, and strings. An f-string holds code, so it is put back.
+_PROSE = re.compile(rf'(?m)^ +r?"""[A-Z].*|(?P<formatted>(?:[fF][rR]?){_STRING})|{_STRING}')
 _DIVISION = r"/(?<!//)(?!/|=? *\d[\d.]*(?:[ ,)\n]|$)(?!\*\*))"  # by anything but a literal
 _POWER = r"\*\*(?<![(,] \*\*)(?<!\(\*\*)(?<!  \*\*)(?!=? *[234](?:\.0)?\b(?!\.))"  # other than a small whole one
 
@@ -38,7 +41,7 @@ def is_triggered(rule: Rule, code: str) -> bool:
 
 @cache
 def _words_of(operations: frozenset[str]) -> frozenset[str]:
-    names = {name + suffix for op in operations for name in spellings(op) for suffix in ("", "_")}
+    names = {name for op in operations for name in spellings(op)}
     return frozenset(names | {name for name, layer in LAYERS.items() if layer.operation in operations})
 
 
@@ -62,6 +65,7 @@ class Triage:
         }
         # Looking for plain words in the whole file first leaves few patterns to try on each definition.
         words = sorted(word for word in _words_of(operations) | aliases if word in file.text)
+        words += [f"{word}_" for word in words if f"{word}_" in file.text]
         uses = [rf"{word}(?<!\w{word})(?<!math\.{word})(?<!np\.{word})(?:\(|\b(?<=\.{word}))" for word in words]
         self._patterns = [_DIVISION, _POWER, *uses]
         self._triggered = [rule for rule in rules if rule.trigger]
@@ -78,9 +82,12 @@ class Triage:
         self.eager = frozenset(held | short) - {"forward", "__init__"}
 
     def is_risky(self, code: str) -> bool:
-        return any(_pattern(p).search(code) for p in self._patterns) or any(
-            is_triggered(r, code) for r in self._triggered
-        )
+        if self._shows_operation(code) and self._shows_operation(_PROSE.sub(r"\g<formatted>", code)):
+            return True
+        return any(is_triggered(rule, code) for rule in self._triggered)
+
+    def _shows_operation(self, code: str) -> bool:
+        return any(_pattern(pattern).search(code) for pattern in self._patterns)
 
     def script_is_risky(self) -> bool:
         lines = self.file.lines

@@ -17,6 +17,7 @@ from numlint.source.outline import Block
 _LONGEST_QUOTE = 60
 # What is raised does not matter, and its message is often the costliest part of a function to parse.
 _RAISE = re.compile(r"^( +)raise \w+\((?:f?\"[^\"\\\n]*\"|\n(?:\1 +f?\"[^\"\\\n]*\"\n)+\1)\)$", re.MULTILINE)
+_RETURN_ANNOTATION = re.compile(r"^( *(?:def .*)?\)) -> [\w.\[\], |]+:$", re.MULTILINE)  # nothing reads it
 
 
 def _worth_parsing(lines: list[str], block: Block | None) -> dict[int, str]:
@@ -25,7 +26,8 @@ def _worth_parsing(lines: list[str], block: Block | None) -> dict[int, str]:
         first, last = (line - block.first for line in block.docstring)
         if last > first + 1 and lines[first].count('"""') == lines[last].count('"""') == 1:
             lines = [*lines[: first + 1], *[""] * (last - first - 1), *lines[last:]]
-    lines = _RAISE.sub(lambda found: f"{found[1]}raise" + "\n" * found[0].count("\n"), "\n".join(lines)).split("\n")
+    text = _RETURN_ANNOTATION.sub(r"\1:", "\n".join(lines))
+    lines = _RAISE.sub(lambda found: f"{found[1]}raise" + "\n" * found[0].count("\n"), text).split("\n")
     # What looks like a comment can be the end of a string, and a blank line can end a continuation.
     return {
         row: line

@@ -26,6 +26,7 @@ _RECURSION_LIMIT = 100_000
 _OBJECTS_BEFORE_COLLECTING_IN_A_TASK = 6_000_000
 _OBJECTS_BEFORE_COLLECTING_BETWEEN_TASKS = 3_000_000
 _COLLECTIONS_BEFORE_A_FULL_ONE = 2
+_HEAP_BYTES_KEPT = 30_000_000
 
 
 class Failure(NamedTuple):
@@ -155,6 +156,7 @@ def _live(connection: Connection) -> None:
     os.dup2(1, 2)
     gc.set_threshold(_OBJECTS_BEFORE_COLLECTING_IN_A_TASK)
     gc.enable()
+    bytes(_HEAP_BYTES_KEPT)  # once glibc has freed a block this large, it stops trimming the heap after every parse
     sys.setrecursionlimit(_RECURSION_LIMIT)
     threading.stack_size(_STACK_BYTES)
     threading.Thread(target=_serve, args=(connection,), daemon=True).start()
