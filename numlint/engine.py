@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,21 +10,21 @@ from typing import NamedTuple
 
 from numlint import explain
 from numlint.analysis.facts import Facts, Hazard
+from numlint.analysis.purpose import is_test_module, promises_nan
 from numlint.analysis.roles import Role, role_of
-from numlint.analysis.values import Origin, Why
+from numlint.analysis.values import NOTHING_SELECTED, Why
+from numlint.callers import Callers
 from numlint.editor import Editor
 from numlint.finding import Analysis, Finding, Fix, Options
 from numlint.ops.dtypes import HALVES
 from numlint.registry import all_rules
 from numlint.rule import Rule
 from numlint.source.files import Project, SourceFile, entry_name
-from numlint.source.graph import Graph, Node, conditions, upstream
+from numlint.source.graph import Graph, conditions
 from numlint.source.outline import Block
 from numlint.triage import Triage, is_triggered
 
-_PROMISES_NAN = re.compile(r"(?i)\b(?<!never )(?<!not )(returns?|gives?|yields?|is|are|be) +`*(nan|inf|non-finite)\b")
 _MOST_ENTRIES = 2
-_MOST_CALLERS = 4
 
 
 class Suspect(NamedTuple):
@@ -41,7 +40,7 @@ class FileCheck:
         is_half = options.dtype in HALVES
         self.rules = [rule for rule in all_rules().values() if is_half or any(word in text for word in rule.requires)]
         self.triage = Triage(self.file, self.rules)
-        self._calls: dict[tuple[Block, Block], Facts] = {}
+        self.callers = Callers(self.triage, self.rules, lambda block, names: Facts(self.lower(block, names), options))
 
     def entry(self, name: str) -> Block | None:
         """The definition that `Finding.entries` calls `name`."""
@@ -66,18 +65,20 @@ class FileCheck:
                     rules_for[op].append(rule)
         for node in nodes:
             for rule in rules_for.get(node.op, ()):
-                if (hit := rule.check(facts, node)) and facts.is_reachable(node) and not self.is_documented(hit.hazard):
+                if (hit := rule.check(facts, node)) and facts.is_reachable(node):
                     suspects.append(Suspect(rule, facts, *hit))
                     break
         return facts, suspects
 
-    def is_documented(self, hazard: Hazard) -> bool:
-        """Whether the function's docstring promises NaN or Inf as a result."""
-        block = hazard.node.site.definition.block
-        if block is None or block.docstring is None or self.options.strict:
+    def is_documented(self, hazard: Hazard, entry: Block | None) -> bool:
+        """Whether a docstring promises NaN or Inf as a result: the function's own, or a private one's callers'."""
+        home = hazard.node.site.definition.block
+        if hazard.cause.why in (Why.MISSING, Why.UNINITIALISED) or home is None or entry is None:
             return False
-        first, last = block.docstring
-        return _PROMISES_NAN.search(" ".join(self.file.lines[first - 1 : last])) is not None
+        callers = self.callers.of(entry) if self.callers.is_internal(entry) else []
+        return any(promises_nan(self.file, block) for block in {home, entry}) or (
+            bool(callers) and all(promises_nan(self.file, caller) for caller in callers)
+        )
 
     def suspects(self, exhaustive: bool) -> list[list[Suspect]]:
         """The suspects by operation: one for each entry point from which it fails."""
@@ -90,7 +91,7 @@ class FileCheck:
             block.name for block, (facts, _) in results.items() if block and facts.undecided
         } & self.triage.eager
         results |= {block: self.examine(block) for block in self.triage.callers(undecided) if block not in results}
-        by_syntax = defaultdict(list)
+        by_syntax, entries = defaultdict(list), {facts: block for block, (facts, _) in results.items()}
         for block, (_, found) in results.items():
             # Where a helper's arguments cannot matter, its own check has had the last word.
             counted = [
@@ -104,40 +105,12 @@ class FileCheck:
             for suspect in _one_for_each_cause(counted):
                 by_syntax[suspect.hazard.node.site.syntax].append(suspect)
         groups = [sorted(group, key=lambda suspect: suspect.hazard.node.site.depth) for group in by_syntax.values()]
-        return [
-            group for group in groups if group[-1].hazard.node.site.depth or not self.is_vouched_for(group[0].hazard)
-        ]
+        return [group for group in groups if not all(self.is_dismissed(s, entries[s.facts]) for s in group)]
 
-    def is_vouched_for(self, hazard: Hazard) -> bool:
-        """Whether the file's own calls of the function show that the event does not happen.
-
-        A private helper needs only callers whose arguments can be read. A public one needs each of them to guard it.
-        """
-        site, source = hazard.node.site, hazard.point.trail()[0].node
-        block = site.definition.block
-        if block is None or not any(step.op == "input" for step in upstream(source, most=6)):
-            return False
-        is_private = block.name.startswith("_") and not block.name.endswith("__")
-        if not is_private and hazard.cause.node.op != "input":
-            return False
-        names = self.triage.holders(block.owner) if block.owner and block.name == "forward" else {block.name}
-        calls = []
-        for caller in self.triage.callers(names)[:_MOST_CALLERS]:
-            if (caller, block) not in self._calls:
-                self._calls[caller, block] = Facts(self.lower(caller, names), self.options)
-            facts = self._calls[caller, block]
-            same = (node for node in facts.graph.nodes if node.site.syntax is site.syntax and node.op == hazard.node.op)
-            calls += [(facts, node) for node in same if node.site.depth and not node.discarded]
-        vouches = self._shows_no_event if is_private else _is_guarded
-        return bool(calls) and all(vouches(hazard, facts, node) for facts, node in calls)
-
-    def _shows_no_event(self, hazard: Hazard, facts: Facts, node: Node) -> bool:
-        value = facts.of(node)
-        # An event that arises in the helper's own code does not need the caller to bring it.
-        is_own = hazard.cause.node is hazard.operand and hazard.operand.op == "getitem"
-        if (value.origin is Origin.OPAQUE or is_own) and not _is_guarded(hazard, facts, node):
-            return False
-        return not any(rule.check(facts, node) for rule in self.rules if node.op in rule.operations)
+    def is_dismissed(self, suspect: Suspect, entry: Block | None) -> bool:
+        return not self.options.strict and (
+            self.callers.dismiss(suspect.hazard, entry) or self.is_documented(suspect.hazard, entry)
+        )
 
     def finding(self, group: list[Suspect]) -> Finding:
         rule, _, hazard, message = group[0]
@@ -181,16 +154,6 @@ class FileCheck:
         return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()
 
 
-def _is_guarded(hazard: Hazard, facts: Facts, node: Node) -> bool:
-    """Whether a caller keeps the operand, here that of `node`, from the hazard's value."""
-    if hazard.cause.why is Why.SINGLE:
-        return facts.size_is_tested(node, node[0])
-    if hazard.operand not in hazard.node.operands:
-        return False
-    value = facts.of(node.operands[hazard.node.operands.index(hazard.operand)])
-    return value.origin is not Origin.FIXED and not value.low <= hazard.point.value <= value.high
-
-
 def _one_for_each_cause(suspects: list[Suspect]) -> list[Suspect]:
     """Of the operations that one event breaks on one path, the first; a bad value goes before a bad gradient."""
     kept: list[Suspect] = []
@@ -204,12 +167,16 @@ def _same_cause(first: Hazard, second: Hazard) -> bool:
     early, late = sorted((first.node, second.node), key=lambda node: node.id)
     branch = next((link for link in conditions(early.path) if not link.is_check), None)
     always_runs_before = branch is None or any(link is branch for link in conditions(late.path))
-    return always_runs_before and first.cause.node is second.cause.node and first.point.events == second.point.events
+    is_one_selection = first.cause.text == second.cause.text == NOTHING_SELECTED
+    is_one_source = is_one_selection or first.cause.node is second.cause.node
+    return always_runs_before and is_one_source and first.point.events == second.point.events
 
 
 def analyse(text: str, path: Path, options: Options, *, exhaustive: bool = False) -> Analysis:
     """Check one file's text. `exhaustive` turns triage off, which must change nothing but the time it takes."""
     check = FileCheck(text, path, options)
+    if is_test_module(check.file) and not options.strict:
+        return Analysis((), ())
     groups = check.suspects(exhaustive or options.strict or options.dtype in HALVES)
     findings = sorted(map(check.finding, groups), key=lambda finding: (finding.span, finding.rule))
     return Analysis(tuple(findings), tuple(check.project.consulted))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from numlint.analysis import relations
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import onward
+from numlint.analysis.plausibility import is_padding
 from numlint.analysis.relations import base, family, views
 from numlint.analysis.singular import DIVISIONS, LOGARITHMS, exponent_of, is_division, singularity
 from numlint.analysis.values import Cause, Kind, Origin, Point, Why, event
@@ -41,6 +42,7 @@ __all__ = [
     "exponent_of",
     "family",
     "is_division",
+    "is_padding",
     "onward",
     "relations",
     "singularity",

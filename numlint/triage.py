@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 
 from numlint.ops.layers import LAYERS
@@ -98,6 +98,6 @@ class Triage:
         """The attributes in which this file keeps an object of the class."""
         return set(re.findall(rf"self\.(\w+) = {re.escape(owner.name)}\(", self.file.text))
 
-    def callers(self, names: set[str]) -> list[Block]:
+    def callers(self, names: Collection[str]) -> list[Block]:
         call = re.compile(rf"(?<!def )\b(?:{'|'.join(map(re.escape, sorted(names)))})\(")
         return [block for block in self.file.outline.functions if names and call.search(self.file.code_of(block))]

@@ -13,6 +13,7 @@ from numlint.rule import (
     event,
     explain,
     family,
+    is_padding,
     upstream,
     views,
 )
@@ -27,6 +28,11 @@ def _is_tested(node: Node, targets: Node) -> bool:
     tests = [link.test for link in conditions(node.path)] + [step[0] for step in picks]
     comparisons = [step for test in tests for step in upstream(test, most=20) if family(step) == "comparison"]
     return any(base(side).identity() in sources for comparison in comparisons for side in comparison.args)
+
+
+def _are_own_inputs(targets: Node) -> bool:
+    """Whether the targets are the model's input, shifted."""
+    return base(targets).op == "input" and base(targets).label in ("x", "seq", "input_ids", "tokens")
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -44,6 +50,8 @@ def check(facts: Facts, node: Node) -> Hit | None:
         and all(step.op != "getitem" for step in views(targets))
     ):
         return None  # a model's optional labels, taken whole, in which -100 marks only the padding
+    elif is_padding(ignored) or _are_own_inputs(targets):
+        return None  # only padding is ignored, and a batch is not all padding
     elif facts.of(targets).empty is not None:
         return None  # the ignored targets have been filtered out already
     else:

@@ -13,7 +13,9 @@ from numlint.rule import (
     Point,
     Rule,
     Why,
+    base,
     consequence,
+    event,
     explain,
     family,
     onward,
@@ -36,10 +38,29 @@ def check(facts: Facts, node: Node) -> Hit | None:
     points += facts.unproven(node[0], [LEGAL_MAGNITUDE])
     if points and points[0].cause is None and _is_normalised(node):
         points[0] = points[0].moved(node[0]).because(Why.UNBOUNDED, "is not shifted by its maximum")
+    if not points and _is_unshifted(facts, node[0]) and _is_normalised(node):
+        points = [event(node[0], LEGAL_MAGNITUDE, Why.UNBOUNDED, "is not shifted by its maximum")]
     hazard = facts.hazard(node, node[0], points, result)
-    if hazard and hazard.masked_by and family(hazard.masked_by) in ("bound", "cast") and dtype != "float16":
+    if (
+        hazard
+        and hazard.masked_by
+        and family(hazard.masked_by) in ("bound", "cast")
+        and dtype != "float16"
+        and not _is_log_ratio(hazard.point)
+    ):
         return None  # the author caps the result far below the overflow, and training then stops pushing it up
     return Hit(hazard, explain(facts, hazard, consequence(hazard, f"`{node.op}` overflows to inf"))) if hazard else None
+
+
+def _is_unshifted(facts: Facts, scores: Node) -> bool:
+    """Whether these are a model's outputs just as it gave them."""
+    source = base(scores)
+    return source.op == "unknown" and source.data in ("", "forward", "model") and facts.of(scores).high == math.inf
+
+
+def _is_log_ratio(point: Point) -> bool:
+    """A log-probability is not held back by a cap on the ratio, so one rare token is enough."""
+    return point.trail()[0].value < 0 and any(step.node.op == "sub" for step in point.trail())
 
 
 def _is_normalised(exp: Node) -> bool:

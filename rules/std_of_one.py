@@ -20,8 +20,8 @@ def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
             return step, "holds one element in a last, short minibatch"
         if step.op == "layer" and step.data == "Conv1d" and step[0].option("stride", 1) != 1 and dim in (-1, 2):
             return step, "has one frame for a short input"
-        if step.op in ("getitem", "masked_select") and dim in (None, 0) and facts.of(step).empty is not None:
-            return step, "can select a single element"
+        if step.op in ("getitem", "masked_select") and dim in (None, 0) and (empty := facts.of(step).empty):
+            return (step, "can select a single element") if facts.is_ordinary(node, empty) else None
         if step.op == "input" and dim in (-1, 2) and _OVER_TIME.search(f"{step.label} {node.graph.entry}"):
             return step, "has one frame for a short input"
         is_walked = step.op in ("element", "getitem") and any(
@@ -30,6 +30,8 @@ def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
         if is_walked and dim is None:
             return step, "can be a parameter with one element"
     is_per_sample = dim is None and _ONE_PER_SAMPLE.search(node[0].label) is not None
+    if is_per_sample and node.loop is not None and node[0].loop is not None and base(node[0]).op == "input":
+        return node[0], "holds one element in a last, short minibatch"
     if (
         (dim == 0 or is_per_sample)
         and base(node[0], "arithmetic").op in ("input", "layer")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from numlint.analysis import leaves, relations
 from numlint.analysis.pointwise import magnitude, operands_of, set_range
-from numlint.analysis.roles import LEGAL_MAGNITUDE
+from numlint.analysis.roles import LEGAL_MAGNITUDE, words_of
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event, pruned
 from numlint.ops.dtypes import rounded
 from numlint.ops.table import OPERATIONS
@@ -46,7 +46,7 @@ def pairs(
                 if a.value != 0 or b.value != 0 or node.op != "add":
                     continue
                 possible = a.joined(b, node, 0.0)
-                if possible is not None:
+                if possible is not None and not _is_matching_prediction(*sorted((a, b), key=lambda p: not p.cause)):
                     possible.cause = None
                 yield possible
                 continue
@@ -57,6 +57,12 @@ def pairs(
                 yield (
                     None if math.isnan(result) and not math.isnan(a.value + 0 * b.value) else a.joined(b, node, result)
                 )
+
+
+def _is_matching_prediction(evident: Point, possible: Point) -> bool:
+    """Where a target is empty, a right prediction is too."""
+    target, prediction = (set(words_of(point.trail()[0].node.label)) for point in (evident, possible))
+    return not target.isdisjoint(leaves.TARGET_WORDS) and not prediction.isdisjoint(leaves.PREDICTION_WORDS)
 
 
 def _absorbing(node: Node, left: Value, right: Value) -> Iterator[Point]:
@@ -125,7 +131,7 @@ def _arithmetic(ranges: Ranges, node: Node) -> Value:
         points = _difference(node, left, right, value, points)
     elif node.op == "add":
         value.form = "square" if left.form == right.form == "square" else ""
-        if {left.form, right.form} == {"square", "product"}:
+        if {left.form, right.form} == {"square", "product"} and relations.has_negative_term(node):
             points = cancellation(node)
     elif node.op == "div" and (whole := relations.normaliser(node)) is not None:
         return _normalised(node, left, value, whole)
@@ -155,6 +161,9 @@ def cancellation(node: Node) -> list[Point | None]:
 
 def _difference(node: Node, left: Value, right: Value, value: Value, points: list[Point | None]) -> list[Point | None]:
     shift = relations.shift(node)
+    if node.operands[-1].op == "detach" and node.operands[-1][0].identity() == node[0].identity():
+        value.low = value.high = 0
+        return [Point(0.0, node)]
     if relations.is_step_of_running_total(node):
         return []  # the steps of a running total are its terms, of which nothing is kept
     if right.constant == 1 and relations.can_be_one(node[0]):
@@ -166,7 +175,7 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
         return [point.moved(node, partial=False) for point in left.points if point.value == 0]
     if shift == "range":
         value.low = max(value.low, 0)
-        is_data = min(left.origin, right.origin) is not Origin.FIXED
+        is_data = min(left.origin, right.origin) is not Origin.FIXED and not relations.are_given_limits(node)
         return [event(node, 0.0, Why.FLAT, "is 0 for a constant input")] if is_data else []
     if shift == "max":
         value.high = min(value.high, 0)
@@ -175,7 +184,9 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
         value.low = max(value.low, 0)
         return [event(node, 0.0, Why.FLAT, "is 0 at the minimum, and everywhere for a constant input")]
     if left.form == "square" and right.form in ("square", "product") and left.origin is not Origin.FIXED:
-        return cancellation(node)
+        factor = relations.factor(node.operands[-1])
+        # A fraction of the squared mean leaves some of the mean square, and a discriminant is not a spread.
+        return [] if 0 < factor < 1 else cancellation(node)[: 1 if factor == 4 else 2]
     if shift == "union" and min(left.low, right.low) >= 0:
         return [*(point.moved(node) for point in left.points if point.value == 0), *points]
     if shift == "mean" and left.origin is Origin.DATA:
@@ -183,6 +194,8 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
         return [flat, *(point for point in points if point and point.value)]
     if min(left.origin, right.origin) is Origin.FIXED or Kind.NUMBER in (left.kind, right.kind):
         return points
+    if _is_between_chosen_pairs(node):
+        return [point for point in points if point and point.value]
     if max(left.origin, right.origin) is Origin.DATA and value.low <= 0 <= value.high and shift != "union":
         why = Why.EQUAL if relations.is_extent(node) else None
         return [
@@ -190,6 +203,12 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
             *(p for p in points if p and (p.value or (p.cause and p.cause.why is Why.SATURATED))),
         ]
     return points
+
+
+def _is_between_chosen_pairs(difference: Node) -> bool:
+    """`x[i] - x[j]`, where unseen code made the pairs. Whether it keeps a point from itself is not known."""
+    indices = [side[1] for side in difference.args if side.op == "getitem"]
+    return len(indices) == 2 and all(relations.base(index, "branch").op == "unknown" for index in indices)
 
 
 def _normalised(node: Node, numerator: Value, value: Value, whole: str) -> Value:
@@ -223,6 +242,7 @@ def _bound(ranges: Ranges, node: Node) -> Value:
             continue
         edge = rounded(typical.value, value.dtype)
         points = [point.moved(node, pick(point.value, edge)) for point in points]
+        bites &= not relations.is_enclosing_extent(node[0])
         if bites and source.origin is not Origin.FIXED and limit.constant is not None and abs(edge) < LEGAL_MAGNITUDE:
             cause = Cause(Why.CLAMPED, node, f"is clamped to exactly {edge:g}")
             at_edge = [point for point in points if point.value == edge and point.events] or [

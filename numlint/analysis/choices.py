@@ -16,6 +16,7 @@ from numlint.source.graph import Node, upstream
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
 
+_THRESHOLDS = ("lt", "le", "gt", "ge", "eq", "isclose")
 _SAFETY_SWITCH = re.compile(r"clamp|clip|safe|eps|stab|smooth|bound|limit|check|guard")
 
 
@@ -119,7 +120,7 @@ def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: 
             filled = rounded(fill.value, value.dtype)
             if math.isfinite(filled):
                 # Clearing what falls below a threshold is not meant to clear everything.
-                taken = [point for point in taken if point.trail()[0].node.op not in ("lt", "le", "gt", "ge", "eq")]
+                taken = [point for point in taken if point.trail()[0].node.op not in _THRESHOLDS]
             points += [p.moved(node, filled) for p in taken] or [
                 fill.moved(node, filled, partial=True) if math.isfinite(filled) else event(node, filled, partial=True)
             ]
@@ -138,6 +139,14 @@ def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: 
                 and not (is_guarded and point.value <= 0 and math.isfinite(point.value))
             ):
                 keeps_row = selector.origin is not Origin.FIXED or (guard is not None and guard.value == point.value)
+                # For a mask's emptiness to fill a row here, the condition would have to hold all along it too.
+                keeps_row &= not (
+                    holds
+                    and point.cause
+                    and point.cause.why is Why.EMPTY
+                    and side.dtype != "bool"
+                    and point.trail()[0].node.op in _THRESHOLDS
+                )
                 points.append(point.moved(node, partial=point.partial or not keeps_row))
     value.points = pruned(points)
     return value

@@ -44,6 +44,15 @@ def _comparison(ranges: Ranges, node: Node) -> Value:
         for outcome in {0.0, 1.0} - decided:
             cause = Cause(Why.EMPTY, node, f"can be {bool(outcome)} everywhere")
             events = frozenset({(key, float(flipped != bool(outcome)))})
+            # Where an all-zero operand gives this outcome too, a guard against that one covers both.
+            if right.constant in (0, 1) and test(0, right.constant) == outcome and not outcome:
+                events = events.union(
+                    *(
+                        p.events
+                        for p in left.points
+                        if p.value == 0 and not p.partial and len(p.events) == 1 and not p.cause
+                    )
+                )
             points.insert(0, Point(outcome, node, events, cause, partial=is_inevitable))
     value.points = pruned(points)
     return value

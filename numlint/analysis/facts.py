@@ -8,24 +8,19 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import inf
 
-from numlint.analysis.fate import Fate, fate_of, gradient_returns
+from numlint.analysis.fate import Fate, fate_of, gradient_returns, onward
+from numlint.analysis.plausibility import is_near, is_ordinary
+from numlint.analysis.purpose import is_measuring, is_outside_training
 from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import base, family
-from numlint.analysis.roles import words_of
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event
 from numlint.finding import Options, Phase
+from numlint.ops.table import OPERATIONS
 from numlint.source.constants import truth
-from numlint.source.graph import Graph, Node, conditions, upstream
+from numlint.source.graph import Condition, Graph, Node, conditions, upstream
 
-# Words by which authors mark code that is not trained through.
-_UNTRAINED = frozenset(
-    "metric metrics eval evaluate evaluation evaluator postprocess post preprocess "
-    "visualize visualise visualization visualizer plot draw assigner matcher "
-    "processor generate inference predict init initialize reset stats statistics optimizer scheduler test".split()
-)
-_METRIC_STEPS = ("compute", "_update", "_score")
-_COMPUTING = ("arithmetic", "pointwise", "power", "contraction", "sum", "mean", "extreme", "scatter", "linear_map")
-_MOST_STEPS_TO_A_CAUSE, _MOST_STEPS = 7, 12
+_NUMPY = re.compile(r"\bnp\.|numpy|ndarray")
+_TORCH = re.compile(r"torch|Tensor|tensor|\b(th|F|nn)\.|dim=")
 _MIRRORED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 _NEGATED = {"gt": "le", "ge": "lt", "lt": "ge", "le": "gt"}
 
@@ -65,10 +60,22 @@ class Facts:
     def is_torch(self, node: Node) -> bool:
         """Whether the operation is torch's, and not Python's or NumPy's."""
         kind = self.of(node).kind
-        if kind is Kind.UNSURE:
-            definition = node.site.definition
-            return "torch" in definition.file.text and not re.search(r"\bnp\.|numpy|ndarray", definition.text)
-        return kind is Kind.TENSOR
+        definition = node.site.definition
+        if kind is not Kind.UNSURE or "torch" not in definition.file.text:
+            return kind is Kind.TENSOR
+        if _NUMPY.search(definition.text):
+            return self._feeds_torch(node)
+        is_numpy_file = definition.file.text.count("np.") > 1 + definition.file.text.count("torch")
+        return not is_numpy_file or _TORCH.search(definition.text) is not None
+
+    def _feeds_torch(self, node: Node, steps: int = 5) -> bool:
+        """Whether plain arithmetic takes the result to an operation that would refuse a NumPy array."""
+        for user in onward(node) if steps else ():
+            if user.op in OPERATIONS and user.data[0].startswith("torch") and family(user) != "cast":
+                return True
+            if family(user) in ("arithmetic", "branch") and self._feeds_torch(user, steps - 1):
+                return True
+        return False
 
     def is_trained(self, node: Node, *operands: Node) -> bool:
         """Whether a gradient flows through the operation to one of `operands`."""
@@ -78,18 +85,15 @@ class Facts:
             or not any(self.of(operand).has_gradient for operand in operands)
         ):
             return False
-        block = node.site.definition.block
-        names = [self.graph.entry, block.name if block else "", *(block.owner.bases if block and block.owner else ())]
-        words = {word for name in names for word in words_of(name)}
-        is_metric = not words.isdisjoint(_UNTRAINED) or any(name.endswith(_METRIC_STEPS) for name in names[:2])
-        file = node.site.definition.file
-        is_metric |= "Module" not in file.text and any("metric" in dotted for dotted in file.outline.imports.values())
-        return ("loss" in words or not is_metric) and gradient_returns(node)
+        return not is_measuring(node) and gradient_returns(node)
 
     def leave_to_callers(self, node: Node, operand: Node) -> None:
         """Note that the operation is safe or not depending on the arguments."""
         if self.of(operand).origin in (Origin.DATA, Origin.LEARNED):
             self.undecided.add(node)
+
+    def is_ordinary(self, node: Node, point: Point) -> bool:
+        return self.options.strict or is_ordinary(node, point)
 
     def is_reachable(self, node: Node) -> bool:
         return all(link.is_check or truth(link.test) in (None, link.holds) for link in conditions(node.path))
@@ -97,6 +101,8 @@ class Facts:
     def can_happen(self, node: Node, point: Point) -> bool:
         """Whether the point's event gets past the conditions on the way to `node`."""
         on_trail = {step.node for step in point.trail()}
+        if any(self.ranges.excludes(link.test, link.holds, point) for link in self._later_checks(node)):
+            return False
         for link in conditions(node.path):
             test = link.test.settled()
             if self.ranges.excludes(test, link.holds, point):
@@ -109,6 +115,13 @@ class Facts:
             ):
                 return False
         return True
+
+    def _later_checks(self, node: Node) -> list[Condition]:
+        """What the operation's own function goes on to assert, on the same path, before it returns."""
+        exits = (step for step in reversed(self.graph.nodes) if step.data == "the result" and step.op == "sink")
+        last = next((step for step in exits if step.site.definition is node.site.definition), node)
+        links = list(conditions(last.path, node.path))
+        return links if all(link.is_check for link in links) else []
 
     def reaching(self, node: Node, operand: Node, accept: Callable[[Point], bool]) -> list[Point]:
         """The operand's accepted points that can happen at `node`, those with evidence first."""
@@ -179,6 +192,8 @@ class Facts:
         """A hazard for an operation whose gradient is harmless, so that repairing its result is enough."""
         if point is None or point.cause is None or not self.is_torch(node) or not self.can_happen(node, point):
             return None
+        if not self.is_ordinary(node, point):
+            return None
         return (
             Hazard(node, operand, point, point.cause, "value")
             if (fate := self.fate(node, bad)).escapes and not fate.is_expected
@@ -199,24 +214,29 @@ class Facts:
             if not self.is_torch(node):
                 return None
             cause, bad = point.cause, result(point)
-            if _is_far_fetched(point) and not self.options.strict:
+            if not self.is_ordinary(node, point):
                 continue
             fate = self.fate(node, bad if not math.isfinite(bad) else math.nan)
             if cause is None:
                 # That the author masks this very value afterwards shows that it happens.
-                is_masked = fate.mask is not None and self.ranges.excludes(fate.mask, fate.kept_if, point)
-                is_repaired = (
-                    fate.is_expected and fate.masked_by is not None and len(point.trail()) <= _MOST_STEPS_TO_A_CAUSE
+                is_masked = (
+                    fate.mask is not None
+                    and not {step.node for step in point.trail()}.isdisjoint(upstream(fate.mask, most=12))
+                    and self.ranges.excludes(fate.mask, fate.kept_if, point)
                 )
+                is_repaired = fate.is_expected and fate.masked_by is not None and is_near(point)
                 if not (is_masked or is_repaired or self.options.strict):
                     continue
                 cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
+            if any(self.ranges.excludes(test, kept_if, point) for test, kept_if in fate.choices):
+                continue
             escapes = fate.escapes or (fate.enters_softmax and not point.partial)
             if not math.isfinite(bad) and escapes and not fate.is_expected:
                 return Hazard(node, operand, point, cause, "value")
             if (
                 self.is_trained(node, *trained)
-                and not _is_outside_training(node, point)
+                and not is_outside_training(node, point)
+                and not _stops_gradient(point, trained)
                 and (math.isfinite(bad) or fate.masked_by is not None)
             ):
                 return Hazard(node, operand, point, cause, "gradient", None if math.isfinite(bad) else fate.masked_by)
@@ -230,26 +250,17 @@ class Facts:
         return [event(operand, edge) for edge in edges if value.low <= edge <= value.high]
 
 
-def _is_outside_training(node: Node, point: Point) -> bool:
-    """Whether the event needs a branch that is taken only when no gradient is wanted."""
-    taken = [*point.choices, *((link.test, link.holds) for link in conditions(node.path))]
-    for test, holds in taken:
-        test = test.settled()
-        if test.op == "not":
-            test, holds = test[0], not holds
-        if not holds and (test.label in ("training", "requires_grad") or test.data == "torch.is_grad_enabled"):
-            return True
-    return False
-
-
-def _is_far_fetched(point: Point) -> bool:
-    """Each step of arithmetic may hide a relation that the analysis cannot see, so evidence wears off."""
-    steps = [step for step in point.trail() if family(step.node) in _COMPUTING]
-    unexplained = [step for step in steps if step.cause is None]
-    is_mixed = (
-        sum(step.node.op in ("matmul", "bmm", "cross", "einsum", "sub") for step in unexplained if step.parent) > 1
+def _stops_gradient(point: Point, trained: Iterable[Node]) -> bool:
+    """Whether each gradient goes back through a `relu` or `cdist` at its zero, where torch writes 0 over it."""
+    source = point.trail()[0].node
+    is_elementwise = all(
+        family(step.node) not in ("contraction", "sum", "mean", "linear_map") for step in point.trail()
     )
-    return is_mixed or len(unexplained) > _MOST_STEPS_TO_A_CAUSE or len(steps) > _MOST_STEPS
+    return (
+        source.op in ("relu", "relu6", "cdist")
+        and is_elementwise
+        and all(source in upstream(operand, most=24) for operand in trained)
+    )
 
 
 def _describe(value: float) -> str:

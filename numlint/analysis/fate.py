@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from numlint.analysis import shaping
 from numlint.analysis.ranges import Ranges
-from numlint.analysis.relations import base, family
+from numlint.analysis.relations import base, family, picks_by_content
 from numlint.ops.dtypes import DTYPES
 from numlint.ops.table import OPERATIONS
 from numlint.source.graph import CHANGED, Node, upstream
 
 _EXITS = frozenset({"sink", "unknown", "instance", "partial"})
 _NO_VALUE = frozenset({"size", "comparison", "test", "logic", "progression", "not", "is", "in", "slice", "finfo"})
+_POSITIONS = frozenset({"argmax", "argmin", "argsort", "nonzero", "any", "all", "bucketize", "searchsorted"})
 _NO_GRADIENT = frozenset(
     {"detach", "item", "tolist", "tensor", "sign", "floor", "ceil", "round", "long", "int", "bool"}
 )
@@ -27,6 +28,7 @@ class Fate:
     mask: Node | None = None  # with which the code drops, or tries to drop, some of the result
     kept_if: bool = True  # the mask's value where the result is kept
     is_expected: bool = False  # the code tests the result for NaN or Inf, and does more than raise
+    choices: list[tuple[Node, bool]] = field(default_factory=list)  # tests that must give this for it to be kept
 
 
 def is_exit(node: Node) -> bool:
@@ -37,7 +39,7 @@ def is_exit(node: Node) -> bool:
 def carries_value(user: Node, operand: Node) -> bool:
     """Whether `user`'s elements come from `operand`'s, rather than from its shape or from a test of it."""
     kind = family(user)
-    if kind in _NO_VALUE or user.op in ("argmax", "argmin", "argsort", "nonzero", "any", "all"):
+    if kind in _NO_VALUE or user.op in _POSITIONS:
         return False
     if user.op == "python":
         return user.data not in ("dtype", "device", "isinstance", "is_tensor", "bool", "finfo")
@@ -125,7 +127,7 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
                 fate.enters_softmax, fate.masked_by = True, fate.masked_by or user
             elif is_exit(user):
                 fate.escapes |= not _is_skipped_when_bad(user, seen)
-            elif user.op == "branch" and _tests_finiteness(user[0], seen):
+            elif (user.op == "branch" and _tests_finiteness(user[0], seen)) or _is_read_by_content(user):
                 fate.masked_by = fate.masked_by or user
             elif (mask := mask_of(ranges, user)) is not None and not (
                 user.op == "store" and user[2] is current and user[0].op == "store"
@@ -137,9 +139,15 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
                 fate.is_expected |= family(user) in ("repair", "sum", "mean")
             else:
                 pending.append((user, after))
+                if user.op == "branch" and onward(current) == [user] and current is node:
+                    fate.choices.append((user[0], user[1] is current))
                 factors = [other for other in user.args if other is not current] if user.op == "mul" else []
                 fate.mask = fate.mask or next((other for other in factors if family(base(other)) == "comparison"), None)
     return fate
+
+
+def _is_read_by_content(read: Node) -> bool:
+    return read.op == "getitem" and read[1].op not in ("const", "name") and picks_by_content(read[0], read[1])
 
 
 def _tests_finiteness(test: Node, tainted: set[Node]) -> bool:

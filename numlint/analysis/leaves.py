@@ -28,16 +28,18 @@ _SIZE = re.compile(
     r"(^|_)(dims?|size|heads|channels|(in|out|hidden)_features|width|height|len|length|rank|steps|groups|[bhwcdnk])$|^(num|n|d)_"
 )
 _SETTING = re.compile(r"(^|_)(temperature|temp|tau|gamma|lr|margin|thr|thresh|threshold|momentum|factor|rate|coef)$")
-_PADDING_MASK = re.compile(r"(attention|attn|padding|pixel|token)_mask")
+_PADDING_MASK = re.compile(r"(attention|attn|pad|padding|pixel|token)_mask")
 _RAW_INPUT = re.compile(r"(input|pixel|past)_(values|features)|contingency")
 _SCALE = re.compile(r"sigma|ratio|range|radius|scale|kernel|homography|quat|^[A-Z](_mat)?$|(^|_)(th|alpha|beta)$")
 _ROTATING = re.compile(r"rot|euler|quat|so3|angle", re.IGNORECASE)
 _SPREAD_WORDS = frozenset({"std", "stddev", "var", "variance", "norm"})
 _GUARD_WORDS = frozenset({"clamp", "clamped", "safe", "sanitize", "stabilize"})
 _DENSE_WORDS = frozenset(
-    "emb embs embed embeds embedding embeddings hidden query key q k weight latent latents z".split()
+    "emb embs embed embeds embedding embeddings hidden query key q k weight latent latents z "
+    "anchor anchors proposals priors".split()
 )
 TARGET_WORDS = frozenset("target targets tgt gt true truth label labels ref reference teacher old grad".split())
+PREDICTION_WORDS = frozenset("pred preds prediction predictions predicted output outputs input inputs".split())
 
 
 def is_size_name(name: str) -> bool:
@@ -178,7 +180,13 @@ def of_input(ranges: Ranges, node: Node) -> Value:
     is_config = owner is not None and re.search(r"config|cfg|args|params|opts?$", owner.label) is not None
     if root is not None and root.op == "input" and root.data.origin == "argument" and not is_config:
         return replace(data(node, ranges.dtype), kind=max(Kind.UNSURE, ranges.of(root).kind))
-    if role in (Role.MASK, Role.LOG_SCALE, Role.SCORE) and origin == "attribute" and not is_config:
+    if (
+        role in (Role.MASK, Role.LOG_SCALE, Role.SCORE)
+        and (origin == "attribute" or role is Role.MASK)
+        and not is_config
+    ):
+        if role is Role.LOG_SCALE and owner is not None and owner.op != "instance":
+            return of_parameter(ranges, node)  # another object's, as in `self.policy.log_std`
         return opaque(node, ranges.dtype) if role is not Role.MASK else Value(0, 1, dtype=ranges.dtype)
     if origin == "state" and role is Role.COUNT:
         return Value(
@@ -193,6 +201,8 @@ def of_unknown(ranges: Ranges, node: Node) -> Value:
     called = node.data or ""
     if called == CHANGED or not _GUARD_WORDS.isdisjoint(words_of(called)):
         return Value(dtype=ranges.dtype, origin=Origin.OPAQUE, has_gradient=True)  # the variable's name no longer tells
+    if called == "values":  # the stored entries of a sparse tensor, which are those that are not 0
+        return Value(dtype=ranges.dtype, origin=Origin.OPAQUE, has_gradient=True)
     if called.startswith(_FOREIGN_LIBRARIES) or called in _FOREIGN_METHODS:
         return Value(kind=Kind.FOREIGN)
     return opaque(node, ranges.dtype, Kind.TENSOR if called.startswith("torch.") else Kind.UNSURE)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
 
 _SATURATING = {"sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0), "softplus": (0.0,), "elu": (-1.0,)}
+_MIXING = frozenset({"matmul", "bmm", "cross", "einsum", "sum", "unknown"})
 _EXACT = frozenset({"neg", "sign", "floor", "ceil", "round", "relu", "relu6", "abs", "square"})
 
 
@@ -94,6 +95,8 @@ def _saturation(
 def name_zero(point: Point) -> None:
     """A possible zero becomes evidence once its size is measured, if it is zero at its source too."""
     source = point.trail()[0]
+    if any(step.node.op in _MIXING for step in point.trail()[:-1]):
+        return  # whatever it measures now, it is no longer a signal or a gap
     if source.value == 0 and source.node.op == "sub" and relations.shift(source.node) != "mean":
         point.cause = Cause(Why.EQUAL, source.node, "is 0 when the two sides are equal")
     elif source.value == 0:

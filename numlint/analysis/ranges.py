@@ -10,11 +10,12 @@ from functools import lru_cache
 from math import inf
 
 from numlint.analysis import arithmetic, choices, comparisons, leaves, pointwise, reductions, shaping
+from numlint.analysis.relations import base
 from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import Kind, Origin, Point, Value, pruned
 from numlint.ops.dtypes import DTYPES, FLOATS, HALF_CAST, HALF_WORDS, HALVES, promoted
 from numlint.ops.table import AUTOCAST_HALF, AUTOCAST_WIDE, OPERATIONS, SHARED_METHODS
-from numlint.source.graph import Node
+from numlint.source.graph import CHANGED, Node
 
 Transfer = Callable[["Ranges", Node], Value]
 
@@ -46,6 +47,10 @@ class Ranges:
                 if role.low <= p.value <= role.high or not 2 < abs(p.value) < inf or p.value < 0 > role.low
             )
             value = replace(value, points=kept)
+        elif node.label and role is Role.MASK and not value.points and value.origin is Origin.OPAQUE:
+            # `mask = batch.pop(key)[:, 1:].float()`: the name belongs to what the unseen call gave.
+            if (source := base(node)) is not node and source.op == "unknown" and source.data != CHANGED:
+                value = leaves.by_role(node, role, value)
         if self._stated and (bounds := self._stated.get(node.identity())):
             low, high = max(value.low, bounds[0]), min(value.high, bounds[1])
             return replace(value, low=low, high=high, points=tuple(p for p in value.points if low <= p.value <= high))

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from math import inf
 from typing import TYPE_CHECKING
 
 from numlint.analysis import arithmetic, leaves, pointwise
-from numlint.analysis.relations import base
+from numlint.analysis.relations import base, family
 from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
-from numlint.analysis.values import Origin, Point, Value, Why, event, pruned
+from numlint.analysis.values import NOTHING_SELECTED, Origin, Point, Value, Why, event, pruned
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, rounded
 from numlint.source.graph import Node
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
+
+_DISTRIBUTION = re.compile(r"distribution|^[pq]$")
+_MOVES = ("view", "cast", "getitem", "branch")
 
 
 def _whole(node: Node, source: Value) -> list[Point]:
@@ -47,17 +51,28 @@ def _scales_something(terms: Node) -> bool:
     )
 
 
+def _is_normalised_by(terms: Node, total: Node) -> bool:
+    quotients = [user for user in terms.graph.nodes if user.op == "div" and len(user.raw) == 2]
+    return any(base(quotient[1]) is total for quotient in quotients)
+
+
 def _zero_total(node: Node, point: Point) -> Point | None:
     """A sum whose terms are all zero, with the reason that this is ordinary if there is one."""
     terms, source = base(node[0]), point.trail()[0].node
     if point.cause is not None and point.cause.why is Why.EMPTY:
         return None if _is_whole_batch(node, point) else point.because(Why.EMPTY, "is 0 when nothing is counted")
-    if point.cause is not None or not point.events or node.op != "sum":
+    if point.cause is not None or not point.events or node.op != "sum" or _DISTRIBUTION.search(source.label):
         return point
     if terms.op in ("input", "mul") and not leaves.TARGET_WORDS.isdisjoint(words_of(source.label)):
         return point.because(Why.ZERO, "is 0 for an empty target")
     is_weight = role_of(terms.label) is Role.WEIGHT or terms.label == "weight" or _scales_something(terms)
-    if terms.op == "input" and (is_weight or node.option("dim", None) in (-1, 1)):
+    is_given = (
+        source.op == "input"
+        and not node.graph.entry.endswith("__init__")
+        and all(family(step.node) in _MOVES for step in point.trail()[1:-1])
+    )
+    is_row = terms.op == "input" and node.option("dim", None) in (-1, 1) and _is_normalised_by(terms, node)
+    if is_given and (is_weight or is_row):
         return point.because(Why.ZERO, "is 0 for an all-zero input")
     return point
 
@@ -152,6 +167,7 @@ def _extreme(ranges: Ranges, node: Node) -> Value:
                 and not point.cause
                 and node.op in ("max", "amax")
                 and base(node[0]).op == "input"
+                and not any(user.op in ("min", "amin") for user in node.graph.users(node[0]))
             ):
                 points[-1].because(Why.FLAT, "is 0 for an all-zero input")
     if source.empty is not None and node.op in ("any", "all"):
@@ -283,7 +299,9 @@ def _accumulated_product(ranges: Ranges, node: Node) -> Value:
 
 def _determinant(ranges: Ranges, node: Node) -> Value:
     value = ranges.result(node, [ranges.of(node.raw[0])])
-    if value.origin is not Origin.FIXED:
+    # Inverting a singular matrix raises, so code that does it too counts on there being none.
+    is_inverted = any(user.op in ("inverse", "inv", "cholesky") for user in node.graph.users(node[0]))
+    if value.origin is not Origin.FIXED and not is_inverted:
         value.points = (
             event(node, -FLOATS["float32"].eps, Why.ROUNDING, "can round to below 0 for a nearly singular matrix"),
             event(node, 0.0, Why.FLAT, "is 0 for a singular matrix"),
@@ -348,7 +366,7 @@ def _other(ranges: Ranges, node: Node) -> Value:
 def emptiness(node: Node, mask: Value) -> Point | None:
     """The event in which selecting by `mask` keeps nothing."""
     nothing = next((p for p in mask.points if p.value == 0 and p.cause and not p.partial), None)
-    return nothing and nothing.moved(node).because(Why.EMPTY, "is empty when no element is selected")
+    return nothing and nothing.moved(node).because(Why.EMPTY, NOTHING_SELECTED)
 
 
 FAMILIES: dict[str, Transfer] = {

@@ -10,6 +10,7 @@ from numlint.source.graph import Node, upstream
 
 _MAXIMA = frozenset({"max", "amax", "logsumexp", "topk", "kthvalue", "maximum"})
 _MINIMA = frozenset({"min", "amin", "aminmax"})
+_SEARCHES = frozenset({"argmax", "multinomial", "bucketize", "searchsorted", "nonzero"})
 _ORDER_STATISTICS = _MAXIMA | _MINIMA | {"sort", "median", "quantile", "mean", "argmax", "unique", "cumsum"}
 
 
@@ -100,6 +101,48 @@ def is_extent(difference: Node) -> bool:
         part.op == "gather" or (part.op == "getitem" and part[1].op in ("sequence", "slice", "const")) for part in parts
     )
     return len(parts) == 2 and is_sliced and base(parts[0]).op == "input" and base(parts[0]) is base(parts[1])
+
+
+def is_enclosing_extent(difference: Node) -> bool:
+    """The larger of two upper corners minus the smaller of two lower ones: at least the side of either box."""
+    return difference.op == "sub" and [base(side).op for side in difference.args] == ["maximum", "minimum"]
+
+
+def are_given_limits(difference: Node) -> bool:
+    """`max_y - min_y` of two arguments: the ends of an interval that the caller chose, not the range of any data."""
+    return all(side.op == "input" and side.data.origin == "argument" for side in map(base, difference.args))
+
+
+def factor(term: Node) -> float:
+    """The product of the numbers by which a term is scaled."""
+    if term.op == "neg":
+        return -factor(term[0])
+    if term.op == "mul" and len(term.raw) == 2:
+        return factor(term[0]) * factor(term[1])
+    if isinstance(number := term.literal(), int | float):
+        return number
+    return factor(term[0]) if family(term) in ("view", "cast", "sum") else 1.0
+
+
+def has_negative_term(total: Node) -> bool:
+    return any(factor(term) < 0 for term in total.args)
+
+
+def picks_by_content(container: Node, index: Node) -> bool:
+    """Whether the positions were found by searching the tensor's own values, or those that it comes from."""
+    searches = [
+        step for step in upstream(index, stop=lambda step: step.op in _SEARCHES, most=14) if step.op in _SEARCHES
+    ]
+    sources = (
+        {
+            step.identity()
+            for step in upstream(container, stop=lambda step: step.op == "unknown", most=20)
+            if step.op != "const"
+        }
+        if searches
+        else set()
+    )
+    return any(base(side, "comparison").identity() in sources for search in searches for side in search.args)
 
 
 def is_step_of_running_total(difference: Node) -> bool:

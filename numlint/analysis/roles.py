@@ -43,6 +43,7 @@ _PHRASES = (
     (Role.REAL, r"(.*_)?(log|inv|cu|max|min)_.*"),
     (Role.MASK, r"(is|has)_.*"),
     (Role.COUNT, r"(num|n|total)_(pos|positives?|neg|valid|fg|matched|masked|tokens|obs|observations|samples)"),
+    (Role.COUNT, r"(true|false)_(positives|negatives)"),
     (Role.ROTATION, r"(.*_)?(rot(ation)?_?mat(rix|rices|s)?|rot)\d*"),
 )
 _WORDS = {

@@ -8,8 +8,9 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from numlint.analysis import leaves, reductions
+from numlint.analysis.relations import picks_by_content
 from numlint.analysis.roles import Role, role_of
-from numlint.analysis.values import Kind, Origin, Point, Value, Why, event, pruned
+from numlint.analysis.values import NOTHING_SELECTED, Kind, Origin, Point, Value, Why, event, pruned
 from numlint.ops.dtypes import DTYPES, FLOATS, rounded
 from numlint.source.graph import CHANGED, Node
 
@@ -30,7 +31,8 @@ def _view(ranges: Ranges, node: Node) -> Value:
     if node.op == "unique" and node.named.keys() & {"return_counts", "return_inverse"}:
         value.low, value.high, value.points = -inf, inf, ()
     elif node.op in ("gather", "index_select"):
-        value.points = tuple(point for point in value.points if not is_unused_count(point))
+        is_chosen = (index := node.get("index")) is not None and picks_by_content(node[0], index)
+        value.points = tuple(point for point in value.points if not is_unused_count(point) and not is_chosen)
     elif node.op == "detach":
         value.has_gradient = False
     elif node.op.startswith("dropout") or node.op == "diag":
@@ -85,6 +87,8 @@ def getitem(ranges: Ranges, node: Node) -> Value:
     for part in index.args if index.op == "sequence" else [index]:
         if part.op in ("const", "slice", "name"):
             continue
+        if value.points and picks_by_content(container, part):
+            value = replace(value, points=())
         if is_mask(ranges, part):
             kept = tuple(point for point in value.points if not ranges.excludes(part, True, point))
             value = replace(
@@ -95,9 +99,7 @@ def getitem(ranges: Ranges, node: Node) -> Value:
             )
         elif (empty := ranges.of(part).empty) is not None:
             kept = tuple(point for point in value.points if not _selected_against(ranges, part, point))
-            value = replace(
-                value, points=kept, empty=empty.moved(node).because(Why.EMPTY, "is empty when no element is selected")
-            )
+            value = replace(value, points=kept, empty=empty.moved(node).because(Why.EMPTY, NOTHING_SELECTED))
         elif ranges.of(part).kind is not Kind.NUMBER:
             value = replace(value, points=tuple(p for p in value.points if not is_unused_count(p)))
     return value

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from numlint.source.graph import Node
 
 _MOST_POINTS = 8
+NOTHING_SELECTED = "is empty when no element is selected"
 
 Event = tuple[int, float]  # a node's identity, and the value it takes
 
@@ -70,8 +71,11 @@ class Point:
         if self.events and other.events and len({source for source, _ in events}) < len(events):
             return None
         # The event to name is the one with evidence, and of two such, the one that decides the size of the result.
-        lead = max(self, other, key=lambda p: (math.isinf(p.value), bool(p.cause), bool(p.events), abs(p.value) > 1))
+        lead = max(self, other, key=Point._weight)
         return Point(value, node, events, lead.cause, self.partial or other.partial, lead, self.choices | other.choices)
+
+    def _weight(self) -> tuple[bool, ...]:
+        return math.isinf(self.value), bool(self.cause), bool(self.events), abs(self.value) > 1, self.value < 0
 
     def trail(self) -> list[Point]:
         """From the source of the event to here."""

@@ -23,6 +23,8 @@ def constant(node: Node, *, force: bool = True, defaults: bool = False) -> Any:
     if op == "input":
         use_default = defaults and node.data.default is not None
         return constant(node.data.default, force=force, defaults=True) if use_default else ...
+    if op == "python" and node.data == "isinstance" and len(node.raw) == 2:
+        return _is_instance(constant(node.raw[0], force=force, defaults=defaults), node.raw[1])
     if op not in _COMPARISONS and op not in ("not", "and", "or", "is", "in", "branch", "sequence"):
         return ...
     first = constant(node.raw[0], force=force, defaults=defaults) if node.raw else ()
@@ -51,6 +53,12 @@ def constant(node: Node, *, force: bool = True, defaults: bool = False) -> Any:
         return getattr(operator, op)(*values)
     except TypeError:
         return ...
+
+
+def _is_instance(value: Any, classes: Node) -> Any:
+    listed = classes.raw if classes.op == "sequence" else [classes]
+    is_listed = value is not ... and any(one.op == "name" and one.data == type(value).__name__ for one in listed)
+    return True if is_listed else ...
 
 
 def truth(node: Node, *, force: bool = True, defaults: bool = False) -> bool | None:

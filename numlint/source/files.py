@@ -62,11 +62,15 @@ class SourceFile:
         return [str(folder) for folder in Path(os.path.abspath(self.path)).parents]
 
     @cached_property
+    def packages(self) -> list[str]:
+        """The names of the packages that hold this file, innermost first."""
+        is_package = [os.path.exists(os.path.join(folder, "__init__.py")) for folder in self.folders[:-1]]
+        return [os.path.basename(folder) for folder in self.folders[: [*is_package, False].index(False)]]
+
+    @property
     def import_roots(self) -> list[str]:
         """The folders from which this file's absolute imports may start."""
-        is_package = [os.path.exists(os.path.join(folder, "__init__.py")) for folder in self.folders[:-1]]
-        depth = [*is_package, False].index(False)
-        return self.folders[depth : depth + 3]
+        return self.folders[len(self.packages) : len(self.packages) + 3]
 
 
 def entry_name(file: SourceFile, block: Block) -> str:
