@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.purpose import is_named_as_measuring
-from numlint.analysis.values import Origin, Why
+from numlint.analysis.values import NOTHING_SELECTED, Origin, Why
 from numlint.ops.table import OPERATIONS
 from numlint.rule import Rule
 from numlint.source.graph import Node, conditions, upstream
@@ -53,6 +53,9 @@ class Callers:
         if hazard.phase == "gradient" and self.is_never_trained(entry):
             return True
         is_internal = self.is_internal(entry)
+        if is_internal and self._is_never_called(entry):
+            return True
+        is_internal |= _is_plain_method(entry) and hazard.cause.text == NOTHING_SELECTED
         if not is_internal and hazard.cause.node.op != "input":
             return False
         names = inlined | self.names_of(entry)
@@ -61,12 +64,26 @@ class Callers:
             return bool(calls) and all(_is_guarded(hazard, facts, node) for _, facts, node in calls)
         return bool(calls) and all(self._is_harmless(hazard, *call, names) for call in calls)
 
+    def _is_never_called(self, block: Block) -> bool:
+        """Whether the file builds a layer, keeps it in an attribute, and never names that attribute again."""
+        holders = self.names_of(block) if block.name == "forward" and block.owner else ()
+        is_only_stored = all(len(re.findall(rf"\b{holder}\b", self.file.text)) == 1 for holder in holders)
+        return (
+            bool(holders)
+            and is_only_stored
+            and self.file.text.count(f"{block.qualified_name.partition('.')[0]}(") == 1 + len(holders)
+        )
+
     def _calls(self, hazard: Hazard, caller: Block, names: frozenset[str]) -> list[tuple[Block, Facts, Node | None]]:
         """The hazard's operation as `caller` reaches it. It is None where constants rule its branch out."""
         if (caller, names) not in self._graphs:
             self._graphs[caller, names] = self._facts_of(caller, names)
         facts, site = self._graphs[caller, names], hazard.node.site
-        inside = [n for n in facts.graph.nodes if n.site.definition is site.definition and n.site.depth > site.depth and not n.discarded]
+        inside = [
+            n
+            for n in facts.graph.nodes
+            if n.site.definition is site.definition and n.site.depth > site.depth and not n.discarded
+        ]
         same = [n for n in inside if n.site.syntax is site.syntax and n.op == hazard.node.op]
         is_skipped = not same and _is_under_option(hazard.node) and any(node.op in OPERATIONS for node in inside)
         return [(caller, facts, node) for node in same] + [(caller, facts, None)] * is_skipped
@@ -87,12 +104,17 @@ class Callers:
         # An event that arises in the helper's own code does not need the caller to bring it.
         is_own = hazard.cause.node is hazard.operand and hazard.operand.op == "getitem"
         is_brought = any(step.op == "input" for step in upstream(hazard.point.trail()[0].node, most=6))
-        return facts.of(node).origin is not Origin.OPAQUE and is_brought and not is_own
+        # Unseen code can give any value, but a mask that it makes shows by its name if it can be empty.
+        is_seen = facts.of(node).origin is not Origin.OPAQUE or hazard.cause.text == NOTHING_SELECTED
+        return is_seen and is_brought and not is_own
 
     def is_never_trained(self, block: Block, below: tuple[Block, ...] = ()) -> bool:
         """Whether a method or internal function is called in this file, and only where no gradient is taken."""
-        is_method = block.owner is not None and block.name != "forward" and not block.name.endswith("__")
-        if block in below or len(below) > _MOST_LEVELS or not (is_method or below or self.is_internal(block)):
+        if (
+            block in below
+            or len(below) > _MOST_LEVELS
+            or not (_is_plain_method(block) or below or self.is_internal(block))
+        ):
             return False
         names = "|".join(map(re.escape, self.names_of(block)))
         # One that is stored or passed on, as in `func = _step`, is called by whoever does that.
@@ -105,6 +127,10 @@ class Callers:
             or self.is_never_trained(caller, (*below, block))
             for caller in callers
         )
+
+
+def _is_plain_method(block: Block) -> bool:
+    return block.owner is not None and block.name != "forward" and not block.name.endswith("__")
 
 
 def _is_under_option(node: Node) -> bool:

@@ -26,7 +26,7 @@ _LARGEST = FLOATS["float16"].max
 def _overflowing(facts: Facts, node: Node) -> tuple[Node, Point, str] | None:
     """The operand, its value, and what is wrong with that."""
     operand, value = node[0], facts.of(node[0])
-    is_square = facts.of(node).form == "square" and node.op != "sum"
+    is_square = facts.of(node).form == "square" and node.op in ("pow", "square", "mul")
     if is_square or (node.op == "pow" and (facts.of(node.operands[-1]).constant or 0) > 1):
         large = facts.reaching(node, operand, lambda point: math.sqrt(_LARGEST) < abs(point.value) < math.inf)
         return (operand, large[0], "only has to pass 256") if large else None

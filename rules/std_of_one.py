@@ -1,7 +1,7 @@
 import re
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Origin, Rule, Why, base, event, explain, family, upstream
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Origin, Rule, Why, base, event, explain, family, upstream, views
 
 _OVER_TIME = re.compile(r"frames|[sS]tat\w*[pP]ool|[tT]emporal")
 _ONE_PER_SAMPLE = re.compile(r"(^|_)(adv|advantages?|rewards?|returns|scores?|losses)(_|$)")
@@ -29,6 +29,8 @@ def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
         )
         if is_walked and dim is None:
             return step, "can be a parameter with one element"
+    if dim == 0 and any(step.op in ("view", "reshape", "flatten") and len(step.raw) > 1 for step in views(node[0])):
+        return None  # the positions of a sample have become rows too
     is_per_sample = dim is None and _ONE_PER_SAMPLE.search(node[0].label) is not None
     if is_per_sample and node.loop is not None and node[0].loop is not None and base(node[0]).op == "input":
         return node[0], "holds one element in a last, short minibatch"

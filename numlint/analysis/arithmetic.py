@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -114,6 +115,8 @@ def _arithmetic(ranges: Ranges, node: Node) -> Value:
         value.dtype = "float32" if is_fractional else "int64" if Kind.NUMBER in (left.kind, right.kind) else value.dtype
     if "alpha" in node.named:
         return value
+    if (shown := relations.straight_through(node)) is not None:
+        return replace(ranges.of(shown), has_gradient=value.has_gradient)
     if node.op == "mul" and node.raw[0].identity() == (node.get("other") or node).identity():
         value.form = "square"
         return magnitude(node, left, value, lambda x: x * x)
@@ -186,7 +189,7 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
     if left.form == "square" and right.form in ("square", "product") and left.origin is not Origin.FIXED:
         factor = relations.factor(node.operands[-1])
         # A fraction of the squared mean leaves some of the mean square, and a discriminant is not a spread.
-        return [] if 0 < factor < 1 else cancellation(node)[: 1 if factor == 4 else 2]
+        return [] if 0 < factor < 1 or abs(factor) == 4 else cancellation(node)
     if shift == "union" and min(left.low, right.low) >= 0:
         return [*(point.moved(node) for point in left.points if point.value == 0), *points]
     if shift == "mean" and left.origin is Origin.DATA:

@@ -8,8 +8,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from numlint.analysis import shaping
+from numlint.analysis.relations import base, family
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, event, pruned
 from numlint.ops.dtypes import rounded
+from numlint.ops.table import OPERATIONS
 from numlint.source.constants import truth
 from numlint.source.graph import Node, upstream
 
@@ -45,9 +47,22 @@ def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
         return next((other.value == sought for other in held), None)
     if test.op in ("is", "in", "const") or (test.op == "python" and test.data not in ("any", "all", "bool", "int")):
         return None
+    source = point.trail()[0]
+    if (
+        source.node.op == "sub"
+        and source.value == 0
+        and family(test) == "comparison"
+        and _have_same_sides(test, source.node)
+    ):
+        return bool((OPERATIONS[test.op].function or bool)(0, 0))
     related = [other for other in ranges.of(test).points if not other.events.isdisjoint(point.events)]
     closest = max(related, key=lambda other: other.events <= point.events, default=None)
     return None if closest is None else bool(closest.value)
+
+
+def _have_same_sides(comparison: Node, difference: Node) -> bool:
+    first, second = ({base(side).identity() for side in node.args[:2]} for node in (comparison, difference))
+    return first == second and len(first) == 2
 
 
 def _affirmed(test: Node, holds: bool) -> tuple[int, bool]:
@@ -60,6 +75,16 @@ def excludes(ranges: Ranges, test: Node, holds: bool, point: Point) -> bool:
     if any(_affirmed(*choice) == _affirmed(test, not holds) for choice in point.choices):
         return True
     return bool(point.events) and outcome(ranges, test, point) == (not holds)
+
+
+def is_guard_switched_off(test: Node, holds: bool) -> bool:
+    """Whether a branch needs a setting such as `safe_bound` to be None or False, and that is not its default."""
+    if test.op == "not":
+        return is_guard_switched_off(test[0], not holds)
+    setting, is_off = (test[0], holds) if test.op == "is" and _is_none(test[1]) else (test, not holds)
+    if setting.op != "input" or not is_off or _SAFETY_SWITCH.search(f"{setting.data.name} {setting.label}") is None:
+        return False
+    return setting.data.origin == "attribute" or bool(setting.literal())
 
 
 def _is_none(node: Node) -> bool:

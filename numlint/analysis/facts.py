@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import inf
 
+from numlint.analysis.choices import is_guard_switched_off, outcome
 from numlint.analysis.fate import Fate, fate_of, gradient_returns, onward
 from numlint.analysis.plausibility import is_near, is_ordinary
 from numlint.analysis.purpose import is_measuring, is_outside_training
@@ -107,6 +108,8 @@ class Facts:
             test = link.test.settled()
             if self.ranges.excludes(test, link.holds, point):
                 return False
+            if not link.is_check and (self._may_guard_unseen(test, point) or is_guard_switched_off(test, link.holds)):
+                return False
             called = test[0] if test.op == "not" else test
             if (
                 called.op == "unknown"
@@ -115,6 +118,21 @@ class Facts:
             ):
                 return False
         return True
+
+    def _may_guard_unseen(self, test: Node, point: Point) -> bool:
+        """Whether a condition asks if something is empty that is computed from the event, in ways out of view."""
+        if point.cause is None or point.cause.why is Why.SINGLE or outcome(self.ranges, test, point) is not None:
+            return False
+        sizes = [
+            step for step in upstream(test, stop=lambda step: family(step) == "size", most=6) if family(step) == "size"
+        ]
+        is_emptiness = test.op in _MIRRORED.keys() | {"eq", "ne"} and any(side.literal() == 0 for side in test.args)
+        return (
+            is_emptiness
+            and bool(sizes)
+            and point.trail()[0].node.op != "input"
+            and point.trail()[0].node in upstream(*sizes, most=400)
+        )
 
     def _later_checks(self, node: Node) -> list[Condition]:
         """What the operation's own function goes on to assert, on the same path, before it returns."""
@@ -218,13 +236,24 @@ class Facts:
                 continue
             fate = self.fate(node, bad if not math.isfinite(bad) else math.nan)
             if cause is None:
+                if (
+                    fate.masked_by is not None
+                    and fate.masked_by.site.depth > node.site.depth
+                    and not self.options.strict
+                ):
+                    continue  # a helper masks whatever it is given, which says nothing about this value
                 # That the author masks this very value afterwards shows that it happens.
                 is_masked = (
                     fate.mask is not None
                     and not {step.node for step in point.trail()}.isdisjoint(upstream(fate.mask, most=12))
                     and self.ranges.excludes(fate.mask, fate.kept_if, point)
                 )
-                is_repaired = fate.is_expected and fate.masked_by is not None and is_near(point)
+                is_repaired = (
+                    fate.is_expected
+                    and fate.masked_by is not None
+                    and is_near(point)
+                    and node in upstream(fate.masked_by, most=24)
+                )
                 if not (is_masked or is_repaired or self.options.strict):
                     continue
                 cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
@@ -259,7 +288,7 @@ def _stops_gradient(point: Point, trained: Iterable[Node]) -> bool:
     return (
         source.op in ("relu", "relu6", "cdist")
         and is_elementwise
-        and all(source in upstream(operand, most=24) for operand in trained)
+        and all(source in upstream(operand, most=120) for operand in trained)
     )
 
 

@@ -30,13 +30,18 @@ _SIZE = re.compile(
 _SETTING = re.compile(r"(^|_)(temperature|temp|tau|gamma|lr|margin|thr|thresh|threshold|momentum|factor|rate|coef)$")
 _PADDING_MASK = re.compile(r"(attention|attn|pad|padding|pixel|token)_mask")
 _RAW_INPUT = re.compile(r"(input|pixel|past)_(values|features)|contingency")
-_SCALE = re.compile(r"sigma|ratio|range|radius|scale|kernel|homography|quat|^[A-Z](_mat)?$|(^|_)(th|alpha|beta)$")
+_RECORDED = re.compile(r"wav|audio|frames|box|poly|reward|(^|_)adv")  # differentiated only on the way to a loss
+_SCALE = re.compile(
+    r"sigma|ratio|range|radius|scale|kernel|homography|quat|^[A-Z](_mat)?$|(^|_)(th|alphas?|betas?)$"
+    r"|lambda|snr|timestep|_size$|stride|offset|affine|grid"
+)
+_TOTAL = re.compile(r"\w_(count|degree)$|^(num|n)_samples$")
 _ROTATING = re.compile(r"rot|euler|quat|so3|angle", re.IGNORECASE)
 _SPREAD_WORDS = frozenset({"std", "stddev", "var", "variance", "norm"})
 _GUARD_WORDS = frozenset({"clamp", "clamped", "safe", "sanitize", "stabilize"})
 _DENSE_WORDS = frozenset(
     "emb embs embed embeds embedding embeddings hidden query key q k weight latent latents z "
-    "anchor anchors proposals priors".split()
+    "anchor anchors proposals priors noise uncond direction directions".split()
 )
 TARGET_WORDS = frozenset("target targets tgt gt true truth label labels ref reference teacher old grad".split())
 PREDICTION_WORDS = frozenset("pred preds prediction predictions predicted output outputs input inputs".split())
@@ -90,7 +95,9 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
             points = [event(node, 0.0, Why.EMPTY, "can be all 0"), event(node, 1.0, Why.EMPTY, "can be all 1")]
         case Role.COUNT:
             low, trained = 0, False
-            points = [event(node, 0.0, Why.EMPTY, "can be 0")]
+            # One total is a Python number, which raises rather than giving NaN, or else counts a whole run.
+            is_total = known.kind is not Kind.TENSOR and _TOTAL.search(node.label) is not None
+            points = [event(node, 0.0, Why.EMPTY, "can be 0")] * (not is_total)
         case Role.INDEX:
             trained = False
             points = [point for point in points if point.value == 0]
@@ -106,6 +113,8 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
             points = [point for point in points if point.value >= 0]
         case Role.LOG_SCALE if node.op == "input" and _is_clamped_somewhere(node):
             points = []
+        case Role.SCORE if node.label == "logits" and node.op == "input" and node.data.origin == "attribute":
+            points = []  # a distribution's, which are normalised
         case Role.SCORE | Role.LOG_SCALE:
             points = unbounded_points(node, "has no upper bound")
         case Role.LOG_PROBABILITY:
@@ -120,6 +129,8 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
             points = cosine_points(node, known.dtype)
             points[0].because(Why.ALIGNED, "has entries of exactly 1 for a turn about an axis")
             points[1].because(Why.SIGNED, "has entries of -1 for a half turn")
+    if words_of(node.label)[:1] in (("avg",), ("mean",)) and role in (Role.MAGNITUDE, Role.PROBABILITY):
+        points = []  # an average is 0 only if all that went into it is
     origin = known.origin if role is Role.REAL else max(known.origin, Origin.OPAQUE)
     return replace(known, low=low, high=high, points=tuple(points), has_gradient=trained, origin=origin)
 
@@ -140,6 +151,7 @@ def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
         # An optional mask of a model's input marks padding, and every sample has something that is not.
         return replace(known, low=0, high=1, points=(), has_gradient=False)
     known.has_gradient &= _RAW_INPUT.search(node.label) is None
+    known.has_gradient &= _RECORDED.search(node.label) is None or "loss" in node.site.definition.file.text.lower()
     if node.label in _used_as_masks(node.site.definition.text):
         return by_role(node, Role.MASK, known)
     is_rotation = node.label == "R" or (words & {"matrix", "r", "mat"} and _ROTATING.search(node.graph.entry))

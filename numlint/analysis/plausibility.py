@@ -6,20 +6,24 @@ import re
 
 from numlint.analysis.fate import onward
 from numlint.analysis.purpose import is_measuring
-from numlint.analysis.relations import base, family, views
+from numlint.analysis.relations import base, family, is_extent, views
 from numlint.analysis.roles import Role, role_of, words_of
 from numlint.analysis.values import NOTHING_SELECTED, Point, Why
 from numlint.source.graph import Node, upstream
 
 _COMPUTING = ("arithmetic", "pointwise", "power", "contraction", "sum", "mean", "extreme", "scatter", "linear_map")
-_MOST_STEPS_TO_A_CAUSE, _MOST_STEPS = 7, 12
-_PADDING = re.compile(
-    r"(?i)(^|_|\b)(un|non)?pad|(attention|attn|pixel|src|source|tgt|input|output|encoder|decoder|seq|sequence|labels)_?mask"
-    r"|(len|lens|lengths?)_to_"
-)
 _PASSING = ("view", "cast", "getitem", "store", "branch", "after", "carried")
-_UNSCORED = re.compile(r"ignore|^valid_mask$|^(count|total)$")
+_MOST_STEPS_TO_A_CAUSE, _MOST_STEPS, _MOST_EVENTS = 7, 12, 3
+_PADDING = re.compile(
+    r"(?i)(^|_|\b)(un|non)?pad|(len|lens|lengths?)_to_"
+    r"|(attention|attn|pixel|src|source|tgt|input|output|enc|encoder|decoder|seq|sequence|labels)_?mask"
+)
+_SOURCE_TEXT = re.compile(r"(^|_)(src|source|enc|encoder)_(\w+_)?(mask|len)")
+_SPECIAL_TOKEN = re.compile(r"(^|_)(pad|padding|eos|bos|cls)(_(token|id|idx|index))*$")
+_UNSCORED = re.compile(r"ignore|^(valid_mask|count|total|weights)$")
+_SUBSET = re.compile(r"loss|pos|neg|fg|valid|label|action|response|completion|answer|keep")
 _COORDINATES = frozenset("pos position positions point points pts cloud coord coords xyz verts vertices".split())
+_BOXES = re.compile(r"box|poly|xyxy|corner|roi")
 
 
 def is_near(point: Point) -> bool:
@@ -29,14 +33,16 @@ def is_near(point: Point) -> bool:
 
 def is_ordinary(node: Node, point: Point) -> bool:
     """Whether ordinary use brings the operation `node` the event that `point` comes from."""
-    steps = [step.node for step in point.trail()]
+    story = _Story(node, point)
     return not (
-        _is_far_fetched(point)
-        or _needs_an_empty_batch(node, point, steps)
-        or _needs_a_collapsed_shape(steps)
-        or _needs_a_huge_input(node, point, steps)
-        or _is_a_perfect_score(node, point)
-        or _is_a_step_of_the_policy(node, steps)
+        story.is_far_fetched()
+        or story.needs_an_empty_batch()
+        or story.needs_an_empty_sentence()
+        or story.needs_a_collapsed_shape()
+        or story.needs_a_closed_gap()
+        or story.needs_a_huge_input()
+        or story.is_a_step_of_the_policy()
+        or story.is_the_right_answer()
     )
 
 
@@ -44,93 +50,132 @@ def is_padding(node: Node) -> bool:
     """Whether the names at a mask say that it tells real positions from padding."""
     compared = node.operands if family(node) == "comparison" else []
     called = node.data if node.op == "unknown" and node.data else ""
-    names = [node.label, called, *(base(side).label for side in compared), *(side.label for side in compared)]
+    names = [node.label, called, *(step.label for side in compared for step in views(side))]
     return any(map(_PADDING.search, names)) or any(base(side).op == "arange" for side in compared)
 
 
-def _is_far_fetched(point: Point) -> bool:
-    """Each step of arithmetic may hide a relation that the analysis cannot see, so evidence wears off."""
-    steps = [step for step in point.trail() if family(step.node) in _COMPUTING]
-    unexplained = [step for step in steps if step.cause is None]
-    is_mixed = (
-        sum(step.node.op in ("matmul", "bmm", "cross", "einsum", "sub") for step in unexplained if step.parent) > 1
-    )
-    return is_mixed or len(unexplained) > _MOST_STEPS_TO_A_CAUSE or len(steps) > _MOST_STEPS
+def _is_argument(node: Node) -> bool:
+    return node.op == "input" and node.data.origin == "argument"
 
 
 def _is_optional(node: Node) -> bool:
-    return node.op == "input" and node.data.origin == "argument" and node.data.default is not None
+    return _is_argument(node) and node.data.default is not None
 
 
-def _needs_an_empty_batch(node: Node, point: Point, steps: list[Node]) -> bool:
-    """One sample can be empty, and a batch can lack a class or a label. But a batch is not all padding."""
-    if not any(step.cause and step.cause.why is Why.EMPTY for step in point.trail()):
-        return False
-    source = steps[0]
-    selections = [step.node for step in point.trail() if step.cause and step.cause.text == NOTHING_SELECTED]
-    totals = [step for step in steps if step.op == "sum" and _is_over_everything(step)]
-    read = [source]
-    if family(source) == "comparison":
-        read = upstream(source, stop=lambda step: step is not source and family(step) not in _PASSING, most=16)
-    is_sample = any(_is_optional(step) for step in read[:1]) and role_of(source.label) is Role.MASK
-    if is_sample and any(step.op == "norm" for step in steps):
-        return True  # a model's optional mask, in which each sample has something
-    if is_measuring(node) and (selections or totals or len(steps) == 1):
+class _Story:
+    """An event, and its way to the operation that it breaks."""
+
+    def __init__(self, node: Node, point: Point) -> None:
+        self.node, self.point, self.trail = node, point, point.trail()
+        self.steps = [step.node for step in self.trail]
+        self.source, self.why = self.steps[0], point.cause.why if point.cause else None
+        self.is_logged = node.op.startswith(("log", "xlog", "entr"))
+        self.is_emptied = any(step.cause and step.cause.why is Why.EMPTY for step in self.trail)
+        self.inputs = [base(side) for side in self.source.operands] if self.source.op == "sub" else [self.source]
+
+    def is_far_fetched(self) -> bool:
+        """Each step of arithmetic may hide a relation that the analysis cannot see, so evidence wears off."""
+        steps = [step for step in self.trail if family(step.node) in _COMPUTING]
+        unexplained = [step for step in steps if step.cause is None]
+        mixing = [s for s in unexplained if s.parent and s.node.op in ("matmul", "bmm", "cross", "einsum", "sub")]
+        is_coincidence = len(self.point.events) > _MOST_EVENTS and not self.is_emptied and self.node.op == "div"
+        return (
+            len(mixing) > 1 or len(unexplained) > _MOST_STEPS_TO_A_CAUSE or len(steps) > _MOST_STEPS or is_coincidence
+        )
+
+    def _read(self) -> list[Node]:
+        """The source, and for a comparison, what it compares."""
+        if family(self.source) != "comparison":
+            return [self.source]
+        return upstream(
+            self.source, stop=lambda step: step is not self.source and family(step) not in _PASSING, most=16
+        )
+
+    def needs_an_empty_batch(self) -> bool:
+        """One sample can be empty, and a batch can lack a class or a label. But a batch is not all padding."""
+        selections = [step.node for step in self.trail if step.cause and step.cause.text == NOTHING_SELECTED]
+        wholes = selections or [step for step in self.steps if step.op == "sum" and step.get("dim") is None]
         # A metric of no samples at all has no better value than NaN.
-        if any(_UNSCORED.search(step.label) for step in read):
+        if (wholes or len(self.steps) == 1) and self.node.op == "div" and is_measuring(self.node):
+            if any(_UNSCORED.search(step.label) for step in self._read()):
+                return True
+        if not self.is_emptied or not wholes:
+            return False
+        masks = self.steps[: self.steps.index(wholes[0])]
+        # Unseen code that makes a mask is trusted to keep something, unless a name says that it picks a subset.
+        is_unseen = base(self.source).op == "unknown" and not any(_SUBSET.search(mask.label) for mask in masks)
+        # Where the caller may leave a selection out, it names the part of the batch that holds data.
+        is_optional = any(_is_optional(step) and role_of(step.label) is not Role.REAL for step in self._read())
+        is_all_data = is_optional or role_of(self.source.label) is Role.COUNT
+        return is_unseen or any(map(is_padding, masks)) or (bool(selections) and is_all_data)
+
+    def needs_an_empty_sentence(self) -> bool:
+        """A tokeniser ends each text with a token, and an encoder is not run on nothing."""
+        if _is_optional(self.source) and self.is_emptied and any(step.op == "norm" for step in self.steps):
+            return True  # a model's optional mask, in which each sample has something
+        is_tokenised = family(self.source) == "comparison" and any(
+            _SPECIAL_TOKEN.search(step.label) for step in self._read()
+        )
+        is_labels = any("label" in step.label for step in self._read())  # a prompt's labels are padded away too
+        is_encoded = any(_SOURCE_TEXT.search(step.label) for step in self.steps[:3])
+        return self.is_emptied and ((is_tokenised and not is_labels) or is_encoded)
+
+    def needs_a_collapsed_shape(self) -> bool:
+        """Two points can coincide, but not all the points of a shape, and a data set's boxes have sides."""
+        is_size = any(family(step) in ("even", "norm", "power") for step in self.steps)
+        if not is_size:
+            return self.why is Why.FLAT and any(step.op == "prod" for step in self.steps)
+        if any(_BOXES.search(step.label) for step in self.inputs) and self.why in (Why.ZERO, Why.EQUAL):
+            return self.source.op != "sub" or len(set(self.inputs)) == 1
+        reductions = [step for step in self.steps if family(step) in ("extreme", "norm", "spread", "sum", "mean")]
+        is_whole = any((dim := step.get("dim")) is None or dim.op == "sequence" for step in reductions)
+        are_points = any(not _COORDINATES.isdisjoint(words_of(step.label)) for step in self.inputs)
+        return are_points and (is_whole or (self.why is Why.ZERO and not reductions))
+
+    def needs_a_closed_gap(self) -> bool:
+        """Code that divides by a plain difference has arranged for it: an anchor's side, the step of a grid."""
+        if self.why is not Why.EQUAL or self.source.op != "sub" or self.node.op not in ("div", "reciprocal"):
+            return False
+        ops = [step.op for step in self.steps[1:]]
+        is_union = ("mul" in ops or "prod" in ops) and "add" in ops and "sub" in ops
+        is_distance = any(step.op in ("pow", "square", "mul") for step in self.steps[1:3]) and "sum" in ops
+        if is_extent(self.source):
+            is_averaged = "mean" in ops or "sum" in ops  # as with the steps of a series, which can be constant
+            is_angle = any(user.op == "atan" for user in onward(self.node))  # of a predicted box's diagonal
+            return not (is_union or is_averaged or is_angle or self.source[0].op == "gather")
+        return "median" in ops or (len(self.point.events) > 1 and not is_distance and not is_union and "abs" in ops)
+
+    def needs_a_huge_input(self) -> bool:
+        """A sigmoid is exactly 0 only below -104. A classifier's loss drives scores there, and little else does."""
+        if self.why is Why.PROBABILITY and base(self.source).op == "unknown":
+            return not self.is_logged
+        if self.source.op not in ("sigmoid", "softplus") or self.why is not Why.SATURATED:
+            return False
+        if any(step.op == "parameter" for step in views(self.source[0])):
             return True
-    if not selections and not totals:
-        return False
-    masks = steps[: steps.index((selections or totals)[0])]
-    # Where the caller may leave a selection out, it names the part of the batch that holds data.
-    is_optional = bool(selections) and any(_is_optional(step) and role_of(step.label) is not Role.REAL for step in read)
-    return is_optional or any(map(is_padding, masks)) or (bool(selections) and role_of(source.label) is Role.COUNT)
+        is_summed = "sum" in map(family, self.steps)
+        is_divided = self.node.op in ("div", "reciprocal")
+        return (
+            self.trail[0].value == 0
+            and not (self.is_logged or is_summed)
+            and (is_divided or self.source.op == "sigmoid")
+        )
 
+    def is_a_step_of_the_policy(self) -> bool:
+        """A token's log-probability moves little between two policies of one run. A whole sequence's can."""
+        differences = [step for step in self.steps if step.op == "sub"] if self.node.op in ("exp", "expm1") else []
+        sides = [side for difference in differences[-1:] for side in difference.args]
+        if not any(role_of(step.label) is Role.LOG_PROBABILITY for side in sides for step in views(side)):
+            return False
+        # Of two arguments, nothing shows how far apart they are.
+        return "sum" not in (base(side).op for side in sides) and not all(_is_argument(base(side)) for side in sides)
 
-def _is_a_perfect_score(node: Node, point: Point) -> bool:
-    """In a metric, the logarithm of an error of 0 is infinite by definition, as with decibels."""
-    is_logged = any(step.op in ("log", "log10") for step in (node, *onward(node)))
-    return point.cause is not None and point.cause.why is Why.EQUAL and is_logged and is_measuring(node)
-
-
-def _is_a_step_of_the_policy(node: Node, steps: list[Node]) -> bool:
-    """A token's log-probability moves little in the few updates since it was sampled. A whole sequence's can."""
-    differences = [step for step in steps if step.op == "sub"] if node.op == "exp" else []
-    sides = [side for difference in differences[-1:] for side in difference.args]
-    is_recent = any("old" in words_of(step.label) for side in sides for step in views(side))
-    # Of two arguments, nothing shows how far apart they are.
-    return (
-        is_recent
-        and "sum" not in (base(side).op for side in sides)
-        and any(base(s).op != "input" or base(s).data.origin != "argument" for s in sides)
-    )
-
-
-def _is_over_everything(reduction: Node) -> bool:
-    return reduction.get("dim") is None
-
-
-def _needs_a_collapsed_shape(steps: list[Node]) -> bool:
-    """Two points can coincide, but not all the points of a shape."""
-    source = steps[0]
-    inputs = [base(side) for side in source.operands] if source.op == "sub" else [source]
-    are_points = any(not _COORDINATES.isdisjoint(words_of(step.label)) for step in inputs)
-    reductions = [step for step in steps if family(step) in ("extreme", "norm", "spread", "sum", "mean")]
-    is_size = any(family(step) in ("even", "norm", "power") for step in steps)
-    return (
-        are_points and is_size and any((dim := step.get("dim")) is None or dim.op == "sequence" for step in reductions)
-    )
-
-
-def _needs_a_huge_input(node: Node, point: Point, steps: list[Node]) -> bool:
-    """A sigmoid is exactly 0 only below -104. A classifier's loss drives scores there, and little else does."""
-    source = steps[0]
-    if source.op != "sigmoid" or point.cause is None or point.cause.why is not Why.SATURATED:
-        return False
-    if any(step.op == "parameter" for step in views(source[0])):
-        return True
-    return (
-        point.trail()[0].value == 0
-        and not node.op.startswith(("log", "xlog", "entr"))
-        and "sum" not in map(family, steps)
-    )
+    def is_the_right_answer(self) -> bool:
+        """The logarithm of 0 is infinite by definition: in decibels of no error, and as a density of no chance."""
+        if not (self.is_logged or any(user.op in ("log", "log10") for user in onward(self.node))):
+            return False
+        name = self.node.graph.entry.rpartition(".")[2]
+        if self.is_emptied:
+            return name == "log_prob"
+        is_ratio = not {"snr", "psnr"}.isdisjoint(words_of(name)) and "loss" not in self.node.graph.entry.lower()
+        return is_ratio or (self.why is Why.EQUAL and is_measuring(self.node))

@@ -56,7 +56,9 @@ def promises_nan(file: SourceFile, block: Block) -> bool:
 
 
 def is_outside_training(node: Node, point: Point) -> bool:
-    """Whether the event needs a branch that is taken only when no gradient is wanted."""
+    """Whether the event needs a branch that is taken only when no gradient is wanted, or a statistic that skips NaN."""
+    if any(step.node.op in ("sum", "mean") and step.node.data[1].startswith("nan") for step in point.trail()):
+        return True
     taken = [*point.choices, *((link.test, link.holds) for link in conditions(node.path))]
     for test, holds in taken:
         test = test.settled()

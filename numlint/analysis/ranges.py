@@ -47,10 +47,8 @@ class Ranges:
                 if role.low <= p.value <= role.high or not 2 < abs(p.value) < inf or p.value < 0 > role.low
             )
             value = replace(value, points=kept)
-        elif node.label and role is Role.MASK and not value.points and value.origin is Origin.OPAQUE:
-            # `mask = batch.pop(key)[:, 1:].float()`: the name belongs to what the unseen call gave.
-            if (source := base(node)) is not node and source.op == "unknown" and source.data != CHANGED:
-                value = leaves.by_role(node, role, value)
+        elif node.label and role in (Role.MASK, Role.LOG_SCALE) and _is_part_of_unnamed(node, value):
+            value = leaves.by_role(node, role, value)
         if self._stated and (bounds := self._stated.get(node.identity())):
             low, high = max(value.low, bounds[0]), min(value.high, bounds[1])
             return replace(value, low=low, high=high, points=tuple(p for p in value.points if low <= p.value <= high))
@@ -124,6 +122,17 @@ class Ranges:
             values[0].form if len({value.form for value in values}) == 1 else "",
             next((value.empty for value in values if value.empty), None),
         )
+
+
+def _is_part_of_unnamed(node: Node, value: Value) -> bool:
+    """`mask = batch.pop(key)[:, 1:]`, `dw = deltas[:, 2::4]`: only the part's name says what it holds."""
+    if value.low > -inf or value.high < inf or any(point.cause for point in value.points):
+        return False
+    whole = base(node)
+    is_unseen = (whole.op == "unknown" and whole.data != CHANGED) or (
+        whole.op == "input" and whole.data.origin == "argument"
+    )
+    return whole is not node and is_unseen and role_of(whole.label) is Role.REAL
 
 
 @lru_cache(maxsize=64)

@@ -202,7 +202,11 @@ def _norm(ranges: Ranges, node: Node) -> Value:
 
 def _spread(ranges: Ranges, node: Node) -> Value:
     source = ranges.of(node.raw[0])
-    is_data = source.origin in (Origin.DATA, Origin.OPAQUE) or any(p.value == 0 and p.cause for p in source.points)
+    is_data = (
+        source.origin is Origin.DATA
+        or (source.origin is Origin.OPAQUE and isinstance(node.option("dim", None), int))
+        or any(p.value == 0 and p.cause for p in source.points)
+    )
     return _reduced(ranges, node, source, [event(node, 0.0, Why.FLAT, "is 0 for a constant input")] * is_data)
 
 
@@ -300,7 +304,9 @@ def _accumulated_product(ranges: Ranges, node: Node) -> Value:
 def _determinant(ranges: Ranges, node: Node) -> Value:
     value = ranges.result(node, [ranges.of(node.raw[0])])
     # Inverting a singular matrix raises, so code that does it too counts on there being none.
-    is_inverted = any(user.op in ("inverse", "inv", "cholesky") for user in node.graph.users(node[0]))
+    is_inverted = any(
+        step.op in ("inverse", "inv", "cholesky") and base(step[0]) is base(node[0]) for step in node.graph.nodes
+    )
     if value.origin is not Origin.FIXED and not is_inverted:
         value.points = (
             event(node, -FLOATS["float32"].eps, Why.ROUNDING, "can round to below 0 for a nearly singular matrix"),

@@ -105,12 +105,24 @@ def is_extent(difference: Node) -> bool:
 
 def is_enclosing_extent(difference: Node) -> bool:
     """The larger of two upper corners minus the smaller of two lower ones: at least the side of either box."""
+    difference = next((step for step in upstream(difference, most=12) if step.op == "sub"), difference)
     return difference.op == "sub" and [base(side).op for side in difference.args] == ["maximum", "minimum"]
 
 
 def are_given_limits(difference: Node) -> bool:
-    """`max_y - min_y` of two arguments: the ends of an interval that the caller chose, not the range of any data."""
-    return all(side.op == "input" and side.data.origin == "argument" for side in map(base, difference.args))
+    """`max_y - min_y`, where only the names say so: the ends of a chosen interval, not the range of any data."""
+    sources = upstream(*difference.args, stop=lambda step: step.op in ("unknown", *_MAXIMA, *_MINIMA), most=24)
+    is_measured = any(step.op in ("unknown", *_MAXIMA, *_MINIMA) for step in sources)
+    return not is_measured and all(
+        base(side).op != "input" or base(side).data.origin != "state" for side in difference.args
+    )
+
+
+def straight_through(total: Node) -> Node | None:
+    """`y` in `x + (y - x).detach()`, which has its value and the gradient of `x`."""
+    if total.op != "add" or len(total.raw) != 2 or total[1].op != "detach" or (change := total[1][0]).op != "sub":
+        return None
+    return change[0] if change.operands[-1].identity() == total[0].identity() else None
 
 
 def factor(term: Node) -> float:

@@ -39,7 +39,7 @@ _PHRASES = (
         Role.LOG_SCALE,
         r"(.*_)?(log_?(vars?|variances?|stds?|sigmas?|scales?|temp|temperature|ratios?)|logit_scale)(_.*|\d*)",
     ),
-    (Role.LOG_SCALE, r"d[wh]|(.*_)?deltas"),
+    (Role.LOG_SCALE, r"d[wh]"),
     (Role.REAL, r"(.*_)?(log|inv|cu|max|min)_.*"),
     (Role.MASK, r"(is|has)_.*"),
     (Role.COUNT, r"(num|n|total)_(pos|positives?|neg|valid|fg|matched|masked|tokens|obs|observations|samples)"),

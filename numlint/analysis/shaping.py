@@ -132,8 +132,17 @@ def _join(ranges: Ranges, node: Node) -> Value:
         everywhere = set.intersection(*({p.value for p in part.points if not p.partial} for part in parts))
         value.points = tuple(p.moved(node, partial=p.partial or p.value not in everywhere) for p in value.points)
         value.empty = value.empty if all(part.empty for part in parts) else None
+    else:
+        # What a helper returns side by side, such as hits and misses, does not all vanish for one reason.
+        value.points = tuple(p.moved(node, partial=True) if _is_one_of_several(p) else p for p in value.points)
     value.form = value.form if value.form != "unit" else ""
     return value
+
+
+def _is_one_of_several(point: Point) -> bool:
+    return any(
+        step.node.op == "sequence" and step.node.data is tuple and len(step.node.raw) > 2 for step in point.trail()
+    )
 
 
 def _padding(ranges: Ranges, node: Node) -> Value:
