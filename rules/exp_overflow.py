@@ -68,6 +68,8 @@ def _is_normalised(exp: Node) -> bool:
     for user in onward(exp):
         if user.op == "div" and user[0] is exp and any(step is exp for step in upstream(user[1], most=12)):
             return True
+        if user.op == "sum" and any(later.op == "div" and later[0] is not user for later in onward(user)):
+            return True
         is_total = family(user) == "sum" or (user.op == "add" and any(side.literal() == 1 for side in user.args))
         takes_ratio = user.op == "add" and any(
             later.op == "reciprocal" or (later.op == "div" and later[0] is not user) for later in onward(user)

@@ -147,8 +147,14 @@ def _arithmetic(ranges: Ranges, node: Node) -> Value:
         is_weighted_square = "square" in (left.form, right.form) and min(left.low, right.low) >= 0
         is_weighted_square |= len(node.raw) == 2 and relations.is_weighted_square(node)
         value.form = "aligned" if left.form == right.form == "unit" else "square" if is_weighted_square else "product"
-    value.points = pruned(points)
+    value.points = pruned([*padded_rows(node, left), *points] if node.op == "mul" else points)
     return value
+
+
+def padded_rows(node: Node, mask: Value) -> list[Point]:
+    """A mask times its own transpose: one padded position empties a whole row."""
+    is_outer = mask.low >= 0 and mask.high <= 1 and mask.origin is not Origin.FIXED and relations.is_outer_square(node)
+    return [event(node, 0.0, Why.FLAT, "is 0 along the whole row of a padded position")] * is_outer
 
 
 def _is_whole(point: Point) -> bool:
@@ -172,6 +178,16 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
     if right.constant == 1 and relations.can_be_one(node[0]):
         return [
             p.because(Why.SINGLE, "is 0 for a size of one") if p and p.value == 0 and p.events else p for p in points
+        ]
+    if relations.counts_the_rest(node):
+        full = [
+            p
+            for p in right.points
+            if p.value == 1 and p.events and p.parent and p.parent.cause and not p.parent.partial
+        ]
+        return [
+            *(p.moved(node, 0.0).because(Why.EMPTY, "is 0 when every element is counted out") for p in full[:1]),
+            *points,
         ]
     if relations.base(node.operands[-1]).op == "eye":
         # Taking the diagonal away removes what kept each row from being all zero.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from numlint.analysis import relations
-from numlint.analysis.arithmetic import pairs
+from numlint.analysis.arithmetic import padded_rows, pairs
 from numlint.analysis.pointwise import operands_of
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, pruned
 from numlint.ops.table import OPERATIONS
@@ -73,7 +73,7 @@ def _logic(ranges: Ranges, node: Node) -> Value:
     for own, other in ((left, right), (right, left)):
         is_pattern = other.origin is Origin.FIXED
         points += [p.moved(node, partial=p.partial and not is_pattern) for p in own.points if p.value == decisive]
-    return ranges.result(node, [left, right], points)
+    return ranges.result(node, [left, right], points if decisive else [*padded_rows(node, left), *points])
 
 
 FAMILIES: dict[str, Transfer] = {"comparison": _comparison, "test": _test, "logic": _logic}

@@ -21,8 +21,9 @@ _PADDING = re.compile(
 _SOURCE_TEXT = re.compile(r"(^|_)(src|source|enc|encoder)_(\w+_)?(mask|len)")
 _SPECIAL_TOKEN = re.compile(r"(^|_)(pad|padding|eos|bos|cls)(_(token|id|idx|index))*$")
 _UNSCORED = re.compile(r"ignore|^(valid_mask|count|total|weights)$")
-_SUBSET = re.compile(r"loss|pos|neg|fg|valid|label|action|response|completion|answer|keep")
+_SUBSET = re.compile(r"loss|pos|neg|fg|valid|label|action|response|completion|answer|keep|target")
 _COORDINATES = frozenset("pos position positions point points pts cloud coord coords xyz verts vertices".split())
+_RECENT = re.compile(r"(^|_)(old|prev|rollout|behavior|behaviour|sampling)_.*(log|lp)")
 _BOXES = re.compile(r"box|poly|xyxy|corner|roi")
 
 
@@ -137,13 +138,19 @@ class _Story:
         if self.why is not Why.EQUAL or self.source.op != "sub" or self.node.op not in ("div", "reciprocal"):
             return False
         ops = [step.op for step in self.steps[1:]]
-        is_union = ("mul" in ops or "prod" in ops) and "add" in ops and "sub" in ops
+        is_union = "add" in ops and "sub" in ops
         is_distance = any(step.op in ("pow", "square", "mul") for step in self.steps[1:3]) and "sum" in ops
         if is_extent(self.source):
             is_averaged = "mean" in ops or "sum" in ops  # as with the steps of a series, which can be constant
             is_angle = any(user.op == "atan" for user in onward(self.node))  # of a predicted box's diagonal
-            return not (is_union or is_averaged or is_angle or self.source[0].op == "gather")
+            return not (is_union or is_averaged or is_angle or self._rescales())
         return "median" in ops or (len(self.point.events) > 1 and not is_distance and not is_union and "abs" in ops)
+
+    def _rescales(self) -> bool:
+        """`(x - low) / (high - low)`, where the two ends are looked up and so can be the same."""
+        low, shifted = self.source[-1], self.node[0]
+        is_looked_up = low.op == "gather" or low[1].op == "const"
+        return is_looked_up and shifted.op == "sub" and shifted[-1].identity() == low.identity()
 
     def needs_a_huge_input(self) -> bool:
         """A sigmoid is exactly 0 only below -104. A classifier's loss drives scores there, and little else does."""
@@ -162,10 +169,10 @@ class _Story:
         )
 
     def is_a_step_of_the_policy(self) -> bool:
-        """A token's log-probability moves little between two policies of one run. A whole sequence's can."""
+        """A token's log-probability moves little in the few updates since it was sampled. A whole sequence's can."""
         differences = [step for step in self.steps if step.op == "sub"] if self.node.op in ("exp", "expm1") else []
         sides = [side for difference in differences[-1:] for side in difference.args]
-        if not any(role_of(step.label) is Role.LOG_PROBABILITY for side in sides for step in views(side)):
+        if not any(_RECENT.search(step.label) for side in sides for step in views(side)):
             return False
         # Of two arguments, nothing shows how far apart they are.
         return "sum" not in (base(side).op for side in sides) and not all(_is_argument(base(side)) for side in sides)

@@ -8,7 +8,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from numlint.analysis import arithmetic, leaves, pointwise
-from numlint.analysis.relations import base, family
+from numlint.analysis.relations import base, family, is_quadratic_form
 from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
 from numlint.analysis.values import NOTHING_SELECTED, Origin, Point, Value, Why, event, pruned
 from numlint.ops import scalar
@@ -120,6 +120,8 @@ def _sum(ranges: Ranges, node: Node) -> Value:
     if node.op == "count_nonzero":
         value.low, value.high, value.dtype, value.has_gradient = 0, inf, "int64", False
     value.dtype = "int64" if value.dtype == "bool" else value.dtype
+    if is_quadratic_form(node[0]) and value.origin is not Origin.FIXED:
+        value.points = pruned([*arithmetic.cancellation(node), *value.points])
     if source.form == "aligned":
         return as_cosine(node, value)
     value.form = source.form if source.form != "unit" else ""

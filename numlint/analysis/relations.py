@@ -88,6 +88,33 @@ def is_weighted_square(product: Node) -> bool:
     )
 
 
+def is_outer_square(product: Node) -> bool:
+    """`x[:, None, :] * x[:, :, None]`."""
+    if len(product.raw) != 2 or any(side.op not in ("getitem", "unsqueeze") for side in product.args):
+        return False
+    first, second = product.args
+    gains_axis = all(
+        side.op == "unsqueeze" or any(part.op == "const" and part.data is None for part in side[1].args)
+        for side in product.args
+    )
+    return gains_axis and first.identity() != second.identity() and base(first).identity() == base(second).identity()
+
+
+def is_quadratic_form(terms: Node) -> bool:
+    """`(x @ M) * x`, which a sum makes the square of a distance."""
+    sides = terms.args if terms.op == "mul" and len(terms.raw) == 2 else []
+    return any(
+        a.op in ("matmul", "mm", "bmm") and b.identity() == a[0].identity()
+        for a, b in zip(sides, sides[::-1], strict=True)
+    )
+
+
+def counts_the_rest(difference: Node) -> bool:
+    """`len(x) - mask.sum()`."""
+    total, counted = base(difference[0]), base(difference.operands[-1])
+    return family(total) == "size" and counted.op == "sum" and family(base(counted[0])) in ("comparison", "logic")
+
+
 def is_cosine(quotient: Node) -> bool:
     """An inner product over the product of two norms."""
     parts = upstream(*quotient.args[1:], stop=lambda node: family(node) not in ("arithmetic", "view", "bound"), most=10)

@@ -7,13 +7,14 @@ from math import inf, nan
 
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import onward
-from numlint.analysis.relations import base, family
+from numlint.analysis.idioms import evident_points
+from numlint.analysis.relations import base
 from numlint.analysis.shaping import is_unused_count
-from numlint.analysis.values import Cause, Kind, Point, Why, event
+from numlint.analysis.values import Cause, Kind, Point, Why
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node, upstream
+from numlint.source.graph import Node
 
 DIVISIONS = ("div", "reciprocal", "rsqrt", "pow")
 LOGARITHMS = ("log", "log2", "log10", "log1p", "logit", "xlogy", "entr")
@@ -93,21 +94,6 @@ def _is_gathered(facts: Facts, node: Node) -> bool:
     )
 
 
-def _is_own_coordinate(node: Node, divisor: Node) -> bool:
-    """`p / p[..., 2:]`: dividing a homogeneous point by its depth."""
-    if node.op != "div" or divisor.op != "getitem" or divisor[1].op != "sequence" or base(divisor) is not base(node[0]):
-        return False
-    *leading, last = divisor[1].args
-    if any(part.op != "name" and any(end.literal() is not None for end in part.args or [part]) for part in leading):
-        return False
-    return (last[0] if last.op == "slice" else last).literal() in (2, 3, -1)
-
-
-def _is_made_of_unit_vectors(facts: Facts, operand: Node) -> bool:
-    steps = upstream(operand, stop=lambda step: family(step) not in ("arithmetic", "getitem", "view"), most=20)
-    return any(facts.of(step).form == "unit" for step in steps)
-
-
 def _find(facts: Facts, node: Node) -> Hazard | None:
     op, operand, power = OPERATIONS[node.op], critical_operand(node), exponent_of(facts, node)
     if operand is None or operand.op == "const" or (node.op == "pow" and power is None):
@@ -134,10 +120,7 @@ def _find(facts: Facts, node: Node) -> Hazard | None:
     if value.low < low or any(value.low <= edge <= value.high for edge in edges):
         facts.leave_to_callers(node, operand)
     points = facts.reaching(node, operand, is_bad) + facts.unproven(operand, edges)
-    if points and points[0].cause is None and points[0].value == 0 and _is_own_coordinate(node, operand):
-        points[0] = points[0].moved(operand).because(Why.ZERO, "is 0 for a point in the camera's plane or at infinity")
-    if not points and node.op in ("asin", "acos") and value.low <= -1 and _is_made_of_unit_vectors(facts, operand):
-        points = [event(operand, 1.0, Why.ALIGNED, "is made of a unit vector's entries, and reaches 1")]
+    points = evident_points(facts, node, operand, points)
     points = [point for point in points if not (math.isfinite(result(point)) and _blocks_gradient(operand, point))]
     if any(map(is_unused_count, points)):
         # No gradient goes back from such a count, and gathering by the counted indices drops it.
