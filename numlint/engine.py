@@ -178,5 +178,6 @@ def analyse(text: str, path: Path, options: Options, *, exhaustive: bool = False
     if is_test_module(check.file) and not options.strict:
         return Analysis((), ())
     groups = check.suspects(exhaustive or options.strict or options.dtype in HALVES)
-    findings = sorted(map(check.finding, groups), key=lambda finding: (finding.span, finding.rule))
-    return Analysis(tuple(findings), tuple(check.project.consulted))
+    # A definition under a top-level `if` is lowered by itself, and again as part of the script.
+    findings = {(finding.span, finding.rule): finding for finding in map(check.finding, reversed(groups))}
+    return Analysis(tuple(findings[key] for key in sorted(findings)), tuple(check.project.consulted))

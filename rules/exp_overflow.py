@@ -1,4 +1,5 @@
 import math
+import re
 from collections.abc import Iterator
 
 from numlint.analysis.roles import LEGAL_MAGNITUDE
@@ -53,9 +54,10 @@ def check(facts: Facts, node: Node) -> Hit | None:
 
 
 def _is_unshifted(facts: Facts, scores: Node) -> bool:
-    """Whether these are a model's outputs just as it gave them."""
+    """Whether these are what unseen code gave, and its name does not say that it shifts them."""
     source = base(scores)
-    return source.op == "unknown" and source.data in ("", "forward", "model") and facts.of(scores).high == math.inf
+    is_raw = source.op == "unknown" and re.search(r"max|log|norm|dist|stab| ", source.data or "") is None
+    return is_raw and facts.of(scores).high == math.inf
 
 
 def _is_log_ratio(point: Point) -> bool:

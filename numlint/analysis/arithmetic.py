@@ -154,7 +154,7 @@ def _arithmetic(ranges: Ranges, node: Node) -> Value:
 def padded_rows(node: Node, mask: Value) -> list[Point]:
     """A mask times its own transpose: one padded position empties a whole row."""
     is_outer = mask.low >= 0 and mask.high <= 1 and mask.origin is not Origin.FIXED and relations.is_outer_square(node)
-    return [event(node, 0.0, Why.FLAT, "is 0 along the whole row of a padded position")] * is_outer
+    return [event(node, 0.0, Why.EMPTY, "is 0 along the whole row of a padded position")] * is_outer
 
 
 def _is_whole(point: Point) -> bool:

@@ -11,7 +11,6 @@ from numlint.analysis import shaping
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, event, pruned
 from numlint.ops.dtypes import rounded
-from numlint.ops.table import OPERATIONS
 from numlint.source.constants import truth
 from numlint.source.graph import Node, upstream
 
@@ -54,7 +53,7 @@ def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
         and family(test) == "comparison"
         and _have_same_sides(test, source.node)
     ):
-        return bool((OPERATIONS[test.op].function or bool)(0, 0))
+        return test.op not in ("ne", "lt", "gt")
     related = [other for other in ranges.of(test).points if not other.events.isdisjoint(point.events)]
     closest = max(related, key=lambda other: other.events <= point.events, default=None)
     return None if closest is None else bool(closest.value)

@@ -64,6 +64,8 @@ class Facts:
         definition = node.site.definition
         if kind is not Kind.UNSURE or "torch" not in definition.file.text:
             return kind is Kind.TENSOR
+        if any(user.op in OPERATIONS and user.data[0] == "math" for user in onward(node)):
+            return False
         if _NUMPY.search(definition.text):
             return self._feeds_torch(node)
         is_numpy_file = definition.file.text.count("np.") > 1 + definition.file.text.count("torch")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from numlint.analysis.facts import Facts
 from numlint.analysis.fate import onward
 from numlint.analysis.relations import base, family
-from numlint.analysis.roles import Role, role_of
+from numlint.analysis.roles import Role, role_of, words_of
 from numlint.analysis.values import Origin, Point, Why, event
 from numlint.source.graph import Node, upstream
 
@@ -20,6 +20,8 @@ def evident_points(facts: Facts, node: Node, operand: Node, points: list[Point])
     if node.op in ("asin", "acos", "atanh"):
         is_edge_possible = value.low <= -1 and value.high >= 1
         return [*_at_the_edge(facts, node, operand), *points] if is_edge_possible else points
+    if node.op == "pow" and value.low < 0 and "weights" in words_of(base(node.operands[-1]).label):
+        return [event(operand, -1.0, Why.SIGNED, "can be negative")]
     zero = next((point for point in points if point.value == 0), None)
     if zero is not None and _is_own_coordinate(node, operand):
         text = "is 0 for a point in the camera's plane or at infinity"

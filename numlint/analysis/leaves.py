@@ -93,6 +93,7 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
         case Role.MASK:
             low, high, trained = 0, 1, False
             points = [event(node, 0.0, Why.EMPTY, "can be all 0"), event(node, 1.0, Why.EMPTY, "can be all 1")]
+            points *= "causal" not in node.label  # which keeps its diagonal
         case Role.COUNT:
             low, trained = 0, False
             # One total is a Python number, which raises rather than giving NaN, or else counts a whole run.

@@ -6,7 +6,7 @@ import re
 
 from numlint.analysis.fate import onward
 from numlint.analysis.purpose import is_measuring
-from numlint.analysis.relations import base, family, is_extent, views
+from numlint.analysis.relations import base, family, is_extent, is_outer_square, views
 from numlint.analysis.roles import Role, role_of, words_of
 from numlint.analysis.values import NOTHING_SELECTED, Point, Why
 from numlint.source.graph import Node, upstream
@@ -63,6 +63,11 @@ def _is_optional(node: Node) -> bool:
     return _is_argument(node) and node.data.default is not None
 
 
+def _is_over_a_whole(reduction: Node) -> bool:
+    """Whether it takes in a whole sample or more."""
+    return (dim := reduction.get("dim")) is None or dim.op == "sequence"
+
+
 class _Story:
     """An event, and its way to the operation that it breaks."""
 
@@ -97,9 +102,11 @@ class _Story:
         selections = [step.node for step in self.trail if step.cause and step.cause.text == NOTHING_SELECTED]
         wholes = selections or [step for step in self.steps if step.op == "sum" and step.get("dim") is None]
         # A metric of no samples at all has no better value than NaN.
-        if (wholes or len(self.steps) == 1) and self.node.op == "div" and is_measuring(self.node):
-            if any(_UNSCORED.search(step.label) for step in self._read()):
-                return True
+        is_average = self.node.op == "div" and (bool(wholes) or len(self.steps) == 1)
+        if is_average and any(_UNSCORED.search(step.label) for step in self._read()) and is_measuring(self.node):
+            return True
+        if self.is_emptied and is_outer_square(self.source):
+            return any(step.op == "sum" and _is_over_a_whole(step) for step in self.steps)
         if not self.is_emptied or not wholes:
             return False
         masks = self.steps[: self.steps.index(wholes[0])]
@@ -119,7 +126,7 @@ class _Story:
         )
         is_labels = any("label" in step.label for step in self._read())  # a prompt's labels are padded away too
         is_encoded = any(_SOURCE_TEXT.search(step.label) for step in self.steps[:3])
-        return self.is_emptied and ((is_tokenised and not is_labels) or is_encoded)
+        return self.is_emptied and not is_outer_square(self.source) and ((is_tokenised and not is_labels) or is_encoded)
 
     def needs_a_collapsed_shape(self) -> bool:
         """Two points can coincide, but not all the points of a shape, and a data set's boxes have sides."""
@@ -129,7 +136,7 @@ class _Story:
         if any(_BOXES.search(step.label) for step in self.inputs) and self.why in (Why.ZERO, Why.EQUAL):
             return self.source.op != "sub" or len(set(self.inputs)) == 1
         reductions = [step for step in self.steps if family(step) in ("extreme", "norm", "spread", "sum", "mean")]
-        is_whole = any((dim := step.get("dim")) is None or dim.op == "sequence" for step in reductions)
+        is_whole = any(map(_is_over_a_whole, reductions))
         are_points = any(not _COORDINATES.isdisjoint(words_of(step.label)) for step in self.inputs)
         return are_points and (is_whole or (self.why is Why.ZERO and not reductions))
 

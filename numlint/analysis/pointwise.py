@@ -51,7 +51,7 @@ def _pointwise(ranges: Ranges, node: Node) -> Value:
     assert op.function is not None
     value = ranges.result(node, [source])
     if len(node.raw) + len(node.named.keys() - {"inplace"}) > 1 and node.op in ("softplus", "elu", "logit", "round"):
-        value.low, value.high = (0 if node.op == "softplus" else -inf), inf
+        value.low, value.high = (0 if node.op == "softplus" and not _is_negative(node.get("beta")) else -inf), inf
         return value
     low, high = max(source.low, op.domain[0]), min(source.high, op.domain[1])
     if low <= high and (op.slope or low == high):
@@ -78,6 +78,10 @@ def _pointwise(ranges: Ranges, node: Node) -> Value:
     value.points = pruned(points)
     value.form = source.form if node.op == "neg" and source.form != "unit" else ""
     return value
+
+
+def _is_negative(option: Node | None) -> bool:
+    return option is not None and isinstance(number := option.literal(), int | float) and number < 0
 
 
 def _saturation(

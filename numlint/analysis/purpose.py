@@ -18,9 +18,11 @@ _UNTRAINED = frozenset(
 )
 _METRIC_STEPS = ("compute", "_update", "_score")
 _METRIC_PACKAGE = re.compile(r"metrics\b|\bmetric\b")
-_OUTCOME = re.compile(r"(?is)\b(returns?|gives?|yields?|is|are|be)\s+(\S+\s+){0,5}?`*(nan|inf|infinite|non-finite)\b")
+_GIVES, _NOT_FINITE = r"\b(returns?|gives?|yields?|is|are|be)\s+", r"`*(nan|inf|infinite|non-finite)\b"
+_PROMISE = re.compile(rf"(?i)(?<!never )(?<!not )(?<!would ){_GIVES}{_NOT_FINITE}")
+_MENTION = re.compile(rf"(?i){_GIVES}(\S+\s+){{1,5}}?{_NOT_FINITE}")
 _PREVENTION = re.compile(
-    r"(?i)\b(never|not|avoid|prevent|guard|otherwise|would|instead|ignor|replac|mask|stab|eps|if True)"
+    r"(?i)\b(never|not?\b|avoid|prevent|guard|otherwise|would|instead|ignor|replac|mask|stab|eps|if true)"
 )
 
 
@@ -52,7 +54,10 @@ def promises_nan(file: SourceFile, block: Block) -> bool:
         return False
     first, last = block.docstring
     sentences = re.split(r"(?<=[.:])\s", "\n".join(file.lines[first - 1 : last]))
-    return any(_OUTCOME.search(sentence) and not _PREVENTION.search(sentence) for sentence in sentences)
+    return any(
+        _PROMISE.search(sentence) or (_MENTION.search(sentence) and not _PREVENTION.search(sentence))
+        for sentence in sentences
+    )
 
 
 def is_outside_training(node: Node, point: Point) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from numlint.analysis.roles import words_of
@@ -90,7 +91,11 @@ def is_weighted_square(product: Node) -> bool:
 
 def is_outer_square(product: Node) -> bool:
     """`x[:, None, :] * x[:, :, None]`."""
-    if len(product.raw) != 2 or any(side.op not in ("getitem", "unsqueeze") for side in product.args):
+    if (
+        product.op not in ("mul", "logical_and")
+        or len(product.raw) != 2
+        or any(side.op not in ("getitem", "unsqueeze") for side in product.args)
+    ):
         return False
     first, second = product.args
     gains_axis = all(
@@ -138,10 +143,11 @@ def is_enclosing_extent(difference: Node) -> bool:
 
 def are_given_limits(difference: Node) -> bool:
     """`max_y - min_y`, where only the names say so: the ends of a chosen interval, not the range of any data."""
-    sources = upstream(*difference.args, stop=lambda step: step.op in ("unknown", *_MAXIMA, *_MINIMA), most=24)
-    is_measured = any(step.op in ("unknown", *_MAXIMA, *_MINIMA) for step in sources)
-    return not is_measured and all(
-        base(side).op != "input" or base(side).data.origin != "state" for side in difference.args
+    return not any(
+        step.op in _MAXIMA | _MINIMA
+        or (step.op == "unknown" and re.search("max|min", step.data or ""))
+        or (step.op == "input" and step.data.origin == "state")
+        for step in upstream(*difference.args, stop=lambda step: step.op == "unknown", most=24)
     )
 
 

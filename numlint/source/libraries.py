@@ -109,6 +109,10 @@ def _legacy_constructor(b: Builder, args: list[Node], syntax: cst.CSTNode) -> No
         first.op == "input" and re.search(r"(?i)list|tuple|sequence|tensor|array", first.data.annotation) is not None
     )
     is_named_as_size = re.search(r"dim|size|channels|features|^(num|n|d)(_|$)|width", first.label) is not None
+    # `out_size` is as often a tuple of sides, which is copied, unless a layer's weights are being made.
+    is_named_as_size &= (
+        not first.label.endswith("size") or "Parameter" in first.site.definition.text or b.is_constructing
+    )
     if len(args) > 1 or ((is_size or is_named_as_size) and not holds_values):
         return b.node("empty", syntax, args, data=("torch", "empty"))
     dtype = b.node("name", syntax, data="torch.float32")

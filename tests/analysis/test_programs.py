@@ -59,3 +59,26 @@ def test_the_digest_follows_the_code_and_not_its_position():
     [first], [moved] = findings("import torch\n" + body), findings("import torch\nx = 1\n\n" + body)
     [changed] = findings("import torch\n" + body.replace("probs.log()", "probs.log() * 2"))
     assert first.digest == moved.digest != changed.digest
+
+
+def test_strict_reports_events_that_are_legal_but_not_ordinary():
+    text = source("f = lambda loss, attention_mask: torch.mean(loss[attention_mask == 1])")
+    assert findings(text) == ()
+    assert [finding.rule for finding in findings(text, strict=True)] == ["empty-mean"]
+
+
+def test_a_module_of_tests_is_checked_only_with_strict(tmp_path):
+    helper = "import torch\ndef surprise(probs):\n    return probs.log()\n"
+    tests = helper + "def test_surprise():\n    assert surprise(torch.ones(1)) == 0\n"
+    assert findings(tests, tmp_path / "test_loss.py") == ()
+    assert len(findings(tests, tmp_path / "test_loss.py", strict=True)) == 1
+    assert len(findings(tests, tmp_path / "loss.py")) == 1
+    assert len(findings(helper, tmp_path / "test_loss.py")) == 1
+
+
+@pytest.mark.parametrize(("package", "count"), [("metrics", 0), ("geometric", 1)])
+def test_no_gradient_is_expected_in_a_package_of_metrics(tmp_path, package, count):
+    (tmp_path / package).mkdir()
+    (tmp_path / package / "__init__.py").touch()
+    text = f"import torch\nimport {package}\ndef length(x):\n    return x.pow(2).sum().sqrt()\n"
+    assert len(findings(text, tmp_path / package / "length.py")) == count
