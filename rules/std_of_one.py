@@ -31,7 +31,7 @@ def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
             return step, "can be a parameter with one element"
     if dim == 0 and any(step.op in ("view", "reshape", "flatten") and len(step.raw) > 1 for step in views(node[0])):
         return None  # the positions of a sample have become rows too
-    is_per_sample = dim is None and _ONE_PER_SAMPLE.search(node[0].label) is not None
+    is_per_sample = dim is None and bool(_ONE_PER_SAMPLE.search(node[0].label) or "whiten" in node.graph.entry)
     batch = base(node[0]).data.owner if base(node[0]).op == "input" else None
     if is_per_sample and batch is not None and batch.op == "element":
         return node[0], "holds one element in a last, short minibatch"

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from numlint.analysis.facts import Facts
 from numlint.analysis.fate import onward
+from numlint.analysis.leaves import is_scale_name
 from numlint.analysis.relations import base, family
 from numlint.analysis.roles import Role, role_of, words_of
 from numlint.analysis.values import Origin, Point, Why, event
-from numlint.source.graph import Node, upstream
+from numlint.source.graph import CHANGED, Node, upstream
 
 _LARGEST_EPSILON = 1e-4
 
@@ -22,6 +23,8 @@ def evident_points(facts: Facts, node: Node, operand: Node, points: list[Point])
         return [*_at_the_edge(facts, node, operand), *points] if is_edge_possible else points
     if node.op == "pow" and value.low < 0 and "weights" in words_of(base(node.operands[-1]).label):
         return [event(operand, -1.0, Why.SIGNED, "can be negative")]
+    if (edge := _complement_at_its_edge(facts, node, operand)) is not None:
+        return [edge, *points] if facts.can_happen(node, edge) else points
     zero = next((point for point in points if point.value == 0), None)
     if zero is not None and _is_own_coordinate(node, operand):
         text = "is 0 for a point in the camera's plane or at infinity"
@@ -32,6 +35,29 @@ def evident_points(facts: Facts, node: Node, operand: Node, points: list[Point])
     else:
         return points
     return [zero.moved(operand).because(Why.ZERO, text), *points] if facts.can_happen(node, zero) else points
+
+
+def _complement_of(node: Node) -> Node | None:
+    """`x` in `1 - x`."""
+    return node[1] if node.op == "sub" and len(node.raw) == 2 and node[0].literal() == 1 else None
+
+
+def _complement_at_its_edge(facts: Facts, node: Node, operand: Node) -> Point | None:
+    """`log(1 - x)` is written of a probability, and `sqrt(1 - x ** 2)` of a cosine. Either can be exactly 1."""
+    is_logged = node.op == "log" or (node.op == "div" and any(user.op == "log" for user in onward(node)))
+    share = _complement_of(operand)
+    if share is None or not facts.of(operand).low <= 0 <= facts.of(operand).high:
+        return None
+    is_square = facts.of(share).form == "square" and share.op in ("pow", "square", "mul")
+    source = base(share[0] if is_square else share)
+    # What is computed in view has events of its own, and a schedule stays inside its range.
+    if source.op not in ("input", "unknown") or source.data == CHANGED or is_scale_name(source.label):
+        return None
+    if is_logged:
+        return event(
+            operand, 0.0, Why.PROBABILITY, "is 0 where a probability or a squashed value reaches 1", partial=True
+        )
+    return event(operand, 0.0, Why.ALIGNED, "is 0 for a cosine of 1") if is_square and node.op == "sqrt" else None
 
 
 def _at_the_edge(facts: Facts, node: Node, operand: Node) -> list[Point]:

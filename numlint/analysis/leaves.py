@@ -51,6 +51,10 @@ def is_size_name(name: str) -> bool:
     return _SIZE.search(name.lower()) is not None
 
 
+def is_scale_name(name: str) -> bool:
+    return _SCALE.search(name) is not None
+
+
 def _is_running(node: Node) -> bool:
     owner = node.data.owner if node.op == "input" else None
     return owner is not None and "running" in owner.label + node.label
@@ -144,7 +148,7 @@ def _used_as_masks(text: str) -> frozenset[str]:
 def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
     """A tensor that the caller supplies."""
     words = set(words_of(node.label))
-    is_dense = not words.isdisjoint(_DENSE_WORDS) or _SCALE.search(node.label) is not None
+    is_dense = not words.isdisjoint(_DENSE_WORDS) or is_scale_name(node.label)
     possible = [event(node, value) for value in (0.0, LEGAL_MAGNITUDE, -LEGAL_MAGNITUDE)[is_dense:]]
     origin = Origin.LEARNED if is_dense else Origin.DATA
     known = Value(-inf, inf, tuple(possible), kind, dtype, origin, not words & TARGET_WORDS)

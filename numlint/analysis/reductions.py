@@ -63,7 +63,8 @@ def _zero_total(node: Node, point: Point) -> Point | None:
         return None if _is_whole_batch(node, point) else point.because(Why.EMPTY, "is 0 when nothing is counted")
     if point.cause is not None or not point.events or node.op != "sum" or _DISTRIBUTION.search(source.label):
         return point
-    if terms.op in ("input", "mul") and not leaves.TARGET_WORDS.isdisjoint(words_of(source.label)):
+    named = [source, *map(base, terms.args)] if terms.op == "add" else [source] * (terms.op in ("input", "mul"))
+    if any(not leaves.TARGET_WORDS.isdisjoint(words_of(term.label)) for term in named):
         return point.because(Why.ZERO, "is 0 for an empty target")
     is_weight = role_of(terms.label) is Role.WEIGHT or terms.label == "weight" or _scales_something(terms)
     is_given = (
@@ -94,6 +95,11 @@ def _sum(ranges: Ranges, node: Node) -> Value:
         elif abs(point.value) >= LEGAL_MAGNITUDE or (point.value < 0 and point.cause and point.cause.why is Why.SIGNED):
             points.append(point.moved(node, point.value * leaves.TYPICAL_SIZE))
     points += _absent_class(node)
+    if node.op == "cumsum" and base(node[0]).op == "exp":
+        firsts = [point for point in source.points if point.partial and point.value == 0]
+        points += [
+            point.moved(node).because(Why.SATURATED, "underflows to exactly 0 in its first terms") for point in firsts
+        ]
     if source.dtype == "bool":
         # Not evidence, but what lets `(x == 0).sum() > 0` be read as a guard.
         points += [
