@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from numlint.analysis.facts import Facts, Hazard
+from numlint.analysis.guards import size_is_tested
 from numlint.analysis.purpose import is_named_as_measuring
 from numlint.analysis.values import NOTHING_SELECTED, Origin, Why
 from numlint.ops.table import OPERATIONS
@@ -33,7 +34,8 @@ class Callers:
         return frozenset(self.triage.holders(block.owner) if block.owner and is_forward else {block.name})
 
     def of(self, block: Block) -> list[Block]:
-        return [caller for caller in self.triage.callers(self.names_of(block)) if caller is not block]
+        """The functions that call it. One of the same name only hands its own callers' arguments on."""
+        return [caller for caller in self.triage.callers(self.names_of(block)) if not is_delegate(caller, block)]
 
     def is_internal(self, block: Block) -> bool:
         """Whether the file's own calls are the only ones meant: the name is private, or `__all__` leaves it out."""
@@ -123,10 +125,14 @@ class Callers:
         callers = [other for other in others if use.search(self.file.code_of(other))]
         return bool(callers) and all(
             _calls_without_gradient(self.file.code_of(caller), names)
-            or is_named_as_measuring(caller.qualified_name)
+            or (is_named_as_measuring(caller.qualified_name) and (bool(below) or self.is_internal(block)))
             or self.is_never_trained(caller, (*below, block))
             for caller in callers
         )
+
+
+def is_delegate(caller: Block, block: Block) -> bool:
+    return caller is block or (caller.name == block.name and caller.name != "forward")
 
 
 def _is_plain_method(block: Block) -> bool:
@@ -151,7 +157,7 @@ def _is_guarded(hazard: Hazard, facts: Facts, node: Node | None) -> bool:
     if node is None:
         return False
     if hazard.cause.why is Why.SINGLE:
-        return facts.size_is_tested(node, node[0])
+        return size_is_tested(node, node[0])
     if hazard.operand not in hazard.node.operands:
         return False
     value = facts.of(node.operands[hazard.node.operands.index(hazard.operand)])

@@ -13,7 +13,7 @@ from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.purpose import is_test_module, promises_nan
 from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import NOTHING_SELECTED, Why
-from numlint.callers import Callers
+from numlint.callers import Callers, is_delegate
 from numlint.editor import Editor
 from numlint.finding import Analysis, Finding, Fix, Options
 from numlint.ops.dtypes import HALVES
@@ -99,8 +99,10 @@ class FileCheck:
                 for s in found
                 if (home := s.hazard.node.site.definition.block) is block
                 or not home
-                or home.name in undecided
-                or home.name not in self.triage.eager
+                or (
+                    (home.name in undecided or home.name not in self.triage.eager)
+                    and not (block and is_delegate(block, home))
+                )
             ]
             for suspect in _one_for_each_cause(counted):
                 by_syntax[suspect.hazard.node.site.syntax].append(suspect)

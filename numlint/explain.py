@@ -30,12 +30,12 @@ def _epsilon(facts: Facts, node: Node) -> Node | None:
 
 def vanished_epsilon(facts: Facts, hazard: Hazard) -> tuple[Node, Node] | None:
     """The operation on the way whose epsilon changed nothing, and that epsilon."""
-    for step in hazard.point.trail():
+    trail = hazard.point.trail()
+    for position, step in enumerate(trail):
         if (epsilon := _epsilon(facts, step.node)) is not None:
             if family(step.node) == "bound" and abs(step.value - (facts.of(epsilon).constant or 0)) > _LARGEST_EPSILON:
                 continue  # a limit at the other end of the range
-            later = hazard.point.trail()[hazard.point.trail().index(step) :]
-            if any(point.value.is_integer() for point in later):
+            if any(point.value.is_integer() for point in trail[position:]):
                 return step.node, epsilon
     return None
 

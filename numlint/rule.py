@@ -10,6 +10,7 @@ from typing import NamedTuple
 from numlint.analysis import relations
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import onward
+from numlint.analysis.guards import size_is_tested
 from numlint.analysis.plausibility import is_padding
 from numlint.analysis.relations import base, family, views
 from numlint.analysis.singular import DIVISIONS, LOGARITHMS, exponent_of, is_division, singularity
@@ -46,6 +47,7 @@ __all__ = [
     "onward",
     "relations",
     "singularity",
+    "size_is_tested",
     "upstream",
     "views",
 ]

@@ -1,7 +1,23 @@
 import re
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Origin, Rule, Why, base, event, explain, family, upstream, views
+from numlint.rule import (
+    Editor,
+    Facts,
+    Fix,
+    Hit,
+    Node,
+    Origin,
+    Rule,
+    Why,
+    base,
+    event,
+    explain,
+    family,
+    size_is_tested,
+    upstream,
+    views,
+)
 
 _OVER_TIME = re.compile(r"frames|[sS]tat\w*[pP]ool|[tT]emporal")
 _ONE_PER_SAMPLE = re.compile(r"(^|_)(adv|advantages?|rewards?|returns|scores?|losses)(_|$)")
@@ -50,7 +66,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     found = None if is_biased or "axis" in node.named else _why_single(facts, node)
     if found is not None:
         facts.leave_to_callers(node, node[0])
-    if found is None or facts.size_is_tested(node, node[0]):
+    if found is None or size_is_tested(node, node[0]):
         return None
     hazard = facts.value_hazard(node, node[0], event(found[0], 1.0, Why.SINGLE, found[1]))
     return Hit(hazard, explain(facts, hazard, f"the unbiased `{node.op}` divides by zero")) if hazard else None

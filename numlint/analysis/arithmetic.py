@@ -180,15 +180,10 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
             p.because(Why.SINGLE, "is 0 for a size of one") if p and p.value == 0 and p.events else p for p in points
         ]
     if relations.counts_the_rest(node):
-        full = [
-            p
-            for p in right.points
-            if p.value == 1 and p.events and p.parent and p.parent.cause and not p.parent.partial
-        ]
-        return [
-            *(p.moved(node, 0.0).because(Why.EMPTY, "is 0 when every element is counted out") for p in full[:1]),
-            *points,
-        ]
+        everything = next(
+            (p for p in right.points if p.value == 1 and p.parent and p.parent.cause and not p.parent.partial), None
+        )
+        return [everything and everything.moved(node, 0.0).because(Why.EMPTY, "is 0 when all are counted out"), *points]
     if relations.base(node.operands[-1]).op == "eye":
         # Taking the diagonal away removes what kept each row from being all zero.
         return [point.moved(node, partial=False) for point in left.points if point.value == 0]
@@ -227,7 +222,7 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
 def _is_between_chosen_pairs(difference: Node) -> bool:
     """`x[i] - x[j]`, where unseen code made the pairs. Whether it keeps a point from itself is not known."""
     indices = [side[1] for side in difference.args if side.op == "getitem"]
-    return len(indices) == 2 and all(relations.base(index, "branch").op == "unknown" for index in indices)
+    return len(indices) == 2 and all(relations.base(index).op == "unknown" for index in indices)
 
 
 def _normalised(node: Node, numerator: Value, value: Value, whole: str) -> Value:
@@ -261,7 +256,7 @@ def _bound(ranges: Ranges, node: Node) -> Value:
             continue
         edge = rounded(typical.value, value.dtype)
         points = [point.moved(node, pick(point.value, edge)) for point in points]
-        bites &= not relations.is_enclosing_extent(node[0])
+        bites = bites and not relations.is_enclosing_extent(node[0])
         if bites and source.origin is not Origin.FIXED and limit.constant is not None and abs(edge) < LEGAL_MAGNITUDE:
             cause = Cause(Why.CLAMPED, node, f"is clamped to exactly {edge:g}")
             at_edge = [point for point in points if point.value == edge and point.events] or [

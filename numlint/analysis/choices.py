@@ -46,22 +46,19 @@ def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
         return next((other.value == sought for other in held), None)
     if test.op in ("is", "in", "const") or (test.op == "python" and test.data not in ("any", "all", "bool", "int")):
         return None
-    source = point.trail()[0]
-    if (
-        source.node.op == "sub"
-        and source.value == 0
-        and family(test) == "comparison"
-        and _have_same_sides(test, source.node)
-    ):
+    if family(test) == "comparison" and _are_equal_in(point, test):
         return test.op not in ("ne", "lt", "gt")
     related = [other for other in ranges.of(test).points if not other.events.isdisjoint(point.events)]
     closest = max(related, key=lambda other: other.events <= point.events, default=None)
     return None if closest is None else bool(closest.value)
 
 
-def _have_same_sides(comparison: Node, difference: Node) -> bool:
-    first, second = ({base(side).identity() for side in node.args[:2]} for node in (comparison, difference))
-    return first == second and len(first) == 2
+def _are_equal_in(point: Point, comparison: Node) -> bool:
+    """Whether the point's event is that the difference of the two compared values is 0."""
+    if any(side.op == "const" for side in comparison.args) or (source := point.trail()[0]).node.op != "sub":
+        return False
+    first, second = ({base(side).identity() for side in node.args[:2]} for node in (comparison, source.node))
+    return source.value == 0 and first == second and len(first) == 2
 
 
 def _affirmed(test: Node, holds: bool) -> tuple[int, bool]:
@@ -74,16 +71,6 @@ def excludes(ranges: Ranges, test: Node, holds: bool, point: Point) -> bool:
     if any(_affirmed(*choice) == _affirmed(test, not holds) for choice in point.choices):
         return True
     return bool(point.events) and outcome(ranges, test, point) == (not holds)
-
-
-def is_guard_switched_off(test: Node, holds: bool) -> bool:
-    """Whether a branch needs a setting such as `safe_bound` to be None or False, and that is not its default."""
-    if test.op == "not":
-        return is_guard_switched_off(test[0], not holds)
-    setting, is_off = (test[0], holds) if test.op == "is" and _is_none(test[1]) else (test, not holds)
-    if setting.op != "input" or not is_off or _SAFETY_SWITCH.search(f"{setting.data.name} {setting.label}") is None:
-        return False
-    return setting.data.origin == "attribute" or bool(setting.literal())
 
 
 def _is_none(node: Node) -> bool:
@@ -126,6 +113,11 @@ def checked(ranges: Ranges, node: Node) -> Value:
     return replace(value, points=tuple(p for p in value.points if not (p.cause and excludes(ranges, node[1], True, p))))
 
 
+def _is_threshold_event(point: Point) -> bool:
+    """For one comparison's outcome to fill a row of a `where`, the condition would have to hold all along it too."""
+    return point.cause is not None and point.cause.why is Why.EMPTY and point.trail()[0].node.op in _THRESHOLDS
+
+
 def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: Node) -> Value:
     selector, sides = ranges.of(mask), [ranges.of(where_set), ranges.of(elsewhere)]
     value = ranges.union(node, sides)
@@ -163,14 +155,7 @@ def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: 
                 and not (is_guarded and point.value <= 0 and math.isfinite(point.value))
             ):
                 keeps_row = selector.origin is not Origin.FIXED or (guard is not None and guard.value == point.value)
-                # For a mask's emptiness to fill a row here, the condition would have to hold all along it too.
-                keeps_row &= not (
-                    holds
-                    and point.cause
-                    and point.cause.why is Why.EMPTY
-                    and side.dtype != "bool"
-                    and point.trail()[0].node.op in _THRESHOLDS
-                )
+                keeps_row &= not (holds and side.dtype != "bool" and _is_threshold_event(point))
                 points.append(point.moved(node, partial=point.partial or not keeps_row))
     value.points = pruned(points)
     return value

@@ -46,16 +46,14 @@ def _comparison(ranges: Ranges, node: Node) -> Value:
             events = frozenset({(key, float(flipped != bool(outcome)))})
             # Where an all-zero operand gives this outcome too, a guard against that one covers both.
             if right.constant in (0, 1) and test(0, right.constant) == outcome and not outcome:
-                events = events.union(
-                    *(
-                        p.events
-                        for p in left.points
-                        if p.value == 0 and not p.partial and len(p.events) == 1 and not p.cause
-                    )
-                )
+                events = events.union(*(p.events for p in left.points if _is_plain_zero(p)))
             points.insert(0, Point(outcome, node, events, cause, partial=is_inevitable))
     value.points = pruned(points)
     return value
+
+
+def _is_plain_zero(point: Point) -> bool:
+    return point.value == 0 and not point.partial and len(point.events) == 1 and point.cause is None
 
 
 def _test(ranges: Ranges, node: Node) -> Value:

@@ -6,24 +6,21 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from math import inf
 
-from numlint.analysis.choices import is_guard_switched_off, outcome
+from numlint.analysis import guards
 from numlint.analysis.fate import Fate, fate_of, gradient_returns, onward
 from numlint.analysis.plausibility import is_near, is_ordinary
 from numlint.analysis.purpose import is_measuring, is_outside_training
 from numlint.analysis.ranges import Ranges
-from numlint.analysis.relations import base, family
+from numlint.analysis.relations import family
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event
 from numlint.finding import Options, Phase
 from numlint.ops.table import OPERATIONS
 from numlint.source.constants import truth
-from numlint.source.graph import Condition, Graph, Node, conditions, upstream
+from numlint.source.graph import Graph, Node, conditions, upstream
 
 _NUMPY = re.compile(r"\bnp\.|numpy|ndarray")
 _TORCH = re.compile(r"torch|Tensor|tensor|\b(th|F|nn)\.|dim=")
-_MIRRORED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
-_NEGATED = {"gt": "le", "ge": "lt", "lt": "ge", "le": "gt"}
 
 
 @dataclass
@@ -102,46 +99,7 @@ class Facts:
         return all(link.is_check or truth(link.test) in (None, link.holds) for link in conditions(node.path))
 
     def can_happen(self, node: Node, point: Point) -> bool:
-        """Whether the point's event gets past the conditions on the way to `node`."""
-        on_trail = {step.node for step in point.trail()}
-        if any(self.ranges.excludes(link.test, link.holds, point) for link in self._later_checks(node)):
-            return False
-        for link in conditions(node.path):
-            test = link.test.settled()
-            if self.ranges.excludes(test, link.holds, point):
-                return False
-            if not link.is_check and (self._may_guard_unseen(test, point) or is_guard_switched_off(test, link.holds)):
-                return False
-            called = test[0] if test.op == "not" else test
-            if (
-                called.op == "unknown"
-                and called.data not in ("hasattr", "callable")
-                and on_trail.intersection(called.args)
-            ):
-                return False
-        return True
-
-    def _may_guard_unseen(self, test: Node, point: Point) -> bool:
-        """Whether a condition asks if something is empty that is computed from the event, in ways out of view."""
-        if point.cause is None or point.cause.why is Why.SINGLE or outcome(self.ranges, test, point) is not None:
-            return False
-        sizes = [
-            step for step in upstream(test, stop=lambda step: family(step) == "size", most=6) if family(step) == "size"
-        ]
-        is_emptiness = test.op in _MIRRORED.keys() | {"eq", "ne"} and any(side.literal() == 0 for side in test.args)
-        return (
-            is_emptiness
-            and bool(sizes)
-            and point.trail()[0].node.op != "input"
-            and point.trail()[0].node in upstream(*sizes, most=400)
-        )
-
-    def _later_checks(self, node: Node) -> list[Condition]:
-        """What the operation's own function goes on to assert, on the same path, before it returns."""
-        exits = (step for step in reversed(self.graph.nodes) if step.data == "the result" and step.op == "sink")
-        last = next((step for step in exits if step.site.definition is node.site.definition), node)
-        links = list(conditions(last.path, node.path))
-        return links if all(link.is_check for link in links) else []
+        return guards.gets_past(self.ranges, node, point)
 
     def reaching(self, node: Node, operand: Node, accept: Callable[[Point], bool]) -> list[Point]:
         """The operand's accepted points that can happen at `node`, those with evidence first."""
@@ -149,61 +107,10 @@ class Facts:
         # An event that leaves the result without elements leaves nothing to go wrong.
         vanishing = self.of(node).empty if points else None
         points = [p for p in points if self.can_happen(node, p) and not (vanishing and vanishing.events <= p.events)]
-        if points and (stated := self._stated_ranges(node)):
+        if points and (stated := guards.stated_ranges(self.ranges, node)):
             narrowed = Ranges(self.options.dtype, stated).of(operand)
             points = [point for point in points if narrowed.low <= point.value <= narrowed.high]
         return sorted(points, key=lambda point: point.cause is None)
-
-    def _stated_ranges(self, node: Node) -> dict[int, tuple[float, float]]:
-        stated: dict[int, tuple[float, float]] = {}
-
-        def note(test: Node, holds: bool) -> None:
-            test = test.settled()
-            if test.op == "not":
-                note(test[0], not holds)
-            elif test.op in (("and", "all", "logical_and") if holds else ("or", "any", "logical_or")):
-                for part in test.raw[: 1 if test.op in ("all", "any") else None]:
-                    note(part, holds)
-            elif test.op in _MIRRORED and len(test.raw) == 2:
-                relation = test.op if holds else _NEGATED[test.op]
-                for subject, limit, side in ((test[0], test[1], relation), (test[1], test[0], _MIRRORED[relation])):
-                    if (bound := self.of(limit).constant) is not None and subject.op != "const":
-                        state(subject, side, bound)
-
-        def state(subject: Node, relation: str, bound: float) -> None:
-            is_floor = relation in ("gt", "ge")
-            if relation in ("gt", "lt"):
-                bound += math.copysign(max(abs(bound) * 1e-6, 1e-30), is_floor - 0.5)
-            low, high = stated.get(subject.identity(), (-inf, inf))
-            stated[subject.identity()] = (max(low, bound), high) if is_floor else (low, min(high, bound))
-            if subject.op in (("min", "amin", "item") if is_floor else ("max", "amax", "item", "abs")):
-                state(subject[0], "ge" if is_floor else "le", bound)
-            if subject.op == "abs" and not is_floor:
-                state(subject[0], "ge", -bound)
-
-        for link in conditions(node.path):
-            note(link.test, link.holds)
-        return stated
-
-    def size_is_tested(self, node: Node, tensor: Node) -> bool:
-        """Whether a condition on the way to `node` looks at how many elements `tensor`, or its source, has."""
-        sources = {
-            step.identity() for step in upstream(tensor, stop=lambda step: step.op in ("unknown", "layer"), most=40)
-        }
-        for link in conditions(node.path):
-            for test in upstream(link.test, stop=lambda step: family(step) in ("size", "unknown"), most=30):
-                if test.op in ("gt", "ge", "lt", "le", "eq", "ne") and any(
-                    side.literal() in (1, 2) for side in test.args
-                ):
-                    counts = [base(side) for side in test.args]
-                    for count in counts:
-                        is_count = count.op in ("size", "len", "numel", "shape", "sum") and count[0].op not in (
-                            "shape",
-                            "size",
-                        )
-                        if is_count and not sources.isdisjoint((count[0].identity(), base(count[0]).identity())):
-                            return True
-        return False
 
     def fate(self, node: Node, bad: float) -> Fate:
         return fate_of(self.ranges, node, bad)

@@ -21,7 +21,7 @@ _PADDING = re.compile(
 _SOURCE_TEXT = re.compile(r"(^|_)(src|source|enc|encoder)_(\w+_)?(mask|len)")
 _SPECIAL_TOKEN = re.compile(r"(^|_)(pad|padding|eos|bos|cls)(_(token|id|idx|index))*$")
 _UNSCORED = re.compile(r"ignore|^(valid_mask|count|total|weights)$")
-_SUBSET = re.compile(r"loss|pos|neg|fg|valid|label|action|response|completion|answer|keep|target")
+_SUBSET = re.compile(r"loss|pos_|positive|neg|fg|valid|label|action|response|completion|answer|keep|target")
 _COORDINATES = frozenset("pos position positions point points pts cloud coord coords xyz verts vertices".split())
 _RECENT = re.compile(r"(^|_)(old|prev|rollout|behavior|behaviour|sampling)_.*(log|lp)")
 _BOXES = re.compile(r"box|poly|xyxy|corner|roi")
@@ -115,7 +115,8 @@ class _Story:
         # Where the caller may leave a selection out, it names the part of the batch that holds data.
         is_optional = any(_is_optional(step) and role_of(step.label) is not Role.REAL for step in self._read())
         is_all_data = is_optional or role_of(self.source.label) is Role.COUNT
-        return is_unseen or any(map(is_padding, masks)) or (bool(selections) and is_all_data)
+        is_blank_rows = any(mask.op == "all" and mask.get("dim") is not None for mask in masks)  # `(x == 0).all(1)`
+        return is_unseen or is_blank_rows or any(map(is_padding, masks)) or (bool(selections) and is_all_data)
 
     def needs_an_empty_sentence(self) -> bool:
         """A tokeniser ends each text with a token, and an encoder is not run on nothing."""

@@ -22,7 +22,7 @@ _GIVES, _NOT_FINITE = r"\b(returns?|gives?|yields?|is|are|be)\s+", r"`*(nan|inf|
 _PROMISE = re.compile(rf"(?i)(?<!never )(?<!not )(?<!would ){_GIVES}{_NOT_FINITE}")
 _MENTION = re.compile(rf"(?i){_GIVES}(\S+\s+){{1,5}}?{_NOT_FINITE}")
 _PREVENTION = re.compile(
-    r"(?i)\b(never|not?\b|avoid|prevent|guard|otherwise|would|instead|ignor|replac|mask|stab|eps|if true)"
+    r"(?i)\b(never|not\b|avoid|prevent|guard|otherwise|would|instead|ignor|replac|mask|stab|eps|if true)"
 )
 
 

@@ -1,0 +1,118 @@
+"""What the conditions on the way to an operation rule out."""
+
+from __future__ import annotations
+
+import math
+import re
+from math import inf
+
+from numlint.analysis.choices import outcome
+from numlint.analysis.ranges import Ranges
+from numlint.analysis.relations import base, family
+from numlint.analysis.values import Point, Why
+from numlint.source.graph import Condition, Node, conditions, upstream
+
+_MIRRORED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
+_NEGATED = {"gt": "le", "ge": "lt", "lt": "ge", "le": "gt"}
+_SAFE_MODE = re.compile(r"(?<![a-z])(safe|stable|stabili[sz]e|guard)")
+
+
+def gets_past(ranges: Ranges, node: Node, point: Point) -> bool:
+    """Whether the point's event gets past the conditions on the way to `node`."""
+    if any(ranges.excludes(link.test, link.holds, point) for link in _later_checks(node)):
+        return False
+    trail = [step.node for step in point.trail()]
+    on_trail = set(trail)
+    for link in conditions(node.path):
+        test = link.test.settled()
+        if ranges.excludes(test, link.holds, point):
+            return False
+        if not link.is_check and _is_safe_mode_off(test, link.holds):
+            return False
+        if not link.is_check and _tests_emptiness_of(trail[0], test, point) and outcome(ranges, test, point) is None:
+            return False
+        called = test[0] if test.op == "not" else test
+        if called.op == "unknown" and called.data not in ("hasattr", "callable") and on_trail.intersection(called.args):
+            return False
+    return True
+
+
+def _later_checks(node: Node) -> list[Condition]:
+    """What the operation's own function goes on to assert, on the same path, before it returns."""
+    exits = (step for step in reversed(node.graph.nodes) if step.op == "sink" and step.data == "the result")
+    last = next((step for step in exits if step.site.definition is node.site.definition), node)
+    links = list(conditions(last.path, node.path))
+    return links if all(link.is_check for link in links) else []
+
+
+def _is_safe_mode_off(test: Node, holds: bool) -> bool:
+    """Whether a branch needs a setting such as `safe_bound` to be None or False, and that is not its default."""
+    if test.op == "not":
+        return _is_safe_mode_off(test[0], not holds)
+    is_none_test = test.op == "is" and test[1].op == "const" and test[1].data is None
+    setting, is_off = (test[0], holds) if is_none_test else (test, not holds)
+    if setting.op != "input" or not is_off or not _SAFE_MODE.search(f"{setting.label} {test.site.quote}"):
+        return False
+    return setting.data.origin == "attribute" or bool(setting.literal())
+
+
+def _tests_emptiness_of(source: Node, test: Node, point: Point) -> bool:
+    """Whether a condition asks if something that is computed from the event's `source` is empty."""
+    if point.cause is None or point.cause.why is Why.SINGLE or source.op == "input" or family(test) != "comparison":
+        return False
+    if all(side.literal() != 0 for side in test.args):
+        return False
+    sizes = [
+        step for step in upstream(test, stop=lambda step: family(step) == "size", most=6) if family(step) == "size"
+    ]
+    return bool(sizes) and source in upstream(*sizes, most=400)
+
+
+def stated_ranges(ranges: Ranges, node: Node) -> dict[int, tuple[float, float]]:
+    """The bounds that the conditions state, by node identity."""
+    stated: dict[int, tuple[float, float]] = {}
+
+    def note(test: Node, holds: bool) -> None:
+        test = test.settled()
+        if test.op == "not":
+            note(test[0], not holds)
+        elif test.op in (("and", "all", "logical_and") if holds else ("or", "any", "logical_or")):
+            for part in test.raw[: 1 if test.op in ("all", "any") else None]:
+                note(part, holds)
+        elif test.op in _MIRRORED and len(test.raw) == 2:
+            relation = test.op if holds else _NEGATED[test.op]
+            for subject, limit, side in ((test[0], test[1], relation), (test[1], test[0], _MIRRORED[relation])):
+                if (bound := ranges.of(limit).constant) is not None and subject.op != "const":
+                    state(subject, side, bound)
+
+    def state(subject: Node, relation: str, bound: float) -> None:
+        is_floor = relation in ("gt", "ge")
+        if relation in ("gt", "lt"):
+            bound += math.copysign(max(abs(bound) * 1e-6, 1e-30), is_floor - 0.5)
+        low, high = stated.get(subject.identity(), (-inf, inf))
+        stated[subject.identity()] = (max(low, bound), high) if is_floor else (low, min(high, bound))
+        if subject.op in (("min", "amin", "item") if is_floor else ("max", "amax", "item", "abs")):
+            state(subject[0], "ge" if is_floor else "le", bound)
+        if subject.op == "abs" and not is_floor:
+            state(subject[0], "ge", -bound)
+
+    for link in conditions(node.path):
+        note(link.test, link.holds)
+    return stated
+
+
+def size_is_tested(node: Node, tensor: Node) -> bool:
+    """Whether a condition on the way to `node` looks at how many elements `tensor`, or its source, has."""
+    sources = {step.identity() for step in upstream(tensor, stop=lambda step: step.op in ("unknown", "layer"), most=40)}
+    for link in conditions(node.path):
+        for test in upstream(link.test, stop=lambda step: family(step) in ("size", "unknown"), most=30):
+            if test.op in ("gt", "ge", "lt", "le", "eq", "ne") and any(side.literal() in (1, 2) for side in test.args):
+                counts = [base(side) for side in test.args]
+                for count in counts:
+                    is_count = count.op in ("size", "len", "numel", "shape", "sum") and count[0].op not in (
+                        "shape",
+                        "size",
+                    )
+                    if is_count and not sources.isdisjoint((count[0].identity(), base(count[0]).identity())):
+                        return True
+    return False
