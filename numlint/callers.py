@@ -18,6 +18,7 @@ from numlint.triage import Triage
 _MOST_CALLERS = 4
 _MOST_LEVELS = 3
 _OPTION_TESTS = ("input", "const", "name", "sequence", "python", "eq", "ne", "is", "in", "not", "and", "or")
+_LISTED_NAMES = re.compile(r"""(?:[\s,\[\]()]|"\w+"|'\w+')+""")
 _NO_GRADIENT = r"(?:no_grad|inference_mode)\b"
 
 
@@ -39,11 +40,14 @@ class Callers:
 
     def is_internal(self, block: Block) -> bool:
         """Whether the file's own calls are the only ones meant: the name is private, or `__all__` leaves it out."""
-        exports = self.file.outline.names.get("__all__")
         if block.name.startswith("_") and not block.name.endswith("__"):
             return True
         home = block.owner or block
-        return exports is not None and not re.search(rf"[\"']{home.name}[\"']", self.file.text)
+        exports = self.file.outline.names.get("__all__")
+        is_listed = (
+            exports is not None and _LISTED_NAMES.fullmatch(self.file.code_of(exports).partition("=")[2]) is not None
+        )
+        return is_listed and not re.search(rf"[\"']{home.name}[\"']", self.file.text)
 
     def dismiss(self, hazard: Hazard, entry: Block | None, inlined: frozenset[str] = frozenset()) -> bool:
         """Whether the calls of `entry`, in whose graph the hazard was found, show that it does no harm.
@@ -110,6 +114,9 @@ class Callers:
         is_seen = facts.of(node).origin is not Origin.OPAQUE or hazard.cause.text == NOTHING_SELECTED
         return is_seen and is_brought and not is_own
 
+    def _only_measures(self, block: Block) -> bool:
+        return is_named_as_measuring(block.qualified_name) and "backward(" not in self.file.code_of(block)
+
     def is_never_trained(self, block: Block, below: tuple[Block, ...] = ()) -> bool:
         """Whether a method or internal function is called in this file, and only where no gradient is taken."""
         if (
@@ -118,6 +125,8 @@ class Callers:
             or not (_is_plain_method(block) or below or self.is_internal(block))
         ):
             return False
+        if "loss" in block.name and not self.is_internal(block):
+            return False
         names = "|".join(map(re.escape, self.names_of(block)))
         # One that is stored or passed on, as in `func = _step`, is called by whoever does that.
         use = re.compile(rf"(?<!def )\b(?:{names})\(|[=(,] ?(?:self\.)?(?:{names})\b")
@@ -125,7 +134,7 @@ class Callers:
         callers = [other for other in others if use.search(self.file.code_of(other))]
         return bool(callers) and all(
             _calls_without_gradient(self.file.code_of(caller), names)
-            or (is_named_as_measuring(caller.qualified_name) and (bool(below) or self.is_internal(block)))
+            or (self._only_measures(caller) and (bool(below) or self.is_internal(block)))
             or self.is_never_trained(caller, (*below, block))
             for caller in callers
         )

@@ -43,7 +43,7 @@ def vanished_epsilon(facts: Facts, hazard: Hazard) -> tuple[Node, Node] | None:
 def _epsilon_remark(facts: Facts, hazard: Hazard) -> str:
     if hazard.point.value.is_integer() and (vanished := vanished_epsilon(facts, hazard)):
         return f"; `{vanished[1].site.quote}` is lost to rounding in {facts.of(hazard.operand).dtype}"
-    for user in onward(hazard.node) if hazard.node.op != "div" else ():
+    for user in onward(hazard.node) if hazard.node.op not in ("div", "exp") else ():
         if user.op == "add" and (epsilon := _epsilon(facts, user)) is not None:
             written = user.site.argument(user.operands.index(epsilon), user.data[0] == "method")
             return f"; the `{written.text if written else 'eps'}` added outside the {hazard.node.op} guards nothing"
@@ -56,7 +56,9 @@ def consequence(hazard: Hazard, value: str, gradient: str = "the gradient is inf
     if hazard.phase == "value":
         return value
     if hazard.masked_by is not None:
-        return f"{value}; masking it afterwards keeps the result finite, but the gradient is NaN"
+        is_absorbed = family(hazard.masked_by) in ("arithmetic", "pointwise", "softmax", "extreme")
+        remedy = "the next operations make" if is_absorbed else "masking it afterwards keeps"
+        return f"{value}; {remedy} the result finite, but the gradient is NaN"
     return gradient
 
 

@@ -26,7 +26,10 @@ def check(facts: Facts, node: Node) -> Hit | None:
             "its log-determinant is -inf",
         )
     elif any(
-        user.op == "getitem" and user[1].literal() == (1 if node.op == "eigh" else 0) and onward(user)
+        user.op == "getitem"
+        and user[1].literal() == (1 if node.op == "eigh" else 0)
+        and user.label != "_"
+        and onward(user)
         for user in onward(node)
     ):
         text, bad, effect = "has repeated eigenvalues when its rank is low", 0.0, "the eigenvectors' gradient is NaN"

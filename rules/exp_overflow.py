@@ -23,6 +23,7 @@ from numlint.rule import (
     upstream,
 )
 
+_NETWORK = re.compile(r"\w*(model|net|network|encoder|decoder|head|classifier|fc|linear|proj|mlp|critic|forward)\d*")
 _CEILINGS = {"float16": "10.0"}
 
 
@@ -39,7 +40,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     points += facts.unproven(node[0], [LEGAL_MAGNITUDE])
     if points and points[0].cause is None and _is_normalised(node):
         points[0] = points[0].moved(node[0]).because(Why.UNBOUNDED, "is not shifted by its maximum")
-    if not points and _is_unshifted(facts, node[0]) and _is_normalised(node):
+    if not points and facts.of(node[0]).high == math.inf and _is_unshifted(node[0]) and _is_normalised(node):
         points = [event(node[0], LEGAL_MAGNITUDE, Why.UNBOUNDED, "is not shifted by its maximum")]
     hazard = facts.hazard(node, node[0], points, result)
     if (
@@ -53,11 +54,10 @@ def check(facts: Facts, node: Node) -> Hit | None:
     return Hit(hazard, explain(facts, hazard, consequence(hazard, f"`{node.op}` overflows to inf"))) if hazard else None
 
 
-def _is_unshifted(facts: Facts, scores: Node) -> bool:
-    """Whether these are what unseen code gave, and its name does not say that it shifts them."""
+def _is_unshifted(scores: Node) -> bool:
+    """Whether these are a network's outputs, just as it gave them."""
     source = base(scores)
-    is_raw = source.op == "unknown" and re.search(r"max|log|norm|dist|stab| ", source.data or "") is None
-    return is_raw and facts.of(scores).high == math.inf
+    return source.op == "unknown" and _NETWORK.fullmatch(source.data or "") is not None
 
 
 def _is_log_ratio(point: Point) -> bool:

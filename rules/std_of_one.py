@@ -23,6 +23,11 @@ _OVER_TIME = re.compile(r"frames|[sS]tat\w*[pP]ool|[tT]emporal")
 _ONE_PER_SAMPLE = re.compile(r"(^|_)(adv|advantages?|rewards?|returns|scores?|losses)(_|$)")
 
 
+def _merges_rows(step: Node) -> bool:
+    first = step[1].literal() if step.op in ("view", "reshape", "flatten") and len(step.raw) > 2 else None
+    return first == (0 if step.op == "flatten" else -1)
+
+
 def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
     dim = node.option("dim", None)
     keeps_shape = ("arithmetic", "pointwise", "even", "view", "cast", "bound")
@@ -45,7 +50,7 @@ def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
         )
         if is_walked and dim is None:
             return step, "can be a parameter with one element"
-    if dim == 0 and any(step.op in ("view", "reshape", "flatten") and len(step.raw) > 1 for step in views(node[0])):
+    if dim == 0 and any(_merges_rows(step) for step in views(node[0])):
         return None  # the positions of a sample have become rows too
     is_per_sample = dim is None and bool(_ONE_PER_SAMPLE.search(node[0].label) or "whiten" in node.graph.entry)
     batch = base(node[0]).data.owner if base(node[0]).op == "input" else None

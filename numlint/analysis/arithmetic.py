@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from numlint.analysis import leaves, relations
 from numlint.analysis.pointwise import magnitude, operands_of, set_range
-from numlint.analysis.roles import LEGAL_MAGNITUDE, words_of
+from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event, pruned
 from numlint.ops.dtypes import rounded
 from numlint.ops.table import OPERATIONS
@@ -85,6 +85,8 @@ def _absorbing(node: Node, left: Value, right: Value) -> Iterator[Point]:
             elif (node.op == "mul" or position == 0) and (
                 point.value == 0 or (is_large and other.low >= 0 and other.high > 1)
             ):
+                if node.op == "div" and any(p.value == 0 and p.events == point.events for p in other.points):
+                    continue  # 0/0, which is the division's own finding
                 # Multiplying by a fixed pattern can remove the elements that kept a row from being all zero.
                 clears = other.origin is Origin.FIXED and other.dtype == "bool"
                 yield point.moved(node, partial=point.partial and not clears)
@@ -153,7 +155,12 @@ def _arithmetic(ranges: Ranges, node: Node) -> Value:
 
 def padded_rows(node: Node, mask: Value) -> list[Point]:
     """A mask times its own transpose: one padded position empties a whole row."""
-    is_outer = mask.low >= 0 and mask.high <= 1 and mask.origin is not Origin.FIXED and relations.is_outer_square(node)
+    is_mask = (
+        mask.low >= 0
+        and mask.high <= 1
+        and (mask.dtype == "bool" or role_of(relations.base(node[0], "padding").label) is Role.MASK)
+    )
+    is_outer = is_mask and mask.origin is not Origin.FIXED and relations.is_outer_square(node)
     return [event(node, 0.0, Why.EMPTY, "is 0 along the whole row of a padded position")] * is_outer
 
 

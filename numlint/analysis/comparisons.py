@@ -29,6 +29,13 @@ def _comparison(ranges: Ranges, node: Node) -> Value:
                 answers = {test(*(extreme.value, end)[::order]) for end in (other.low, other.high)}
                 if extreme.events and len(answers) == 1:
                     points.append(extreme.moved(node, float(answers.pop())))
+    if node.op == "gt" and right.typical is None:
+        # A threshold on a count is not negative.
+        points += [
+            p.moved(node)
+            for p in left.points
+            if p.value == 0 and p.cause and p.cause.why is Why.EMPTY and p.node.op == "sum"
+        ]
     decided = {point.value for point in points if point and point.cause and point.cause.why is Why.EMPTY}
     for point in points:
         if point and point.cause and point.cause.why is not Why.EMPTY:

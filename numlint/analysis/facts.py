@@ -174,7 +174,7 @@ class Facts:
             if (
                 self.is_trained(node, *trained)
                 and not is_outside_training(node, point)
-                and not _stops_gradient(point, trained)
+                and not _stops_gradient(self.ranges, point, trained)
                 and (math.isfinite(bad) or fate.masked_by is not None)
             ):
                 return Hazard(node, operand, point, cause, "gradient", None if math.isfinite(bad) else fate.masked_by)
@@ -188,16 +188,18 @@ class Facts:
         return [event(operand, edge) for edge in edges if value.low <= edge <= value.high]
 
 
-def _stops_gradient(point: Point, trained: Iterable[Node]) -> bool:
+def _stops_gradient(ranges: Ranges, point: Point, trained: Iterable[Node]) -> bool:
     """Whether each gradient goes back through a `relu` or `cdist` at its zero, where torch writes 0 over it."""
-    source = point.trail()[0].node
-    is_elementwise = all(
-        family(step.node) not in ("contraction", "sum", "mean", "linear_map") for step in point.trail()
-    )
-    return (
-        source.op in ("relu", "relu6", "cdist")
-        and is_elementwise
-        and all(source in upstream(operand, most=120) for operand in trained)
+    source, *steps = (step.node for step in point.trail())
+    if source.op not in ("relu", "relu6", "cdist") or any(
+        family(step) in ("contraction", "linear_map") for step in steps
+    ):
+        return False
+    joining = [side for step in steps if family(step) == "arithmetic" for side in step.operands]
+    return all(
+        source in upstream(side, most=120) or any(step.op == source.op for step in upstream(side, most=4))
+        for side in (*trained, *joining)
+        if ranges.of(side).has_gradient
     )
 
 

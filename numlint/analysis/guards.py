@@ -14,7 +14,8 @@ from numlint.source.graph import Condition, Node, conditions, upstream
 
 _MIRRORED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 _NEGATED = {"gt": "le", "ge": "lt", "lt": "ge", "le": "gt"}
-_SAFE_MODE = re.compile(r"(?<![a-z])(safe|stable|stabili[sz]e|guard)")
+_SELECTING = ("getitem", "masked_select", "nonzero", "unknown")
+_SAFE_MODE = re.compile(r"(?<![a-z])(safe|stable\b|stabili[sz]e|guard)")
 
 
 def gets_past(ranges: Ranges, node: Node, point: Point) -> bool:
@@ -30,6 +31,8 @@ def gets_past(ranges: Ranges, node: Node, point: Point) -> bool:
         if not link.is_check and _is_safe_mode_off(test, link.holds):
             return False
         if not link.is_check and _tests_emptiness_of(trail[0], test, point) and outcome(ranges, test, point) is None:
+            return False
+        if not link.is_check and _asks_the_same(trail[0], test):
             return False
         called = test[0] if test.op == "not" else test
         if called.op == "unknown" and called.data not in ("hasattr", "callable") and on_trail.intersection(called.args):
@@ -56,6 +59,20 @@ def _is_safe_mode_off(test: Node, holds: bool) -> bool:
     return setting.data.origin == "attribute" or bool(setting.literal())
 
 
+def _asks_the_same(source: Node, test: Node) -> bool:
+    """`(x == -1).all()` before selecting `x > -1`: the same tensor against the same number, put another way."""
+    if family(source) != "comparison" or len(source.raw) != 2 or source[1].op != "const":
+        return False
+    return any(
+        step.op in ("any", "all")
+        and family(asked := step[0]) == "comparison"
+        and asked.op not in (source.op, _NEGATED.get(source.op))
+        and asked.operands[-1].identity() == source[1].identity()
+        and base(asked[0]).identity() == base(source[0]).identity()
+        for step in upstream(test, most=4)
+    )
+
+
 def _tests_emptiness_of(source: Node, test: Node, point: Point) -> bool:
     """Whether a condition asks if something that is computed from the event's `source` is empty."""
     if point.cause is None or point.cause.why is Why.SINGLE or source.op == "input" or family(test) != "comparison":
@@ -65,7 +82,11 @@ def _tests_emptiness_of(source: Node, test: Node, point: Point) -> bool:
     sizes = [
         step for step in upstream(test, stop=lambda step: family(step) == "size", most=6) if family(step) == "size"
     ]
-    return bool(sizes) and source in upstream(*sizes, most=400)
+    way = upstream(*sizes, stop=lambda step: step is source, most=400)
+    # A mask's own size does not say how much it selects.
+    return source in way and any(
+        step.op in _SELECTING and source in upstream(step, most=400) for step in way if step is not source
+    )
 
 
 def stated_ranges(ranges: Ranges, node: Node) -> dict[int, tuple[float, float]]:

@@ -2,39 +2,61 @@
 
 from __future__ import annotations
 
+import re
+
 from numlint.analysis.facts import Facts
 from numlint.analysis.fate import onward
 from numlint.analysis.leaves import is_scale_name
 from numlint.analysis.relations import base, family
 from numlint.analysis.roles import Role, role_of, words_of
-from numlint.analysis.values import Origin, Point, Why, event
-from numlint.source.graph import CHANGED, Node, upstream
+from numlint.analysis.values import Kind, Origin, Point, Why, event
+from numlint.ops.dtypes import FLOATS
+from numlint.source.graph import CHANGED, Node, conditions, upstream
 
 _LARGEST_EPSILON = 1e-4
+_OF_ITS_OWN_RANGE = re.compile(rf"^torch\.|rand|uniform|sample|{CHANGED}")
+_OF_FORM = ("size", "python", "is")  # tests of these say nothing about the elements
 
 
 def evident_points(facts: Facts, node: Node, operand: Node, points: list[Point]) -> list[Point]:
     """`points`, or where none of them is evidence, the event that the formula around `node` shows."""
-    value = facts.of(operand)
-    if (points and points[0].cause) or value.origin is Origin.FIXED:
+    if (points and points[0].cause) or facts.of(operand).origin is Origin.FIXED:
         return points
-    if node.op in ("asin", "acos", "atanh"):
-        is_edge_possible = value.low <= -1 and value.high >= 1
-        return [*_at_the_edge(facts, node, operand), *points] if is_edge_possible else points
-    if node.op == "pow" and value.low < 0 and "weights" in words_of(base(node.operands[-1]).label):
-        return [event(operand, -1.0, Why.SIGNED, "can be negative")]
-    if (edge := _complement_at_its_edge(facts, node, operand)) is not None:
-        return [edge, *points] if facts.can_happen(node, edge) else points
     zero = next((point for point in points if point.value == 0), None)
     if zero is not None and _is_own_coordinate(node, operand):
-        text = "is 0 for a point in the camera's plane or at infinity"
-    elif zero is not None and _is_normalised_difference(node, operand):
-        text = "is 0 where both terms are"
-    elif value.low <= 0 <= value.high and _has_epsilon_outside(facts, node):
-        zero, text = zero or event(operand, 0.0), "can be 0, as the eps shows"
-    else:
-        return points
-    return [zero.moved(operand).because(Why.ZERO, text), *points] if facts.can_happen(node, zero) else points
+        return [zero.moved(operand).because(Why.ZERO, "is 0 for a point in the camera's plane or at infinity")]
+    if zero is not None and _is_normalised_difference(node, operand):
+        return [zero.moved(operand).because(Why.ZERO, "is 0 where both terms are")]
+    implied = _implied(facts, node, operand, has_zero=zero is not None)
+    return [implied, *points] if implied and not _may_be_guarded(node, operand) else points
+
+
+def _implied(facts: Facts, node: Node, operand: Node, has_zero: bool) -> Point | None:
+    value = facts.of(operand)
+    if node.op in ("asin", "acos", "atanh"):
+        return _at_the_edge(facts, node, operand) if value.low <= -1 and value.high >= 1 else None
+    if node.op == "pow" and value.low < 0 and is_weighting(facts, node.operands[-1]):
+        return event(operand, -1.0, Why.SIGNED, "can be negative")
+    if (has_zero or not value.points) and value.low <= 0 <= value.high and _has_epsilon_outside(facts, node):
+        return event(operand, 0.0, Why.ZERO, "can be 0, as the eps shows")
+    return _complement_at_its_edge(facts, node, operand)
+
+
+def is_weighting(facts: Facts, exponent: Node) -> bool:
+    """Whether an exponent holds the fractions of a weighted geometric mean."""
+    value = facts.of(exponent)
+    return value.kind is not Kind.NUMBER and value.dtype in FLOATS and "weights" in words_of(base(exponent).label)
+
+
+def _may_be_guarded(node: Node, operand: Node) -> bool:
+    """An implied event has no trail to carry through a guard, so any test of what the operand is made of counts."""
+    near = upstream(operand, stop=lambda step: step.op == "unknown", most=16)
+    if any(family(step) == "comparison" or step.op == "checked" for step in near):
+        return True
+    tests = upstream(
+        *(link.test for link in conditions(node.path)), stop=lambda step: family(step) in _OF_FORM, most=60
+    )
+    return any(step in tests for step in near if step.op != "const")
 
 
 def _complement_of(node: Node) -> Node | None:
@@ -51,7 +73,8 @@ def _complement_at_its_edge(facts: Facts, node: Node, operand: Node) -> Point | 
     is_square = facts.of(share).form == "square" and share.op in ("pow", "square", "mul")
     source = base(share[0] if is_square else share)
     # What is computed in view has events of its own, and a schedule stays inside its range.
-    if source.op not in ("input", "unknown") or source.data == CHANGED or is_scale_name(source.label):
+    is_given = source.op == "input" or (source.op == "unknown" and not _OF_ITS_OWN_RANGE.search(source.data or ""))
+    if not is_given or is_scale_name(source.label):
         return None
     if is_logged:
         return event(
@@ -60,19 +83,18 @@ def _complement_at_its_edge(facts: Facts, node: Node, operand: Node) -> Point | 
     return event(operand, 0.0, Why.ALIGNED, "is 0 for a cosine of 1") if is_square and node.op == "sqrt" else None
 
 
-def _at_the_edge(facts: Facts, node: Node, operand: Node) -> list[Point]:
-    steps = upstream(operand, stop=lambda step: family(step) not in ("arithmetic", "getitem", "view"), most=20)
+def _at_the_edge(facts: Facts, node: Node, operand: Node) -> Point | None:
     if node.op == "atanh":
-        is_action = any("act" in step.label.split("_") or "action" in step.label for step in steps[:3])
-        return [event(operand, 1.0, Why.SATURATED, "is 1 for an action at its bound")] * (
-            is_action and operand.op == "input"
-        )
+        is_action = operand.op == "input" and not {"act", "action", "actions"}.isdisjoint(words_of(operand.label))
+        return event(operand, 1.0, Why.SATURATED, "is 1 for an action at its bound") if is_action else None
+    steps = upstream(operand, stop=lambda step: family(step) not in ("arithmetic", "getitem", "view"), most=20)
     if any(facts.of(step).form == "unit" for step in steps):
-        return [event(operand, 1.0, Why.ALIGNED, "is made of a unit vector's entries, and reaches 1")]
-    is_cosine = any(
-        step.op == "trace" or facts.of(step).form == "product" or _is_diagonal_entry(step) for step in steps
+        return event(operand, 1.0, Why.ALIGNED, "is made of a unit vector's entries, and reaches 1")
+    is_inner_product = any(
+        family(step) in ("sum", "contraction") and facts.of(step).form == "product" for step in steps
     )
-    return [event(operand, 1.0, Why.ALIGNED, "is a cosine, and reaches 1")] * is_cosine
+    is_cosine = is_inner_product or any(step.op == "trace" or _is_diagonal_entry(step) for step in steps)
+    return event(operand, 1.0, Why.ALIGNED, "is a cosine, and reaches 1") if is_cosine else None
 
 
 def _is_diagonal_entry(node: Node) -> bool:
@@ -86,7 +108,7 @@ def _is_own_coordinate(node: Node, divisor: Node) -> bool:
     """`p / p[..., 2:]`: dividing a homogeneous point by its depth."""
     if node.op != "div" or divisor.op != "getitem" or divisor[1].op != "sequence" or base(divisor) is not base(node[0]):
         return False
-    *leading, last = divisor[1].args
+    *leading, last = divisor[1].args or [divisor]
     if any(part.op != "name" and any(end.literal() is not None for end in part.args or [part]) for part in leading):
         return False
     return (last[0] if last.op == "slice" else last).literal() in (2, 3, -1)
@@ -98,14 +120,15 @@ def _is_normalised_difference(node: Node, divisor: Node) -> bool:
         return False
     if {"precision", "recall"} <= {step.label for step in upstream(divisor, most=6)}:
         return True
-    return node[0].op == "sub" and {*map(Node.identity, node[0].args)} == {*map(Node.identity, divisor.args)}
+    return node[0].op == "sub" and {*map(Node.identity, node[0].operands)} == {*map(Node.identity, divisor.operands)}
 
 
 def _has_epsilon_outside(facts: Facts, node: Node) -> bool:
     """`log(x) + eps`. After a division or a root, an eps may be meant for the next operation."""
     totals = [user for user in onward(node) if user.op == "add"] if node.op in ("log", "log2", "log10", "rsqrt") else []
     return any(
-        role_of(term.label) is Role.EPSILON or 0 < (facts.of(term).constant or 0) <= _LARGEST_EPSILON
+        (role_of(term.label) is Role.EPSILON and facts.of(term).kind is Kind.NUMBER)
+        or 0 < (facts.of(term).constant or 0) <= _LARGEST_EPSILON
         for total in totals
         for term in total.args
     )

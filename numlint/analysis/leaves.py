@@ -30,10 +30,10 @@ _SIZE = re.compile(
 _SETTING = re.compile(r"(^|_)(temperature|temp|tau|gamma|lr|margin|thr|thresh|threshold|momentum|factor|rate|coef)$")
 _PADDING_MASK = re.compile(r"(attention|attn|pad|padding|pixel|token)_mask")
 _RAW_INPUT = re.compile(r"(input|pixel|past)_(values|features)|contingency")
-_RECORDED = re.compile(r"wav|audio|frames|reward|(^|_)adv")  # differentiated only on the way to a loss
+_RECORDED = re.compile(r"wav|audio|frames|reward|advantage|^adv$")  # differentiated only on the way to a loss
 _SCALE = re.compile(
     r"sigma|ratio|range|radius|scale|kernel|homography|quat|^[A-Z](_mat)?$|(^|_)th$|(^|_)(alpha|beta)(s|$)"
-    r"|lambda|snr|timestep|_size$|stride|offset|affine|grid"
+    r"|lambda|snr|timestep|_size$|stride|offset|affine|grid|^win(dow)?$"
 )
 _TOTAL = re.compile(r"\w_(count|degree)$|^(num|n)_samples$")
 _ROTATING = re.compile(r"rot|euler|quat|so3|angle", re.IGNORECASE)

@@ -6,7 +6,7 @@ import re
 
 from numlint.analysis.fate import onward
 from numlint.analysis.purpose import is_measuring
-from numlint.analysis.relations import base, family, is_extent, is_outer_square, views
+from numlint.analysis.relations import base, factor, family, is_extent, is_outer_square, shift, views
 from numlint.analysis.roles import Role, role_of, words_of
 from numlint.analysis.values import NOTHING_SELECTED, Point, Why
 from numlint.source.graph import Node, upstream
@@ -16,7 +16,7 @@ _PASSING = ("view", "cast", "getitem", "store", "branch", "after", "carried")
 _MOST_STEPS_TO_A_CAUSE, _MOST_STEPS, _MOST_EVENTS = 7, 12, 3
 _PADDING = re.compile(
     r"(?i)(^|_|\b)(un|non)?pad|(len|lens|lengths?)_to_"
-    r"|(attention|attn|pixel|src|source|tgt|input|output|enc|encoder|decoder|seq|sequence|labels)_?mask"
+    r"|(attention|attn|pixel|src|source|tgt|input|output|enc|encoder|decoder|seq|sequence)_?mask"
 )
 _SOURCE_TEXT = re.compile(r"(^|_)(src|source|enc|encoder)_(\w+_)?(mask|len)")
 _SPECIAL_TOKEN = re.compile(r"(^|_)(pad|padding|eos|bos|cls)(_(token|id|idx|index))*$")
@@ -43,7 +43,9 @@ def is_ordinary(node: Node, point: Point) -> bool:
         or story.needs_a_closed_gap()
         or story.needs_a_huge_input()
         or story.is_a_step_of_the_policy()
+        or story.is_part_of_a_distance()
         or story.is_the_right_answer()
+        or "plot" in words_of(node.graph.entry)  # which leaves NaN blank
     )
 
 
@@ -138,7 +140,8 @@ class _Story:
             return self.source.op != "sub" or len(set(self.inputs)) == 1
         reductions = [step for step in self.steps if family(step) in ("extreme", "norm", "spread", "sum", "mean")]
         is_whole = any(map(_is_over_a_whole, reductions))
-        are_points = any(not _COORDINATES.isdisjoint(words_of(step.label)) for step in self.inputs)
+        is_one_shape = len(set(self.inputs)) == 1 or shift(self.source) == "mean"
+        are_points = is_one_shape and any(not _COORDINATES.isdisjoint(words_of(step.label)) for step in self.inputs)
         return are_points and (is_whole or (self.why is Why.ZERO and not reductions))
 
     def needs_a_closed_gap(self) -> bool:
@@ -162,6 +165,8 @@ class _Story:
 
     def needs_a_huge_input(self) -> bool:
         """A sigmoid is exactly 0 only below -104. A classifier's loss drives scores there, and little else does."""
+        if self.source.op == "det" and "underflows" in (self.point.cause.text if self.point.cause else ""):
+            return not self.is_logged or len(self.steps) > 1  # only a density has that many dimensions
         if self.why is Why.PROBABILITY and base(self.source).op == "unknown":
             return not self.is_logged
         if self.source.op not in ("sigmoid", "softplus") or self.why is not Why.SATURATED:
@@ -184,6 +189,13 @@ class _Story:
             return False
         # Of two arguments, nothing shows how far apart they are.
         return "sum" not in (base(side).op for side in sides) and not all(_is_argument(base(side)) for side in sides)
+
+    def is_part_of_a_distance(self) -> bool:
+        """In `xx + yy - 2 * xy`, no inner product is large alone."""
+        sums = (
+            [step for step in self.steps if step.op in ("add", "sub")] if family(self.source) == "contraction" else []
+        )
+        return self.why is Why.UNBOUNDED and any(abs(factor(term)) == 2 for total in sums for term in total.args)
 
     def is_the_right_answer(self) -> bool:
         """The logarithm of 0 is infinite by definition: in decibels of no error, and as a density of no chance."""

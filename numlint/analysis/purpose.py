@@ -19,10 +19,11 @@ _UNTRAINED = frozenset(
 _METRIC_STEPS = ("compute", "_update", "_score")
 _METRIC_PACKAGE = re.compile(r"metrics\b|\bmetric\b")
 _GIVES, _NOT_FINITE = r"\b(returns?|gives?|yields?|is|are|be)\s+", r"`*(nan|inf|infinite|non-finite)\b"
-_PROMISE = re.compile(rf"(?i)(?<!never )(?<!not )(?<!would ){_GIVES}{_NOT_FINITE}")
+_PROMISE = re.compile(rf"(?i)(?<!never )(?<!not )(?<!would )(?<!can ){_GIVES}{_NOT_FINITE}")
 _MENTION = re.compile(rf"(?i){_GIVES}(\S+\s+){{1,5}}?{_NOT_FINITE}")
 _PREVENTION = re.compile(
-    r"(?i)\b(never|not\b|avoid|prevent|guard|otherwise|would|instead|ignor|replac|mask|stab|eps|if true)"
+    r"(?i)\b(never|not\b|avoid|prevent|guard|otherwise|would|instead|ignor|replac|mask|stab|eps"
+    r"|if true|raise|contain|must|(can|may) be)"
 )
 
 
@@ -62,7 +63,8 @@ def promises_nan(file: SourceFile, block: Block) -> bool:
 
 def is_outside_training(node: Node, point: Point) -> bool:
     """Whether the event needs a branch that is taken only when no gradient is wanted, or a statistic that skips NaN."""
-    if any(step.node.op in ("sum", "mean") and step.node.data[1].startswith("nan") for step in point.trail()):
+    skips_nan = any(step.node.op in ("sum", "mean") and step.node.data[1].startswith("nan") for step in point.trail())
+    if skips_nan and "loss" not in node.graph.entry.lower():
         return True
     taken = [*point.choices, *((link.test, link.holds) for link in conditions(node.path))]
     for test, holds in taken:

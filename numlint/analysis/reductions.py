@@ -8,7 +8,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from numlint.analysis import arithmetic, leaves, pointwise
-from numlint.analysis.relations import base, family, is_quadratic_form
+from numlint.analysis.relations import base, family
 from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
 from numlint.analysis.values import NOTHING_SELECTED, Origin, Point, Value, Why, event, pruned
 from numlint.ops import scalar
@@ -126,8 +126,6 @@ def _sum(ranges: Ranges, node: Node) -> Value:
     if node.op == "count_nonzero":
         value.low, value.high, value.dtype, value.has_gradient = 0, inf, "int64", False
     value.dtype = "int64" if value.dtype == "bool" else value.dtype
-    if is_quadratic_form(node[0]) and value.origin is not Origin.FIXED:
-        value.points = pruned([*arithmetic.cancellation(node), *value.points])
     if source.form == "aligned":
         return as_cosine(node, value)
     value.form = source.form if source.form != "unit" else ""
@@ -155,6 +153,8 @@ def _extreme(ranges: Ranges, node: Node) -> Value:
     middle = (max(source.low, -1.0) + min(source.high, 1.0)) / 2
     points = []
     for point in source.points:
+        if takes_high and node.op != "any" and point.trail()[0].node.op == "bincount" and point.value == 0:
+            continue  # some value occurs
         decides = (point.value > middle) == takes_high
         if (
             node.get("dim") is None
@@ -315,7 +315,9 @@ def _determinant(ranges: Ranges, node: Node) -> Value:
     is_inverted = any(
         step.op in ("inverse", "inv", "cholesky") and base(step[0]) is base(node[0]) for step in node.graph.nodes
     )
-    if value.origin is not Origin.FIXED and not is_inverted:
+    if value.origin is not Origin.FIXED and is_inverted:
+        value.points = (event(node, 0.0, Why.FLAT, "underflows to 0 for many small eigenvalues"),)
+    elif value.origin is not Origin.FIXED:
         value.points = (
             event(node, -FLOATS["float32"].eps, Why.ROUNDING, "can round to below 0 for a nearly singular matrix"),
             event(node, 0.0, Why.FLAT, "is 0 for a singular matrix"),

@@ -105,15 +105,6 @@ def is_outer_square(product: Node) -> bool:
     return gains_axis and first.identity() != second.identity() and base(first).identity() == base(second).identity()
 
 
-def is_quadratic_form(terms: Node) -> bool:
-    """`(x @ M) * x`, which a sum makes the square of a distance."""
-    sides = terms.args if terms.op == "mul" and len(terms.raw) == 2 else []
-    return any(
-        a.op in ("matmul", "mm", "bmm") and b.identity() == a[0].identity()
-        for a, b in zip(sides, sides[::-1], strict=True)
-    )
-
-
 def counts_the_rest(difference: Node) -> bool:
     """`len(x) - mask.sum()`."""
     total, counted = base(difference[0]), base(difference.operands[-1])

@@ -7,9 +7,8 @@ from math import inf, nan
 
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import onward
-from numlint.analysis.idioms import evident_points
+from numlint.analysis.idioms import evident_points, is_weighting
 from numlint.analysis.relations import base
-from numlint.analysis.roles import words_of
 from numlint.analysis.shaping import is_unused_count
 from numlint.analysis.values import Cause, Kind, Point, Why
 from numlint.ops import scalar
@@ -33,8 +32,8 @@ def exponent_of(facts: Facts, node: Node) -> float | None:
         return value.constant
     if base(exponent).op == "parameter":
         return 1.5
-    if value.kind is not Kind.NUMBER and "weights" in words_of(base(exponent).label):
-        return 0.5  # of a weighted geometric mean
+    if is_weighting(facts, exponent):
+        return 0.5
     is_inverse = exponent.op == "reciprocal" or (exponent.op == "div" and facts.of(exponent[0]).constant == 1)
     return 0.5 if is_inverse or (value.kind is Kind.TENSOR and 0 < value.low <= value.high < 1) else None
 

@@ -80,6 +80,8 @@ def judge(replay: Replay) -> Judgement:
     worse = [
         result for operands, result in replay.observed if severity(result) > (0 if is_missing else severity(operands))
     ]
+    if replay.part.target.op == "pow" and replay.part.hazard.point.value < 1 and _only_overflows(replay):
+        return Judgement(replay)
     if worse and (effect := _value_effect(replay, worse)):
         return Judgement(replay, "value", effect)
     try:
@@ -94,6 +96,15 @@ def judge(replay: Replay) -> Judgement:
         severity(result) > severity(operands) or severity(result) == 2 for operands, result in replay.observed
     )
     return Judgement(replay, is_healthy=is_clean and is_finite and bool(replay.observed))
+
+
+def _only_overflows(replay: Replay) -> bool:
+    """Whether a power failed with no base near 0 or below it, which is not the failure that was claimed."""
+    return any(
+        severity(result) == 1 and not operands[0].is_complex() and not (operands[0][result.isinf()] < 1).any()
+        for operands, result in replay.observed
+        if isinstance(result, Tensor) and operands and operands[0].shape == result.shape
+    )
 
 
 def _value_effect(replay: Replay, bad: list[Any]) -> str:

@@ -326,6 +326,8 @@ class Replay:
         initial = node[0]
         while initial.op in ("refilled", "parameter"):
             initial = initial[0]
+        if not spec.searched and (start := self.part.facts.of(initial).typical) and start.value:
+            spec = replace(spec, low=start.value, high=start.value)  # an exponent of 3, say, stays about 3
         calls, inputs = len(self.tape.calls), dict(self.inputs)
         shape = tuple(self.value(initial, scope).shape)
         del self.tape.calls[calls:]

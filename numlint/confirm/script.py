@@ -195,7 +195,10 @@ class _Writer:
     def real_call(self) -> None:
         replay, graph = self.replay, self.replay.part.facts.graph
         *owners, function = graph.entry.split(".")
-        if not all(map(_is_name, (*owners, function))):
+        file = replay.part.target.site.definition.file
+        outermost = file.outline.names.get([*owners, function][0])
+        is_conditional = outermost is None or file.lines[outermost.first - 1][0].isspace()  # it may not get defined
+        if is_conditional or not all(map(_is_name, (*owners, function))):
             raise _Unwritable
         callee, checked = ".".join(["module", *owners, function]), []
         if replay.device != "cpu":

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from numlint.analysis.relations import base
+from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import Origin
 from numlint.confirm import script
 from numlint.confirm.bench import Bench, Stuck
@@ -143,7 +144,9 @@ def _mirrored(operand: Node) -> Node:
 def _doubt(part: Slice) -> str | None:
     """Code that bears on the operand in a way that the slice cannot imitate."""
     source, op = _mirrored(part.hazard.operand), OPERATIONS.get(part.target.op)
-    if op is not None and op.singular and is_leaf(source) and not _is_supplied(part, source):
+    # Scores are expected to grow, so that much may be assumed of what is named as one.
+    is_guess = op is not None and (bool(op.singular) or (op.name == "exp" and role_of(source.label) is Role.REAL))
+    if is_guess and is_leaf(source) and not _is_supplied(part, source):
         return f"the operand comes straight from `{source.site.quote}`, which numlint cannot see into"
     for node in part.operand_sources:
         if node.op == "unknown" and node.data == CHANGED and part.bears_on_event(node):

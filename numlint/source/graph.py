@@ -146,7 +146,8 @@ class Node:
         return [node.settled() for node in (self.raw + list(self.named.values()) if self.named else self.raw)]
 
     def __getitem__(self, index: int) -> Node:
-        return self.raw[index].settled()
+        """An operand by position. One that is passed by keyword follows the others."""
+        return self.raw[index].settled() if index < len(self.raw) else self.operands[index]
 
     def position(self, param: str) -> int | str | None:
         """Where the call passes a parameter of the table's signature: an index, a keyword, or nowhere."""

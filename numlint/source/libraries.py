@@ -40,6 +40,7 @@ def operation(
     if op == "where" and len(args) == 1 and not named:
         return b.node("nonzero", syntax, args, {"as_tuple": b.const(True, syntax)}, ("torch", "nonzero"))
     is_malformed = (not args and family not in ("creation", "progression")) or (op == "einsum" and len(args) < 2)
+    is_malformed |= family in ("arithmetic", "power", "comparison", "logic") and len(args) + len(named) < 2
     if is_malformed or "**" in named or "out" in named or (op == "where" and len(args) + len(named) < 3):
         return b.unknown(syntax, [*args, *named.values()], spelling[1])
     if op in ("max", "min") and ("other" in named or (len(args) == 2 and not _is_dimension(args[1]))):

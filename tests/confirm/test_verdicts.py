@@ -55,6 +55,23 @@ def test_setting_an_unknown_result_to_the_bad_value_proves_nothing(use):
     assert "model(x)" in result.reason
 
 
+def test_making_an_unnamed_unknown_result_huge_proves_nothing():
+    result = outcome("""
+        def f(model, x):
+            mass = model(x).exp()
+            return mass / mass.sum()
+        """)
+    assert result.verdict == "not-run"
+
+
+def test_an_overflow_does_not_prove_a_negative_base():
+    result = outcome("""
+        def f(x: torch.Tensor, weights: torch.Tensor):
+            return torch.logaddexp(x, torch.ones_like(x)) ** weights
+        """)
+    assert result.verdict != "confirmed"
+
+
 def test_an_assumption_is_listed():
     proof = outcome("f = lambda model, x: model(x).sigmoid().log()").proof
     assert proof.assumptions == ("`model(x)` can return any value",)
