@@ -33,7 +33,7 @@ _RAW_INPUT = re.compile(r"(input|pixel|past)_(values|features)|contingency")
 _RECORDED = re.compile(r"wav|audio|frames|reward|advantage|^adv$")  # differentiated only on the way to a loss
 _SCALE = re.compile(
     r"sigma|ratio|range|radius|scale|kernel|homography|quat|^[A-Z](_mat)?$|(^|_)th$|(^|_)(alpha|beta)(s|$)"
-    r"|lambda|snr|timestep|_size$|stride|offset|affine|grid|^win(dow)?$"
+    r"|lambda|snr|timestep|_size$|shape$|stride|offset|affine|grid|^win(dow)?$"
 )
 _TOTAL = re.compile(r"\w_(count|degree)$|^(num|n)_samples$")
 _ROTATING = re.compile(r"rot|euler|quat|so3|angle", re.IGNORECASE)
