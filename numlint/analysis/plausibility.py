@@ -8,7 +8,7 @@ from numlint.analysis.fate import onward
 from numlint.analysis.purpose import is_measuring
 from numlint.analysis.relations import base, factor, family, is_extent, is_outer_square, shift, views
 from numlint.analysis.roles import Role, role_of, words_of
-from numlint.analysis.values import NOTHING_SELECTED, Point, Why
+from numlint.analysis.values import DETERMINANT_UNDERFLOWS, NOTHING_SELECTED, Point, Why
 from numlint.source.graph import Node, upstream
 
 _COMPUTING = ("arithmetic", "pointwise", "power", "contraction", "sum", "mean", "extreme", "scatter", "linear_map")
@@ -24,7 +24,7 @@ _UNSCORED = re.compile(r"ignore|^(valid_mask|count|total|weights)$")
 _SUBSET = re.compile(r"loss|pos_|positive|neg|fg|valid|label|action|response|completion|answer|keep|target")
 _COORDINATES = frozenset("pos position positions point points pts cloud coord coords xyz verts vertices".split())
 _RECENT = re.compile(r"(^|_)(old|prev|rollout|behavior|behaviour|sampling)_.*(log|lp)")
-_BOXES = re.compile(r"box|poly|xyxy|corner|roi")
+_BOXES = re.compile(r"box|poly|xyxy|corner|(^|_)rois?($|_)")
 
 
 def is_near(point: Point) -> bool:
@@ -42,6 +42,7 @@ def is_ordinary(node: Node, point: Point) -> bool:
         or story.needs_a_collapsed_shape()
         or story.needs_a_closed_gap()
         or story.needs_a_huge_input()
+        or story.needs_many_dimensions()
         or story.is_a_step_of_the_policy()
         or story.is_part_of_a_distance()
         or story.is_the_right_answer()
@@ -163,10 +164,13 @@ class _Story:
         is_looked_up = low.op == "gather" or low[1].op == "const"
         return is_looked_up and shifted.op == "sub" and shifted[-1].identity() == low.identity()
 
+    def needs_many_dimensions(self) -> bool:
+        """A regular matrix's determinant underflows only if it is large, as in a density that takes its logarithm."""
+        is_underflow = self.point.cause is not None and self.point.cause.text == DETERMINANT_UNDERFLOWS
+        return is_underflow and not (self.is_logged and len(self.steps) == 1)
+
     def needs_a_huge_input(self) -> bool:
         """A sigmoid is exactly 0 only below -104. A classifier's loss drives scores there, and little else does."""
-        if self.source.op == "det" and "underflows" in (self.point.cause.text if self.point.cause else ""):
-            return not self.is_logged or len(self.steps) > 1  # only a density has that many dimensions
         if self.why is Why.PROBABILITY and base(self.source).op == "unknown":
             return not self.is_logged
         if self.source.op not in ("sigmoid", "softplus") or self.why is not Why.SATURATED:

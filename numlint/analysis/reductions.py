@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from numlint.analysis import arithmetic, leaves, pointwise
 from numlint.analysis.relations import base, family
 from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
-from numlint.analysis.values import NOTHING_SELECTED, Origin, Point, Value, Why, event, pruned
+from numlint.analysis.values import DETERMINANT_UNDERFLOWS, NOTHING_SELECTED, Origin, Point, Value, Why, event, pruned
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, rounded
 from numlint.source.graph import Node
@@ -316,7 +316,7 @@ def _determinant(ranges: Ranges, node: Node) -> Value:
         step.op in ("inverse", "inv", "cholesky") and base(step[0]) is base(node[0]) for step in node.graph.nodes
     )
     if value.origin is not Origin.FIXED and is_inverted:
-        value.points = (event(node, 0.0, Why.FLAT, "underflows to 0 for many small eigenvalues"),)
+        value.points = (event(node, 0.0, Why.FLAT, DETERMINANT_UNDERFLOWS),)
     elif value.origin is not Origin.FIXED:
         value.points = (
             event(node, -FLOATS["float32"].eps, Why.ROUNDING, "can round to below 0 for a nearly singular matrix"),

@@ -149,15 +149,15 @@ def straight_through(total: Node) -> Node | None:
     return change[0] if change.operands[-1].identity() == total[0].identity() else None
 
 
-def factor(term: Node) -> float:
-    """The product of the numbers by which a term is scaled."""
-    if term.op == "neg":
-        return -factor(term[0])
-    if term.op == "mul" and len(term.raw) == 2:
-        return factor(term[0]) * factor(term[1])
+def factor(term: Node, depth: int = 6) -> float:
+    """The product of the numbers by which a term is scaled, in its last few operations."""
     if isinstance(number := term.literal(), int | float):
         return number
-    return factor(term[0]) if family(term) in ("view", "cast", "sum") else 1.0
+    if depth and term.op == "mul" and len(term.raw) == 2:
+        return factor(term[0], depth - 1) * factor(term[1], depth - 1)
+    if depth and (term.op == "neg" or family(term) in ("view", "cast", "sum")):
+        return factor(term[0], depth - 1) * (-1 if term.op == "neg" else 1)
+    return 1.0
 
 
 def has_negative_term(total: Node) -> bool:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from numlint.source.graph import Node
 
 _MOST_POINTS = 8
+DETERMINANT_UNDERFLOWS = "underflows to 0 for many small eigenvalues"
 NOTHING_SELECTED = "is empty when no element is selected"
 
 Event = tuple[int, float]  # a node's identity, and the value it takes

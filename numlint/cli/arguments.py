@@ -82,7 +82,7 @@ def _add_check_options(parser: argparse.ArgumentParser) -> None:
     add("--select", **rules, help="only these rules, separated by commas")
     add("--extend-select", **rules, help="these rules as well")
     add("--ignore", **rules, help="not these rules")
-    add("--strict", **switch, help="also report operations that nothing shows to be safe")
+    add("--strict", **switch, help="also report unlikely events, and what nothing shows to be safe")
     add("--dtype", choices=DTYPES, help="the precision to assume where the code shows none (default: float32)")
     add("--show-all", action="store_true", help="also list findings that were tried and not reproduced")
 
