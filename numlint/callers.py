@@ -109,7 +109,7 @@ class Callers:
             return True
         # An event that arises in the helper's own code does not need the caller to bring it.
         is_own = hazard.cause.node is hazard.operand and hazard.operand.op == "getitem"
-        is_brought = any(step.op == "input" for step in upstream(hazard.point.trail()[0].node, most=6))
+        is_brought = any(step.op == "input" for step in upstream(hazard.point.source.node, most=6))
         # Unseen code can give any value, but a mask that it makes shows by its name if it can be empty.
         is_seen = facts.of(node).origin is not Origin.OPAQUE or hazard.cause.text == NOTHING_SELECTED
         return is_seen and is_brought and not is_own
@@ -119,13 +119,10 @@ class Callers:
 
     def is_never_trained(self, block: Block, below: tuple[Block, ...] = ()) -> bool:
         """Whether a method or internal function is called in this file, and only where no gradient is taken."""
-        if (
-            block in below
-            or len(below) > _MOST_LEVELS
-            or not (_is_plain_method(block) or below or self.is_internal(block))
-        ):
+        is_internal = self.is_internal(block)
+        if block in below or len(below) > _MOST_LEVELS or not (_is_plain_method(block) or below or is_internal):
             return False
-        if "loss" in block.name and not self.is_internal(block):
+        if "loss" in block.name and not is_internal:
             return False
         names = "|".join(map(re.escape, self.names_of(block)))
         # One that is stored or passed on, as in `func = _step`, is called by whoever does that.
@@ -134,7 +131,7 @@ class Callers:
         callers = [other for other in others if use.search(self.file.code_of(other))]
         return bool(callers) and all(
             _calls_without_gradient(self.file.code_of(caller), names)
-            or (self._only_measures(caller) and (bool(below) or self.is_internal(block)))
+            or (self._only_measures(caller) and (bool(below) or is_internal))
             or self.is_never_trained(caller, (*below, block))
             for caller in callers
         )

@@ -8,7 +8,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     lengths = node.get("target_lengths")
     if lengths is None or node.option("zero_infinity", False) not in (False, None):
         return None
-    if (choice := node.get("zero_infinity")) is not None and choice.op == "input" and choice.data.origin == "argument":
+    if (choice := node.get("zero_infinity")) is not None and choice.is_argument:
         return None  # a thin wrapper, whose callers choose
     tests = [step for link in conditions(node.path) for step in upstream(link.test, most=12)]
     if any(

@@ -62,7 +62,7 @@ def _is_unshifted(scores: Node) -> bool:
 
 def _is_log_ratio(point: Point) -> bool:
     """A log-probability is not held back by a cap on the ratio, so one rare token is enough."""
-    return point.trail()[0].value < 0 and any(step.node.op == "sub" for step in point.trail())
+    return point.source.value < 0 and any(step.node.op == "sub" for step in point.trail())
 
 
 def _is_normalised(exp: Node) -> bool:

@@ -11,7 +11,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
         return None
     message = explain(facts, hazard, consequence(hazard, "this is log(0) = -inf"))
     stable = _STABLE.get(hazard.cause.node.op)
-    is_direct = hazard.cause.node.op == "sigmoid" or hazard.point.trail()[0].value == 0
+    is_direct = hazard.cause.node.op == "sigmoid" or hazard.point.source.value == 0
     return Hit(hazard, f"{message}; use `{stable}`" if stable and is_direct else message)
 
 

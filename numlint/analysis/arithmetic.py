@@ -62,7 +62,7 @@ def pairs(
 
 def _is_matching_prediction(evident: Point, possible: Point) -> bool:
     """Where a target is empty, a right prediction is too."""
-    target, prediction = (set(words_of(point.trail()[0].node.label)) for point in (evident, possible))
+    target, prediction = (set(words_of(point.source.node.label)) for point in (evident, possible))
     return not target.isdisjoint(leaves.TARGET_WORDS) and not prediction.isdisjoint(leaves.PREDICTION_WORDS)
 
 
@@ -237,7 +237,7 @@ def _normalised(node: Node, numerator: Value, value: Value, whole: str) -> Value
         value.form = "unit"
         value.points = tuple(p.moved(node) for p in numerator.points if p.value == 0)
     else:
-        zeros = [point for point in numerator.points if point.value == 0 == point.trail()[0].value]
+        zeros = [point for point in numerator.points if point.value == 0 == point.source.value]
         value.points = (
             tuple(leaves.probability_points(node)[:1]) if zeros and relations.base(node[0]).op == "input" else ()
         )

@@ -55,7 +55,7 @@ def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
 
 def _are_equal_in(point: Point, comparison: Node) -> bool:
     """Whether the point's event is that the difference of the two compared values is 0."""
-    if any(side.op == "const" for side in comparison.args) or (source := point.trail()[0]).node.op != "sub":
+    if any(side.op == "const" for side in comparison.args) or (source := point.source).node.op != "sub":
         return False
     first, second = ({base(side).identity() for side in node.args[:2]} for node in (comparison, source.node))
     return source.value == 0 and first == second and len(first) == 2
@@ -73,10 +73,6 @@ def excludes(ranges: Ranges, test: Node, holds: bool, point: Point) -> bool:
     return bool(point.events) and outcome(ranges, test, point) == (not holds)
 
 
-def _is_none(node: Node) -> bool:
-    return node.op == "const" and node.data is None
-
-
 def select(ranges: Ranges, node: Node) -> Value:
     test = node[0]
     known = truth(test)
@@ -86,7 +82,7 @@ def select(ranges: Ranges, node: Node) -> Value:
     if known is not None:
         return ranges.of(node.raw[1 if known else 2])
     options = [
-        (holds, ranges.of(option)) for holds, option in ((True, node[1]), (False, node[2])) if not _is_none(option)
+        (holds, ranges.of(option)) for holds, option in ((True, node[1]), (False, node[2])) if not option.is_none
     ]
     passing = {
         holds: [p for p in (*value.points, *filter(None, [value.empty])) if not excludes(ranges, test, holds, p)]
@@ -115,7 +111,7 @@ def checked(ranges: Ranges, node: Node) -> Value:
 
 def _is_threshold_event(point: Point) -> bool:
     """For one comparison's outcome to fill a row of a `where`, the condition would have to hold all along it too."""
-    return point.cause is not None and point.cause.why is Why.EMPTY and point.trail()[0].node.op in _THRESHOLDS
+    return point.cause is not None and point.cause.why is Why.EMPTY and point.source.node.op in _THRESHOLDS
 
 
 def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: Node) -> Value:
@@ -136,7 +132,7 @@ def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: 
             filled = rounded(fill.value, value.dtype)
             if math.isfinite(filled):
                 # Clearing what falls below a threshold is not meant to clear everything.
-                taken = [point for point in taken if point.trail()[0].node.op not in _THRESHOLDS]
+                taken = [point for point in taken if point.source.node.op not in _THRESHOLDS]
             points += [p.moved(node, filled) for p in taken] or [
                 fill.moved(node, filled, partial=True) if math.isfinite(filled) else event(node, filled, partial=True)
             ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from numlint.analysis import guards
@@ -131,39 +131,21 @@ class Facts:
         self,
         node: Node,
         operand: Node,
-        points: Iterable[Point],
+        points: Sequence[Point],
         result: Callable[[Point], float],
         trained: Iterable[Node] = (),
     ) -> Hazard | None:
         """The first of `points` that is evidence and does harm. `result` is finite where only the gradient fails."""
+        if not points or not self.is_torch(node):
+            return None
         trained = tuple(trained) or (operand,)
         for point in points:
-            if not self.is_torch(node):
-                return None
             cause, bad = point.cause, result(point)
             if not self.is_ordinary(node, point):
                 continue
             fate = self.fate(node, bad if not math.isfinite(bad) else math.nan)
             if cause is None:
-                if (
-                    fate.masked_by is not None
-                    and fate.masked_by.site.depth > node.site.depth
-                    and not self.options.strict
-                ):
-                    continue  # a helper masks whatever it is given, which says nothing about this value
-                # That the author masks this very value afterwards shows that it happens.
-                is_masked = (
-                    fate.mask is not None
-                    and not {step.node for step in point.trail()}.isdisjoint(upstream(fate.mask, most=12))
-                    and self.ranges.excludes(fate.mask, fate.kept_if, point)
-                )
-                is_repaired = (
-                    fate.is_expected
-                    and fate.masked_by is not None
-                    and is_near(point)
-                    and node in upstream(fate.masked_by, most=24)
-                )
-                if not (is_masked or is_repaired or self.options.strict):
+                if not (self.options.strict or self._is_shown_by_masking(node, point, fate)):
                     continue
                 cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
             if any(self.ranges.excludes(test, kept_if, point) for test, kept_if in fate.choices):
@@ -179,6 +161,22 @@ class Facts:
             ):
                 return Hazard(node, operand, point, cause, "gradient", None if math.isfinite(bad) else fate.masked_by)
         return None
+
+    def _is_shown_by_masking(self, node: Node, point: Point, fate: Fate) -> bool:
+        """Whether the author masks or repairs this very value afterwards, which shows that it happens."""
+        if fate.masked_by is not None and fate.masked_by.site.depth > node.site.depth:
+            return False  # a helper masks whatever it is given
+        is_masked = (
+            fate.mask is not None
+            and not {step.node for step in point.trail()}.isdisjoint(upstream(fate.mask, most=12))
+            and self.ranges.excludes(fate.mask, fate.kept_if, point)
+        )
+        return is_masked or (
+            fate.is_expected
+            and fate.masked_by is not None
+            and is_near(point)
+            and node in upstream(fate.masked_by, most=24)
+        )
 
     def unproven(self, operand: Node, edges: Iterable[float]) -> list[Point]:
         """With --strict, the edges that the operand's range does not rule out."""

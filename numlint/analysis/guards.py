@@ -22,22 +22,26 @@ def gets_past(ranges: Ranges, node: Node, point: Point) -> bool:
     """Whether the point's event gets past the conditions on the way to `node`."""
     if any(ranges.excludes(link.test, link.holds, point) for link in _later_checks(node)):
         return False
-    trail = [step.node for step in point.trail()]
-    on_trail = set(trail)
+    on_trail = {step.node for step in point.trail()}
     for link in conditions(node.path):
         test = link.test.settled()
         if ranges.excludes(test, link.holds, point):
             return False
-        if not link.is_check and _is_safe_mode_off(test, link.holds):
-            return False
-        if not link.is_check and _tests_emptiness_of(trail[0], test, point) and outcome(ranges, test, point) is None:
-            return False
-        if not link.is_check and _asks_the_same(trail[0], test):
+        if not link.is_check and _is_meant_as_guard(ranges, test, link.holds, point):
             return False
         called = test[0] if test.op == "not" else test
         if called.op == "unknown" and called.data not in ("hasattr", "callable") and on_trail.intersection(called.args):
             return False
     return True
+
+
+def _is_meant_as_guard(ranges: Ranges, test: Node, holds: bool, point: Point) -> bool:
+    """Whether a branch reads as the author's answer to the event, although the event cannot be carried through it."""
+    return (
+        _is_safe_mode_off(test, holds)
+        or (_tests_emptiness_of(test, point) and outcome(ranges, test, point) is None)
+        or _asks_the_same(point.source.node, test)
+    )
 
 
 def _later_checks(node: Node) -> list[Condition]:
@@ -52,7 +56,7 @@ def _is_safe_mode_off(test: Node, holds: bool) -> bool:
     """Whether a branch needs a setting such as `safe_bound` to be None or False, and that is not its default."""
     if test.op == "not":
         return _is_safe_mode_off(test[0], not holds)
-    is_none_test = test.op == "is" and test[1].op == "const" and test[1].data is None
+    is_none_test = test.op == "is" and test[1].is_none
     setting, is_off = (test[0], holds) if is_none_test else (test, not holds)
     if setting.op != "input" or not is_off or not _SAFE_MODE.search(f"{setting.label} {test.site.quote}"):
         return False
@@ -73,8 +77,9 @@ def _asks_the_same(source: Node, test: Node) -> bool:
     )
 
 
-def _tests_emptiness_of(source: Node, test: Node, point: Point) -> bool:
-    """Whether a condition asks if something that is computed from the event's `source` is empty."""
+def _tests_emptiness_of(test: Node, point: Point) -> bool:
+    """Whether a condition asks if something that is computed from the event's source is empty."""
+    source = point.source.node
     if point.cause is None or point.cause.why is Why.SINGLE or source.op == "input" or family(test) != "comparison":
         return False
     if all(side.literal() != 0 for side in test.args):

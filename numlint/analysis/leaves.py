@@ -195,7 +195,7 @@ def of_input(ranges: Ranges, node: Node) -> Value:
     while root is not None and root.op == "input" and root.data.owner is not None:
         root = root.data.owner
     is_config = owner is not None and re.search(r"config|cfg|args|params|opts?$", owner.label) is not None
-    if root is not None and root.op == "input" and root.data.origin == "argument" and not is_config:
+    if root is not None and root.is_argument and not is_config:
         return replace(data(node, ranges.dtype), kind=max(Kind.UNSURE, ranges.of(root).kind))
     if (
         role in (Role.MASK, Role.LOG_SCALE, Role.SCORE)
@@ -216,9 +216,8 @@ def of_input(ranges: Ranges, node: Node) -> Value:
 
 def of_unknown(ranges: Ranges, node: Node) -> Value:
     called = node.data or ""
-    if called == CHANGED or not _GUARD_WORDS.isdisjoint(words_of(called)):
-        return Value(dtype=ranges.dtype, origin=Origin.OPAQUE, has_gradient=True)  # the variable's name no longer tells
-    if called == "values":  # the stored entries of a sparse tensor, which are those that are not 0
+    # The variable's name no longer tells after a change or a guard, nor of a sparse tensor's stored, non-zero values.
+    if called in (CHANGED, "values") or not _GUARD_WORDS.isdisjoint(words_of(called)):
         return Value(dtype=ranges.dtype, origin=Origin.OPAQUE, has_gradient=True)
     if called.startswith(_FOREIGN_LIBRARIES) or called in _FOREIGN_METHODS:
         return Value(kind=Kind.FOREIGN)

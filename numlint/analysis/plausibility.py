@@ -6,7 +6,7 @@ import re
 
 from numlint.analysis.fate import onward
 from numlint.analysis.purpose import is_measuring
-from numlint.analysis.relations import base, factor, family, is_extent, is_outer_square, shift, views
+from numlint.analysis.relations import base, factor, family, is_extent, is_outer_square, is_position_test, shift, views
 from numlint.analysis.roles import Role, role_of, words_of
 from numlint.analysis.values import DETERMINANT_UNDERFLOWS, NOTHING_SELECTED, Point, Why
 from numlint.source.graph import Node, upstream
@@ -55,15 +55,11 @@ def is_padding(node: Node) -> bool:
     compared = node.operands if family(node) == "comparison" else []
     called = node.data if node.op == "unknown" and node.data else ""
     names = [node.label, called, *(step.label for side in compared for step in views(side))]
-    return any(map(_PADDING.search, names)) or any(base(side).op == "arange" for side in compared)
-
-
-def _is_argument(node: Node) -> bool:
-    return node.op == "input" and node.data.origin == "argument"
+    return any(map(_PADDING.search, names)) or (bool(compared) and is_position_test(node))
 
 
 def _is_optional(node: Node) -> bool:
-    return _is_argument(node) and node.data.default is not None
+    return node.is_argument and node.data.default is not None
 
 
 def _is_over_a_whole(reduction: Node) -> bool:
@@ -192,7 +188,7 @@ class _Story:
         if not any(_RECENT.search(step.label) for side in sides for step in views(side)):
             return False
         # Of two arguments, nothing shows how far apart they are.
-        return "sum" not in (base(side).op for side in sides) and not all(_is_argument(base(side)) for side in sides)
+        return "sum" not in (base(side).op for side in sides) and not all(base(side).is_argument for side in sides)
 
     def is_part_of_a_distance(self) -> bool:
         """In `xx + yy - 2 * xy`, no inner product is large alone."""

@@ -51,7 +51,10 @@ def _pointwise(ranges: Ranges, node: Node) -> Value:
     assert op.function is not None
     value = ranges.result(node, [source])
     if len(node.raw) + len(node.named.keys() - {"inplace"}) > 1 and node.op in ("softplus", "elu", "logit", "round"):
-        value.low, value.high = (0 if node.op == "softplus" and not _is_negative(node.get("beta")) else -inf), inf
+        is_positive = node.op == "softplus" and not (
+            isinstance(beta := node.option("beta", 1), int | float) and beta < 0
+        )
+        value.low, value.high = (0 if is_positive else -inf), inf
         return value
     low, high = max(source.low, op.domain[0]), min(source.high, op.domain[1])
     if low <= high and (op.slope or low == high):
@@ -80,10 +83,6 @@ def _pointwise(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-def _is_negative(option: Node | None) -> bool:
-    return option is not None and isinstance(number := option.literal(), int | float) and number < 0
-
-
 def _saturation(
     node: Node, source: Value, points: list[Point], function: Callable[[float], float], dtype: str | None
 ) -> list[Point]:
@@ -98,7 +97,7 @@ def _saturation(
 
 def name_zero(point: Point) -> None:
     """A possible zero becomes evidence once its size is measured, if it is zero at its source too."""
-    source = point.trail()[0]
+    source = point.source
     if any(step.node.op in _MIXING for step in point.trail()[:-1]):
         return  # whatever it measures now, it is no longer a signal or a gap
     if source.value == 0 and source.node.op == "sub" and relations.shift(source.node) != "mean":

@@ -129,9 +129,7 @@ def _is_part_of_unnamed(node: Node, value: Value) -> bool:
     if value.low > -inf or value.high < inf or any(point.cause for point in value.points):
         return False
     whole = base(node)
-    is_unseen = (whole.op == "unknown" and whole.data != CHANGED) or (
-        whole.op == "input" and whole.data.origin == "argument"
-    )
+    is_unseen = whole.is_argument or (whole.op == "unknown" and whole.data != CHANGED)
     return whole is not node and is_unseen and role_of(whole.label) is Role.REAL
 
 

@@ -37,7 +37,7 @@ def _reduced(ranges: Ranges, node: Node, source: Value, points: Sequence[Point |
 
 def _is_whole_batch(total: Node, point: Point) -> bool:
     """One class can be absent, and a loss mask empty. A whole batch without a sample or a token is not ordinary."""
-    source = point.trail()[0].node
+    source = point.source.node
     if source.op in ("bincount", "scatter_add") or role_of(source.label) is Role.COUNT:
         return total.get("dim") is None or total.op == "cumsum"
     return "attention" in source.label and total.option("dim", 0) == 0
@@ -51,14 +51,13 @@ def _scales_something(terms: Node) -> bool:
     )
 
 
-def _is_normalised_by(terms: Node, total: Node) -> bool:
-    quotients = [user for user in terms.graph.nodes if user.op == "div" and len(user.raw) == 2]
-    return any(base(quotient[1]) is total for quotient in quotients)
+def _is_divisor(total: Node) -> bool:
+    return any(step.op == "div" and len(step.raw) == 2 and base(step[1]) is total for step in total.graph.nodes)
 
 
 def _zero_total(node: Node, point: Point) -> Point | None:
     """A sum whose terms are all zero, with the reason that this is ordinary if there is one."""
-    terms, source = base(node[0]), point.trail()[0].node
+    terms, source = base(node[0]), point.source.node
     if point.cause is not None and point.cause.why is Why.EMPTY:
         return None if _is_whole_batch(node, point) else point.because(Why.EMPTY, "is 0 when nothing is counted")
     if point.cause is not None or not point.events or node.op != "sum" or _DISTRIBUTION.search(source.label):
@@ -72,8 +71,8 @@ def _zero_total(node: Node, point: Point) -> Point | None:
         and not node.graph.entry.endswith("__init__")
         and all(family(step.node) in _MOVES for step in point.trail()[1:-1])
     )
-    is_row = terms.op == "input" and node.option("dim", None) in (-1, 1) and _is_normalised_by(terms, node)
-    if is_given and (is_weight or is_row):
+    is_row = terms.op == "input" and node.option("dim", None) in (-1, 1)
+    if is_given and (is_weight or (is_row and _is_divisor(node))):
         return point.because(Why.ZERO, "is 0 for an all-zero input")
     return point
 
@@ -117,7 +116,7 @@ def _sum(ranges: Ranges, node: Node) -> Value:
         points += [point.moved(node, partial=False) for point in maps]
     if (
         source.empty is not None
-        and source.empty.trail()[0].node.op == "input"
+        and source.empty.source.node.op == "input"
         and role_of(base(node[0]).label) is not Role.COUNT
     ):
         points.append(source.empty.moved(node, 0.0).because(Why.EMPTY, "is 0 when nothing is selected"))
@@ -153,13 +152,13 @@ def _extreme(ranges: Ranges, node: Node) -> Value:
     middle = (max(source.low, -1.0) + min(source.high, 1.0)) / 2
     points = []
     for point in source.points:
-        if takes_high and node.op != "any" and point.trail()[0].node.op == "bincount" and point.value == 0:
+        if takes_high and node.op != "any" and point.source.node.op == "bincount" and point.value == 0:
             continue  # some value occurs
         decides = (point.value > middle) == takes_high
         if (
             node.get("dim") is None
             and point.cause
-            and point.trail()[0].node.op == "sub"
+            and point.source.node.op == "sub"
             and not decides
             and point.cause.node.op != "sub"
             and "pool" not in node.op
@@ -199,11 +198,11 @@ def _norm(ranges: Ranges, node: Node) -> Value:
     points = [
         p
         for p in _whole(node, source)
-        if (p.value == 0 and (p.cause or not p.trail()[0].value)) or p.value >= LEGAL_MAGNITUDE
+        if (p.value == 0 and (p.cause or not p.source.value)) or p.value >= LEGAL_MAGNITUDE
     ]
     for point in points:
         if point.value == 0 and point.events:
-            is_equal = point.trail()[0].node.op == "sub"
+            is_equal = point.source.node.op == "sub"
             point.because(Why.FLAT, "is 0 when the two points coincide" if is_equal else "is 0 for a zero vector")
     return _reduced(ranges, node, source, points)
 

@@ -98,10 +98,7 @@ def is_outer_square(product: Node) -> bool:
     ):
         return False
     first, second = product.args
-    gains_axis = all(
-        side.op == "unsqueeze" or any(part.op == "const" and part.data is None for part in side[1].args)
-        for side in product.args
-    )
+    gains_axis = all(side.op == "unsqueeze" or any(part.is_none for part in side[1].args) for side in product.args)
     return gains_axis and first.identity() != second.identity() and base(first).identity() == base(second).identity()
 
 
@@ -169,15 +166,10 @@ def picks_by_content(container: Node, index: Node) -> bool:
     searches = [
         step for step in upstream(index, stop=lambda step: step.op in _SEARCHES, most=14) if step.op in _SEARCHES
     ]
-    sources = (
-        {
-            step.identity()
-            for step in upstream(container, stop=lambda step: step.op == "unknown", most=20)
-            if step.op != "const"
-        }
-        if searches
-        else set()
-    )
+    if not searches:
+        return False
+    behind = upstream(container, stop=lambda step: step.op == "unknown", most=20)
+    sources = {step.identity() for step in behind if step.op != "const"}
     return any(base(side, "comparison").identity() in sources for search in searches for side in search.args)
 
 
@@ -191,7 +183,7 @@ def is_step_of_running_total(difference: Node) -> bool:
 def can_be_one(size: Node) -> bool:
     """The length of a batch, or a width or height that the caller chooses."""
     if size.op == "input":
-        return size.data.origin == "argument" and size.label in ("width", "height")
+        return size.is_argument and size.label in ("width", "height")
     if size.op == "getitem":
         return (
             size[0].op in ("shape", "size") and size[1].literal() == 0 and base(size[0][0], "arithmetic").op == "input"

@@ -78,6 +78,14 @@ class Point:
     def _weight(self) -> tuple[bool, ...]:
         return math.isinf(self.value), bool(self.cause), bool(self.events), abs(self.value) > 1, self.value < 0
 
+    @property
+    def source(self) -> Point:
+        """Where the event starts."""
+        point = self
+        while point.parent is not None:
+            point = point.parent
+        return point
+
     def trail(self) -> list[Point]:
         """From the source of the event to here."""
         steps = [self]

@@ -58,6 +58,14 @@ class TensorSpec:
         dtype = getattr(torch, precision if self.dtype == "float" else self.dtype)
         return Domain(self._ordinary(seed).to(dtype), self.role, self.low, self.high, self.special)
 
+    def resized(self, axes: tuple[int, ...], size: int) -> TensorSpec:
+        """Axes that it does not have are passed over."""
+        shape = list(self.shape)
+        for axis in axes:
+            if -len(shape) <= axis < len(shape):
+                shape[axis] = size
+        return replace(self, shape=tuple(shape))
+
     def _ordinary(self, seed: int) -> torch.Tensor:
         count = math.prod(self.shape)
         if self.role is Role.MASK:
@@ -211,7 +219,7 @@ def tensor_spec(part: Slice, leaf: Node, plan: Plan, usage: Usage | None = None)
     if usage.layer is not None and usage.layer.raw and (width := _width(usage.layer[0], plan)):
         axis = 1 if usage.layer.data.startswith("Conv") else len(shape) - 1
         shape = (*shape[:axis], width, *shape[axis + 1 :])
-    is_argument = leaf.op == "input" and (leaf.data.origin == "argument" or value.origin is Origin.DATA)
+    is_argument = leaf.is_argument or (leaf.op == "input" and value.origin is Origin.DATA)
     searched = (
         is_argument
         or part.bears_on_event(leaf)

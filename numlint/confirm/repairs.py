@@ -72,14 +72,6 @@ def _numbers(trial: Trial, stuck: Stuck) -> list[int]:
     return [n for n in dict.fromkeys(found) if 0 < n <= _LARGEST_AXIS]
 
 
-def _resized(spec: TensorSpec, axes: tuple[int, ...], size: int) -> TensorSpec:
-    shape = list(spec.shape)
-    for axis in axes:
-        if -len(shape) <= axis < len(shape):
-            shape[axis] = size
-    return replace(spec, shape=tuple(shape))
-
-
 def _reranked(spec: TensorSpec, rank: int, size: int) -> TensorSpec:
     rank = max(0, min(rank, 6))
     return replace(spec, shape=((size,) * rank + spec.shape)[-rank:] if rank else ())
@@ -141,10 +133,10 @@ def repairs(bench: Bench, trial: Trial, stuck: Stuck) -> Iterator[Plan]:
         ):
             for axes in [(0,)] * ("unpack" in reason) + [(-1,), (-2, -1), (1,), (0,), (-2,), (-3,)]:
                 for group in groups[:4]:
-                    yield plan.changed({name: _resized(specs[name], axes, size) for name in group})
+                    yield plan.changed({name: specs[name].resized(axes, size) for name in group})
         for axes, size in (((-1,), 1), ((-2, -1), 8), ((1,), 1), ((-1,), 2 * plan.size)):
             for group in groups[:4]:
-                yield plan.changed({name: _resized(specs[name], axes, size) for name in group})
+                yield plan.changed({name: specs[name].resized(axes, size) for name in group})
 
     def resettled() -> Iterator[Plan]:
         for name, setting in settings.items():

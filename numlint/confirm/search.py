@@ -183,12 +183,8 @@ class Search:
 
     def other_sizes(self, plan: Plan) -> Iterator[Plan]:
         def with_axis(spec: TensorSpec, axis: int, size: int) -> TensorSpec:
-            shape = list(spec.shape)
-            if -len(shape) <= axis < len(shape):
-                shape[axis] = size
-            return replace(
-                spec, shape=tuple(shape), high=min(spec.high, size) if spec.role is Role.COUNT else spec.high
-            )
+            high = min(spec.high, size) if spec.role is Role.COUNT else spec.high
+            return replace(spec.resized((axis,), size), high=high)
 
         tensors = plan.tensors
         if self.bench.part.hazard.cause.why is not Why.SINGLE:

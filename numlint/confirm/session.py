@@ -221,7 +221,7 @@ def _proof(witness: Judgement, control: Replay) -> Proof:
             is_same = isinstance(healthy, Tensor) and torch.equal(value.cpu(), healthy.cpu())
             if not is_same:
                 shown.append((name, format_tensor(value)))
-        elif spec is not DEFAULT and _is_supplied(replay.part, leaf) and leaf.data.origin == "argument":
+        elif spec is not DEFAULT and leaf.is_argument:
             shown.append((name, repr(value)))
     operands = replay.observed[0][0]
     dtype = next((str(t.dtype).removeprefix("torch.") for t in operands if t.is_floating_point()), replay.precision)

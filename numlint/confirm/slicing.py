@@ -44,7 +44,7 @@ class Slice:
     @cached_property
     def event_sources(self) -> set[Node]:
         """The values from which the hazard's event arises, such as the operand of a sigmoid that saturates."""
-        return set(upstream(*self.hazard.point.trail()[0].node.operands, stop=is_leaf))
+        return set(upstream(*self.hazard.point.source.node.operands, stop=is_leaf))
 
     def bears_on_event(self, node: Node) -> bool:
         """Whether the search has to vary this value. Any other computed value can be held at an ordinary one."""
@@ -95,7 +95,4 @@ def _only_adds_axes(node: Node) -> bool:
     if node.op != "getitem":
         return False
     parts = node[1].args if node[1].op == "sequence" else [node[1]]
-    return all(
-        part.op == "name" or all(end.op == "const" and end.data is None for end in part.args or [part])
-        for part in parts
-    )
+    return all(part.op == "name" or all(end.is_none for end in part.args or [part]) for part in parts)

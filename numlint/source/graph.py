@@ -138,6 +138,15 @@ class Node:
             self.label = label
 
     @property
+    def is_none(self) -> bool:
+        return self.op == "const" and self.data is None
+
+    @property
+    def is_argument(self) -> bool:
+        """Whether the caller of the entry point supplies it."""
+        return self.op == "input" and self.data.origin == "argument"
+
+    @property
     def args(self) -> list[Node]:
         return [node.settled() for node in self.raw]
 
@@ -167,7 +176,7 @@ class Node:
         if position is None:
             return None
         node = (self.raw[position] if isinstance(position, int) else self.named[position]).settled()
-        return None if node.op == "const" and node.data is None else node
+        return None if node.is_none else node
 
     def literal(self, otherwise: Any = None) -> Any:
         """The constant that this is, or that it defaults to."""

@@ -229,7 +229,6 @@ def _stored(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
         if found[1].kind != "value":
             return value
     value = value.settled()
-    is_placeholder = value.op == "const" and value.data is None
-    if is_placeholder or (changes and value.op not in ("parameter", "layer_object", "function", "instance")):
+    if value.is_none or (changes and value.op not in ("parameter", "layer_object", "function", "instance")):
         return _once(b, (owner, name), syntax, "state" if changes and value.op != "const" else "attribute")
     return value
