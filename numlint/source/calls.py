@@ -104,13 +104,9 @@ def _call_for_effect(b: Builder, callee: Node, args: list[Node], named: Keywords
 
         def passes() -> Node:
             done = result.settled()
-            return (
-                done.raw[1]
-                if done.op == "checked"
-                else done
-                if done.op == "unknown" and is_check
-                else b.const(True, syntax)
-            )
+            if done.op == "checked":
+                return done.raw[1]
+            return done if done.op == "unknown" and is_check else b.const(True, syntax)
 
         statements.require(b, b.defer(syntax, [], passes))
     return result

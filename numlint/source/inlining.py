@@ -114,7 +114,7 @@ def _bind(b: Builder, function: names.Function, args: list[Node], named: dict[st
     positional = [*params.posonly_params, *params.params]
     if any(arg.op == "star" for arg in args):
         return None
-    more = named.pop("**") if "**" in named else None
+    more = named.pop("**", None)
     # The entry point's own **kwargs can be left empty. Any other may well hold this parameter.
     may_be_passed = more is not None and not (more.op == "unknown" and isinstance(more.site.syntax, cst.Param))
     variables = {param.name.value: arg for param, arg in zip(positional, args, strict=False)}

@@ -131,11 +131,11 @@ def _nonlocal(b: Builder, statement: cst.Nonlocal) -> None:
 
 def require(b: Builder, test: Node) -> None:
     """The code raises unless `test` holds."""
-    path = b.path
-    if truth(test, force=False) is not True:
+    path, holds = b.path, truth(test, force=False)
+    if holds is not True:
         b.assume(test, False)
         raise_error(b, test.site.syntax)
-        b.path, b.alive = path, truth(test, force=False) is None
+        b.path, b.alive = path, holds is None
         b.assume(test, True, is_check=True)
 
 
