@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from numlint.ops.versions import TorchVersions
+
 Verdict = Literal["confirmed", "not-reproduced", "not-run"]
 Phase = Literal["value", "gradient"]
 
@@ -97,6 +99,7 @@ class Options:
     dtype: str = "float32"
     strict: bool = False
     confirming: bool = True  # findings need a digest only if they will be confirmed
+    torch: TorchVersions = TorchVersions()  # noqa: RUF009 - a tuple cannot change
 
 
 @dataclass(frozen=True)
