@@ -131,6 +131,7 @@ class FileCheck:
             fixes,
             tuple(dict.fromkeys(suspect.facts.graph.entry for suspect in entries)),
             self.digest(entries, fixes) if self.options.confirming else "",
+            operation=hazard.node.op,
         )
 
     @staticmethod

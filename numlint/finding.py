@@ -80,6 +80,7 @@ class Finding:
     entries: tuple[str, ...] = ()  # the definitions from which confirmation can reach the operation
     digest: str = ""  # of all the source that the outcome depends on; unchanged when lines only move
     outcome: Outcome = Outcome("not-run", "confirmation is off")
+    operation: str = ""  # the table's name for what is flagged, which tells the rules that could report it too
 
     @property
     def fix(self) -> Fix | None:

@@ -88,6 +88,10 @@ def _parsed(path: str, _version: tuple[int, int]) -> SourceFile | None:
         return None  # reported when that file is checked itself
 
 
+# Every path that any `Project` has looked for since this was last emptied. A cached verdict rests on these files.
+looked_for: set[str] = set()
+
+
 class Project:
     """Finds imported modules for one checked file, and remembers where it looked."""
 
@@ -97,6 +101,7 @@ class Project:
 
     def _read(self, path: str) -> SourceFile | None:
         if path not in self.consulted:
+            looked_for.add(path)
             self.consulted[path] = None
             if os.path.isfile(path) and (status := os.stat(path)).st_size <= _LARGEST_HELPER_FILE:
                 self.consulted[path] = _parsed(path, (status.st_mtime_ns, status.st_size))
