@@ -5,7 +5,7 @@
   description: Find operations that give NaN or Inf in PyTorch code, and confirm each one in torch.
   entry: numlint check --force-exclude
   language: python
-  additional_dependencies: ["torch>=2.11"]
+  additional_dependencies: ["torch>=2.6"]
   types_or: [python, jupyter]
   require_serial: true
 

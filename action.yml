@@ -16,7 +16,7 @@ inputs:
     default: "true"
   torch:
     description: The torch requirement to install.
-    default: torch>=2.11
+    default: torch>=2.6
   torch-index-url:
     description: The package index to take torch from. The default has the small CPU builds. Empty means pip's own.
     default: https://download.pytorch.org/whl/cpu

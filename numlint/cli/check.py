@@ -19,6 +19,7 @@ from numlint.workflow.errors import UsageError
 from numlint.workflow.paths import shown
 from numlint.workflow.problems import INTERNAL_ERROR, PROBLEMS
 from numlint.workflow.settings import Projects, Settings
+from numlint.workflow.torch_versions import StatedVersions
 from numlint.workflow.verdicts import Confirmer
 
 _CLASHES = (
@@ -36,7 +37,8 @@ def check(options: Namespace) -> int:
     flags = {key: value for key in config.KEYS if (value := getattr(options, key.replace("-", "_"), None)) is not None}
     if options.update_baseline:  # it holds every static finding, so that it is the same with and without torch
         flags["confirm"] = False
-    projects = Projects(config.validated(flags, key_prefix="--"), options.config, options.isolated)
+    cache = Cache(None if options.no_cache else cache_folder(options.cache_dir))
+    projects = Projects(config.validated(flags, "--"), options.config, options.isolated, StatedVersions(cache))
     piped = _piped_document(options, projects)
     if piped is None:
         documents = discover(options.paths or ["."], projects)
@@ -45,7 +47,7 @@ def check(options: Namespace) -> int:
     if not documents:
         warn("there are no Python files or notebooks to check")
     settings = documents[0].settings if documents else projects.settings_in(os.getcwd())
-    checker = _checker(options, documents, settings, warn)
+    checker = _checker(options, documents, settings, cache, warn)
     results = checker.check(documents)
     if options.update_baseline:
         return _write_baselines(results, settings)
@@ -92,8 +94,9 @@ def _piped_document(options: Namespace, projects: Projects) -> Document | None:
     return Document(path, projects.settings_in(os.path.dirname(path)), sys.stdin.buffer.read(), from_stdin=True)
 
 
-def _checker(options: Namespace, documents: Sequence[Document], settings: Settings, warn: Warnings) -> Checker:
-    cache = Cache(None if options.no_cache else cache_folder(options.cache_dir))
+def _checker(
+    options: Namespace, documents: Sequence[Document], settings: Settings, cache: Cache, warn: Warnings
+) -> Checker:
     jobs = options.jobs or _allowed_cores()
     confirms = any(document.settings.options.confirming for document in documents)
     confirmer = Confirmer(settings.device, cache, jobs, warn) if confirms else None

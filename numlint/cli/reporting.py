@@ -18,10 +18,9 @@ from numlint.report.plain import counted, without_runner_commands
 from numlint.report.style import stdout_takes_colour
 from numlint.workflow.checker import Checked
 from numlint.workflow.document import Document
-from numlint.workflow.paths import shown_from
+from numlint.workflow.paths import shown_from, working_root
 from numlint.workflow.problems import PROBLEMS
 from numlint.workflow.selection import catalogue
-from numlint.workflow.settings import working_root
 
 if TYPE_CHECKING:
     from numlint.workflow.fixing import Repair

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from numlint.ops.versions import OLDEST_SUPPORTED, TorchVersions
 from numlint.workflow.errors import UsageError, unknown
 from numlint.workflow.selection import validate_selectors
 
@@ -99,6 +100,28 @@ def _device(value: object) -> str:
     return str(value)
 
 
+def _torch_version(value: object) -> TorchVersions:
+    from packaging.version import InvalidVersion, Version
+
+    if not isinstance(value, str):  # as a number, 2.10 would be 2.1
+        raise UsageError(f'expected a version in quotes, such as "2.10", not {value!r}')
+    try:
+        version = Version(value)
+    except InvalidVersion:
+        version = None
+    if version is None or len(version.release) < 2:
+        raise UsageError(f"expected a version such as 2.10, not `{value}`")
+    release = (version.major, version.minor)
+    if release < OLDEST_SUPPORTED:
+        raise UsageError(too_old(value))
+    return TorchVersions(release, release)
+
+
+def too_old(version: str) -> str:
+    """The words that refuse a release of torch."""
+    return f"torch {version} is too old, since numlint supports {'.'.join(map(str, OLDEST_SUPPORTED))} and later"
+
+
 KEYS: dict[str, Callable[[object], object]] = {
     "select": _selectors,
     "extend-select": _selectors,
@@ -109,6 +132,7 @@ KEYS: dict[str, Callable[[object], object]] = {
     "force-exclude": _boolean,
     "respect-gitignore": _boolean,
     "dtype": _one_of(DTYPES),
+    "torch-version": _torch_version,
     "strict": _boolean,
     "confirm": _boolean,
     "device": _device,

@@ -8,9 +8,9 @@ from itertools import takewhile
 
 from numlint.workflow.document import Document
 from numlint.workflow.errors import UsageError
-from numlint.workflow.paths import is_within
+from numlint.workflow.paths import folder_and_parents, is_within, repository_root
 from numlint.workflow.patterns import Patterns
-from numlint.workflow.settings import Projects, Settings, folder_and_parents, repository_root
+from numlint.workflow.settings import Projects, Settings
 
 SUFFIXES = (".py", ".ipynb")
 

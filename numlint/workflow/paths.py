@@ -1,14 +1,30 @@
-"""How files are named in output, and how they are written."""
+"""Where files lie, how they are named in output, and how they are written."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import stat
+from collections.abc import Iterator
 
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(os.path.join(folder, ""))
+
+
+def folder_and_parents(folder: str) -> Iterator[str]:
+    yield folder
+    while folder != (folder := os.path.dirname(folder)):
+        yield folder
+
+
+def repository_root(folder: str) -> str | None:
+    return next((each for each in folder_and_parents(folder) if os.path.exists(os.path.join(each, ".git"))), None)
+
+
+def working_root() -> str:
+    """The top of the repository that holds the working directory, or else that directory."""
+    return repository_root(os.getcwd()) or os.getcwd()
 
 
 def shown_from(folder: str, path: str) -> str:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Iterator
+from dataclasses import replace
 
 from numlint.finding import Options
+from numlint.ops.versions import TorchVersions
 from numlint.workflow.config import Table, read_table
+from numlint.workflow.paths import working_root
 from numlint.workflow.patterns import Patterns
 from numlint.workflow.problems import PROBLEMS, UNUSED_SUPPRESSION
 from numlint.workflow.selection import is_selected, matches
+from numlint.workflow.torch_versions import StatedVersions
 
 DEFAULT_BASELINE = "numlint-baseline.json"
 DEFAULT_EXCLUDES = frozenset(
@@ -29,6 +33,7 @@ class Settings:
         merged = config | flags
         self.root = root
         self.options = Options(merged.get("dtype", "float32"), merged.get("strict", False), merged.get("confirm", True))
+        self.chosen_torch: TorchVersions | None = merged.get("torch-version")
         self.device: str = merged.get("device", "auto")
         self.fail_on: str = merged.get("fail-on", "any")
         self.force_exclude: bool = merged.get("force-exclude", False)
@@ -59,6 +64,12 @@ class Settings:
             for glob, selectors in config.get("per-file-ignores", {}).items()
         ]
 
+    def with_torch(self, versions: TorchVersions) -> Settings:
+        """A copy for the folders whose code runs on `versions`."""
+        settings = copy.copy(self)
+        settings.options = replace(self.options, torch=versions)
+        return settings
+
     def excludes(self, path: str, is_folder: bool = False) -> bool:
         if os.path.basename(path) in self._excluded_names:
             return True
@@ -79,8 +90,9 @@ class Settings:
 class Projects:
     """Finds the settings for a folder, and reads each configuration file once."""
 
-    def __init__(self, flags: Table, config_file: str | None = None, isolated: bool = False) -> None:
-        self._flags = flags
+    def __init__(self, flags: Table, config_file: str | None, isolated: bool, stated: StatedVersions) -> None:
+        self._flags, self._stated = flags, stated
+        self._by_torch: dict[tuple[Settings, TorchVersions], Settings] = {}
         self._by_folder: dict[str, Settings | None] = {}
         self._only: Settings | None = None
         if config_file is not None:
@@ -91,7 +103,11 @@ class Projects:
 
     def settings_in(self, folder: str) -> Settings:
         """A file outside every project gets the settings of the working directory."""
-        return self._nearest(folder) or self._fallback
+        settings = self._nearest(folder) or self._fallback
+        versions = settings.chosen_torch or self._stated.in_folder(folder)
+        if (settings, versions) not in self._by_torch:
+            self._by_torch[settings, versions] = settings.with_torch(versions)
+        return self._by_torch[settings, versions]
 
     def _nearest(self, folder: str) -> Settings | None:
         if self._only:
@@ -104,18 +120,3 @@ class Projects:
             else:
                 self._by_folder[folder] = self._nearest(parent) if parent != folder else None
         return self._by_folder[folder]
-
-
-def folder_and_parents(folder: str) -> Iterator[str]:
-    yield folder
-    while folder != (folder := os.path.dirname(folder)):
-        yield folder
-
-
-def repository_root(folder: str) -> str | None:
-    return next((each for each in folder_and_parents(folder) if os.path.exists(os.path.join(each, ".git"))), None)
-
-
-def working_root() -> str:
-    """The top of the repository that holds the working directory, or else that directory."""
-    return repository_root(os.getcwd()) or os.getcwd()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from numlint.workflow.decoding import finding_from
 from numlint.workflow.document import Document, decode
 from numlint.workflow.problems import INTERNAL_ERROR, SYNTAX_ERROR, Refusal
 from numlint.workflow.progress import with_progress
+from numlint.workflow.states import FileStates
 from numlint.workflow.suppression import Suppression, read_suppressions
 
 _SECONDS_PER_FILE = 120
@@ -89,48 +89,25 @@ class _ScanStore:
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._started = time.time()
-        self._states: dict[str, str] = {}
+        self._states = FileStates()
 
     def get(self, document: Document) -> Scan | None:
-        entry = self._cache.is_on and self._cache.get(_slot(document), key=digest(document.data))
+        entry = self._cache.is_on and self._cache.get(_slot(document), self._key(document))
         if not entry:
             return None
         states, (findings, codes, suppressions, dependencies) = entry
-        if states != [self._state(path) for path in dependencies]:
+        if not self._states.are_current(states):
             return None
         comments = [Suppression(Span(*span), selector, line) for span, selector, line in suppressions]
         return Scan([finding_from(finding) for finding in findings], codes, comments, dependencies)
 
     def put(self, document: Document, scan: Scan) -> None:
-        if not self._cache.is_on:
-            return
-        states = [self._state(path) for path in scan.dependencies]
-        if not any(map(self._changed_meanwhile, scan.dependencies)):
-            self._cache.put(_slot(document), (states, scan), key=digest(document.data))
+        if self._cache.is_on and (states := self._states.to_store(scan.dependencies)) is not None:
+            self._cache.put(_slot(document), (states, scan), self._key(document))
 
-    def _state(self, path: str) -> str:
-        if path not in self._states:
-            self._states[path] = _state_of(path)
-        return self._states[path]
-
-    def _changed_meanwhile(self, path: str) -> bool:
-        """If so, there is no telling which version of it the worker read."""
-        try:
-            return os.stat(path).st_ctime > self._started
-        except OSError:
-            return self._states[path] != "absent"
+    def _key(self, document: Document) -> object:
+        return digest(document.data), self._states.layout(os.path.dirname(document.path))
 
 
 def _slot(document: Document) -> object:
     return "scan", document.path, document.settings.options
-
-
-def _state_of(path: str) -> str:
-    if not os.path.isfile(path):
-        return "present" if os.path.exists(path) else "absent"
-    try:
-        with open(path, "rb") as file:
-            return digest(file.read())
-    except OSError:
-        return "unreadable"

@@ -11,7 +11,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from numlint.finding import Finding, Options, Outcome
+from numlint.ops.versions import OLDEST_SUPPORTED
 from numlint.workflow.cache import Cache, digest, installed_build
+from numlint.workflow.config import too_old
 from numlint.workflow.decoding import outcome_from
 from numlint.workflow.document import Document
 from numlint.workflow.errors import UsageError, describe
@@ -114,24 +116,29 @@ class Confirmer:
 
 
 def _import_torch() -> None:
-    """Once, for all the workers that are forked later."""
+    """Once, for all the workers that are forked later. Raises `UsageError` for a torch that cannot be used."""
     import warnings
+
+    from packaging.version import Version
 
     try:
         with warnings.catch_warnings(action="ignore"):  # torch warns when NumPy, which we do not need, is absent
-            import_module("torch")
+            version = str(import_module("torch").__version__)
     except (ImportError, OSError) as error:
         raise UsageError(f"torch does not import ({describe(error)}): repair it, or pass --no-confirm") from None
+    if Version(version).release < OLDEST_SUPPORTED:
+        raise UsageError(f"the installed {too_old(version)}: upgrade it, or pass --no-confirm")
     import_module("numlint.confirm.session")
 
 
 def _resolve(requested: str) -> tuple[str | None, str]:
     """Runs in a worker, since CUDA cannot be started before a fork. Gives no device when it is absent."""
-    from numlint.confirm.session import resolve_device
-
     try:
+        _import_torch()
+        from numlint.confirm.session import resolve_device
+
         return resolve_device(requested)
-    except ValueError as error:
+    except (UsageError, ValueError) as error:
         return None, str(error)
 
 
