@@ -16,7 +16,7 @@ from numlint.workflow.checker import Checked, Checker, updated_baselines
 from numlint.workflow.discovery import discover, is_force_excluded
 from numlint.workflow.document import Document
 from numlint.workflow.errors import UsageError
-from numlint.workflow.paths import shown
+from numlint.workflow.paths import absolute, shown
 from numlint.workflow.problems import INTERNAL_ERROR, PROBLEMS
 from numlint.workflow.settings import Projects, Settings
 from numlint.workflow.torch_versions import StatedVersions
@@ -41,7 +41,7 @@ def check(options: Namespace) -> int:
     projects = Projects(config.validated(flags, "--"), options.config, options.isolated, StatedVersions(cache))
     piped = _piped_document(options, projects)
     if piped is None:
-        documents = discover(options.paths or ["."], projects)
+        documents = discover(options.paths or ["."], projects, warn)
     else:
         documents = [] if is_force_excluded(piped.path, piped.settings) else [piped]
     if not documents:
@@ -90,7 +90,7 @@ def _piped_document(options: Namespace, projects: Projects) -> Document | None:
         return None
     if set(options.paths) - {"-"}:
         raise UsageError("stdin cannot be checked together with other paths")
-    path = os.path.abspath(options.stdin_filename or "-")
+    path = absolute(options.stdin_filename or "-")
     return Document(path, projects.settings_in(os.path.dirname(path)), sys.stdin.buffer.read(), from_stdin=True)
 
 

@@ -6,6 +6,7 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterator
+from functools import cache
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -22,9 +23,20 @@ def repository_root(folder: str) -> str | None:
     return next((each for each in folder_and_parents(folder) if os.path.exists(os.path.join(each, ".git"))), None)
 
 
+@cache
 def working_root() -> str:
     """The top of the repository that holds the working directory, or else that directory."""
     return repository_root(os.getcwd()) or os.getcwd()
+
+
+def absolute(path: str) -> str:
+    """An absolute path. One that enters the project through a link, as `$PWD` can, is given by its real way in."""
+    path, root = os.path.abspath(path), working_root()
+    if not is_within(path, root):
+        for outer in reversed(list(folder_and_parents(path))):
+            if is_within(real := os.path.realpath(outer), root):
+                return real + path.removeprefix(outer)
+    return path
 
 
 def shown_from(folder: str, path: str) -> str:

@@ -73,13 +73,13 @@ class Settings:
     def excludes(self, path: str, is_folder: bool = False) -> bool:
         if os.path.basename(path) in self._excluded_names:
             return True
-        return any(patterns.verdict(path, is_folder) for patterns in self._excludes)
+        return any(patterns.covers(path, is_folder) for patterns in self._excludes)
 
     def reports(self, rule: str, path: str) -> bool:
         ignored_here = [
             selector
             for patterns, wanted, selectors in self._per_file_ignores
-            if bool(patterns.verdict(path)) == wanted
+            if patterns.covers(path) == wanted
             for selector in selectors
         ]
         if rule in PROBLEMS and rule != UNUSED_SUPPRESSION.name:
