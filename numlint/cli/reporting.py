@@ -19,7 +19,7 @@ from numlint.report.style import stdout_takes_colour
 from numlint.workflow.checker import Checked
 from numlint.workflow.document import Document
 from numlint.workflow.paths import shown_from, working_root
-from numlint.workflow.problems import PROBLEMS
+from numlint.workflow.problems import FAILURES, PROBLEMS
 from numlint.workflow.selection import catalogue
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 def shown_findings(options: Namespace, results: Sequence[Checked]) -> Iterator[tuple[Document, Finding, str]]:
     for result in results:
-        for finding, code in result.flagged:
+        for finding, code, *_ in result.flagged:
             if options.show_all or finding.outcome.verdict != "not-reproduced":
                 yield result.document, finding, code
 
@@ -86,8 +86,9 @@ def publish_diff(options: Namespace, repairs: Sequence[Repair]) -> None:
     else:
         write_stdout(without_runner_commands(patch.decode("latin-1")).encode("latin-1"))  # keeps every byte
     for repair in repairs:
-        if failure := repair.before.failure:
-            say(f"warning: {repair.before.document.shown_path} was not checked: {failure.message}")
+        for failure in repair.before.findings:
+            if failure.rule in FAILURES:
+                say(f"warning: {repair.before.document.shown_path} was not checked in full: {failure.message}")
     fixes = sum(repair.fixes for repair in repairs)
     say(f"Would fix {counted(fixes, 'finding')} in {counted(len(changed), 'file')}.")
 

@@ -42,9 +42,8 @@ def _finding(entry: Entry) -> dict[str, object]:
 
 
 def _position(span: Span, listing: Listing) -> dict[str, object]:
-    cell, line = listing.locate(span.line)
-    end_line = line + span.end_line - span.line
-    return {"cell": cell, "line": line, "column": span.column, "end_line": end_line, "end_column": span.end_column}
+    cell, typed = listing.as_typed(span)
+    return {"cell": cell, **typed._asdict()}
 
 
 def _proof(proof: Proof) -> dict[str, object]:

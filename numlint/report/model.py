@@ -34,8 +34,8 @@ class Entry(NamedTuple):
 
     @property
     def file_span(self) -> Span:
-        """Where CI services can point. They show a notebook as JSON, in which a cell's lines mean nothing."""
-        return Span(1, 1, 1, 1) if self.listing.cells else self.finding.span
+        """Where CI services can point. They show a notebook as JSON."""
+        return self.listing.in_file(self.finding.span)
 
 
 class Report(NamedTuple):

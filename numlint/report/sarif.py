@@ -56,18 +56,16 @@ def _result(entry: Entry, fingerprint: str, rule_index: int) -> Json:
         "ruleIndex": rule_index,
         "level": entry.level,
         "message": _message(wording.cell_prefix(entry) + first, *rest),
-        "locations": [_location(entry, entry.file_span)],
+        "locations": [_location(entry, finding.span)],
         # GitHub's upload action computes primaryLocationLineHash itself, and warns about any other value there.
         "partialFingerprints": {"numlint/v1": fingerprint},
         "properties": {"verdict": finding.outcome.verdict},
     }
-    if entry.listing.cells:
-        return result
     if finding.notes:
         steps = [*finding.notes, (finding.span, finding.message)]
         flow = [{"location": {**_location(entry, span), "message": _message(text)}} for span, text in steps]
         result["codeFlows"] = [{"threadFlows": [{"locations": flow}]}]
-    if finding.fix:
+    if finding.fix and not entry.listing.cells:
         result["fixes"] = [_fix(entry, finding.fix)]
     return result
 
@@ -87,7 +85,8 @@ def _region(span: Span) -> Json:
 
 
 def _location(entry: Entry, span: Span) -> Json:
-    return {"physicalLocation": {"artifactLocation": _artifact(entry), "region": _region(span)}}
+    region = _region(entry.listing.in_file(span))
+    return {"physicalLocation": {"artifactLocation": _artifact(entry), "region": region}}
 
 
 def _fix(entry: Entry, fix: Fix) -> Json:

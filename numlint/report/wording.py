@@ -11,9 +11,9 @@ from numlint.report.plain import counted
 
 
 def place(finding: Finding, listing: Listing) -> str:
-    cell, line = listing.locate(finding.span.line)
+    cell, span = listing.as_typed(finding.span)
     in_cell = "" if cell is None else f"cell {cell}:"
-    return f"{finding.path}:{in_cell}{line}:{finding.span.column}"
+    return f"{finding.path}:{in_cell}{span.line}:{span.column}"
 
 
 def verdict(finding: Finding) -> str:

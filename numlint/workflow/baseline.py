@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from numlint.finding import Finding
 from numlint.workflow.errors import UsageError
-from numlint.workflow.paths import shown, write_atomically
+from numlint.workflow.paths import is_within, relative, shown
+from numlint.workflow.problems import INTERNAL_ERROR, PROBLEMS, SYNTAX_ERROR
+from numlint.workflow.scan import Flagged
 
 FORMAT_VERSION = 1
 
@@ -27,36 +28,87 @@ class Accepted(NamedTuple):
 class Baseline:
     def __init__(self, path: str, must_exist: bool = False) -> None:
         self.path = path
-        self._counts = _read(path) if must_exist or os.path.exists(path) else Counter()
+        self._folder = os.path.dirname(path)
+        counts = _read(path) if must_exist or os.path.exists(path) else Counter()
+        # By real path, since links give a file several names.
+        files = {name: _real(os.path.join(self._folder, name)) for name in {accepted.path for accepted in counts}}
+        self._by_file: dict[str, Counter[Accepted]] = defaultdict(Counter)
+        for accepted, count in counts.items():
+            self._by_file[files[accepted.path]][accepted] = count
 
     def __len__(self) -> int:
-        return self._counts.total()
+        return sum(counts.total() for counts in self._by_file.values())
 
-    def identify(self, file: str, finding: Finding, code: str) -> Accepted:
-        relative = os.path.relpath(file, os.path.dirname(self.path)).replace(os.sep, "/")
-        return Accepted(relative, finding.function, finding.rule, code)
+    def entries_for(self, file: str, flagged: Sequence[Flagged]) -> list[Accepted | None]:
+        """For each finding in `file`, the entry that accepts it, if any does.
 
-    def allowance(self, accepted: Accepted) -> int:
-        """How many findings like this one are accepted."""
-        return self._counts[accepted]
+        The same code in the same function is the same operation, so an entry that no finding of its own rule needs
+        accepts that operation under another rule.
+        """
+        chosen: list[Accepted | None] = [None] * len(flagged)
+        spare = Counter(self._by_file.get(_real(file))) if self._by_file else Counter()
+        by_place = defaultdict(list)
+        for accepted in sorted(spare):
+            by_place[accepted.function, accepted.code].append(accepted)
+        for fits in (_has_same_rule, _are_hazards):
+            for index, (finding, code, *_) in enumerate(flagged):
+                candidates = by_place[finding.function, code]
+                if finding.rule == SYNTAX_ERROR.name:  # version 0.1.0 did not record which error it was
+                    candidates = candidates + by_place["", ""]
+                entry = next((each for each in candidates if spare[each] > 0 and fits(each.rule, finding.rule)), None)
+                if entry and not chosen[index]:
+                    spare[entry] -= 1
+                    chosen[index] = entry
+        return chosen
 
-    def update(self, current: Iterable[Accepted], was_checked: Callable[[str, str], bool]) -> None:
-        """Accepts `current`, and keeps what this run cannot speak for. `was_checked` takes a path and a rule."""
-        for accepted in list(self._counts):
-            file = os.path.normpath(os.path.join(os.path.dirname(self.path), accepted.path))
-            if was_checked(file, accepted.rule) or not os.path.lexists(file):
-                del self._counts[accepted]
-        self._counts |= Counter(current)
+    def update(
+        self, file: str, reported: Sequence[Flagged], unreported: Sequence[Flagged], was_checked: Callable[[str], bool]
+    ) -> None:
+        """Accepts `reported`, and keeps the entries that this run cannot speak for. `was_checked` takes a rule."""
+        entries = self.entries_for(file, [*reported, *unreported])
+        spare = self._by_file[_real(file)] - Counter(filter(None, entries))
+        kept = Counter({accepted: count for accepted, count in spare.items() if not was_checked(accepted.rule)})
+        kept.update(filter(None, entries[len(reported) :]))
+        name = self._name_of(file)
+        kept.update(Accepted(name, finding.function, finding.rule, code) for finding, code, *_ in reported)
+        self._by_file[_real(file)] = kept
+
+    def drop_deleted_files(self) -> None:
+        for counts in self._by_file.values():
+            for accepted in list(counts):
+                if not os.path.lexists(os.path.normpath(os.path.join(self._folder, accepted.path))):
+                    del counts[accepted]
+
+    def _name_of(self, file: str) -> str:
+        real_file, real_folder = _real(file), _real(self._folder)
+        if is_within(real_file, real_folder) and not is_within(file, self._folder):
+            return relative(real_file, real_folder)
+        return relative(file, self._folder)
 
     def write(self) -> None:
         """One finding a line, in order, so that a change reads well in review."""
-        rows = [{**accepted._asdict(), "count": count} for accepted, count in sorted(self._counts.items())]
+        from numlint.workflow.saving import save
+
+        entries = sorted(entry for counts in self._by_file.values() for entry in counts.items())
+        rows = [{**accepted._asdict(), "count": count} for accepted, count in entries]
         listed = ",".join(f"\n    {json.dumps(row, ensure_ascii=False)}" for row in rows)
         text = f'{{\n  "version": {FORMAT_VERSION},\n  "findings": [{listed}\n  ]\n}}\n'
         try:
-            write_atomically(self.path, text.encode(errors="backslashreplace"))
+            save(self.path, text.encode(errors="backslashreplace"))
         except OSError as error:
             raise UsageError(f"cannot write the baseline {shown(self.path)}: {error.strerror}") from None
+
+
+def _real(path: str) -> str:
+    return path if "\0" in path else os.path.realpath(os.path.normpath(path))
+
+
+def _has_same_rule(accepted: str, found: str) -> bool:
+    return accepted == found != INTERNAL_ERROR.name
+
+
+def _are_hazards(accepted: str, found: str) -> bool:
+    return accepted not in PROBLEMS and found not in PROBLEMS
 
 
 def _read(path: str) -> Counter[Accepted]:

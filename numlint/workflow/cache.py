@@ -17,8 +17,8 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-from numlint.workflow.paths import write_atomically
-
+_SUBFOLDER = "numlint-cache"  # the chosen folder can hold the user's own files
+_EARLIER_SUBFOLDER = "results"  # of version 0.1.0
 _DAY = 24 * 60 * 60
 _KEEP_SECONDS = 30 * _DAY
 _OWN_FILE = r"[0-9a-f]{32}\.numlint|\.numlint-[0-9a-f]{16}\.tmp"
@@ -36,7 +36,7 @@ def cache_folder(chosen: str | None) -> str:
         from platformdirs import user_cache_dir
 
         folder = user_cache_dir("numlint", appauthor=False)
-    return os.path.join(os.path.abspath(folder), "results")
+    return os.path.join(os.path.abspath(folder), _SUBFOLDER)
 
 
 class Cache:
@@ -68,14 +68,14 @@ class Cache:
             if not self._is_prepared:
                 self._is_prepared = True
                 _prepare(self._folder)
-            path = _path(self._folder, slot)
-            write_atomically(path, _seal(slot, key, payload) + b"\n" + payload, follow_links=False)
+            _write_atomically(_path(self._folder, slot), _seal(slot, key, payload) + b"\n" + payload)
 
 
 def remove_entries(folder: str, older_than: float = 0) -> int:
     """Deletes only files that numlint wrote, and returns how many."""
     removed = 0
-    for entry in os.scandir(folder) if os.path.isdir(folder) else ():
+    folders = filter(os.path.isdir, (folder, os.path.join(os.path.dirname(folder), _EARLIER_SUBFOLDER)))
+    for entry in (entry for each in folders for entry in os.scandir(each)):
         with contextlib.suppress(FileNotFoundError):  # another run may be pruning too
             if re.fullmatch(_OWN_FILE, entry.name) and time.time() - entry.stat().st_mtime >= older_than:
                 os.unlink(entry.path)
@@ -102,8 +102,22 @@ def _prepare(folder: str) -> None:
         return
     os.makedirs(folder, mode=0o700, exist_ok=True)
     for name, content in _MARKERS.items():
-        write_atomically(os.path.join(folder, name), content, follow_links=False)
+        with contextlib.suppress(FileExistsError), open(os.path.join(folder, name), "xb") as file:
+            file.write(content)
+    os.utime(tag)
     remove_entries(folder, older_than=_KEEP_SECONDS)
+
+
+def _write_atomically(path: str, data: bytes) -> None:
+    """Other runs see the old content or the new, never a part. What a kill leaves behind is pruned."""
+    temporary = os.path.join(os.path.dirname(path), f".numlint-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            file.write(data)
+        os.replace(temporary, path)
+    except OSError:
+        os.unlink(temporary)
+        raise
 
 
 def _path(folder: str, slot: object) -> str:

@@ -2,42 +2,36 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from numlint.finding import Finding
-from numlint.workflow.baseline import Accepted, Baseline
+from numlint.workflow.baseline import Baseline
 from numlint.workflow.cache import Cache
 from numlint.workflow.document import Document
 from numlint.workflow.errors import UsageError
-from numlint.workflow.problems import INTERNAL_ERROR, PROBLEMS, UNUSED_SUPPRESSION
+from numlint.workflow.problems import FAILURES, INTERNAL_ERROR, PROBLEMS, UNUSED_SUPPRESSION
+from numlint.workflow.scan import Flagged, Scan
 from numlint.workflow.settings import Settings
-from numlint.workflow.static import Scan, scan_documents
-from numlint.workflow.suppression import unused_suppressions
-from numlint.workflow.verdicts import Confirmer
-
-
-class Flagged(NamedTuple):
-    finding: Finding
-    code: str
+from numlint.workflow.static import scan_documents
+from numlint.workflow.suppression import silenced, unused_suppressions
+from numlint.workflow.verdicts import Confirmer, Request
 
 
 class Checked(NamedTuple):
     document: Document
     flagged: list[Flagged]  # in order of position
-    baselined: int
     dependencies: Sequence[str]
+    baselined: int = 0
+    unselected: Sequence[Flagged] = ()  # of rules that are switched off
+    failures: Sequence[Finding] = ()  # why the file or some cells were not analysed, whether reported or not
 
     @property
     def findings(self) -> list[Finding]:
-        return [finding for finding, _ in self.flagged]
-
-    @property
-    def failure(self) -> Finding | None:
-        """The finding that says why the file was not analysed, if it was not."""
-        return next((f for f in self.findings if f.rule in PROBLEMS and f.rule != UNUSED_SUPPRESSION.name), None)
+        return [each.finding for each in self.flagged]
 
 
 class Checker:
@@ -58,27 +52,25 @@ class Checker:
                 for index, finding in enumerate(result.findings)
                 if finding.rule not in PROBLEMS
             ]
-            requests = [(result.document, result.flagged[index].finding) for result, index in slots]
+            requests = [Request(result.document, result.flagged[index], result.failures) for result, index in slots]
             for (result, index), outcome in zip(slots, self._confirmer.outcomes(requests), strict=True):
-                finding, code = result.flagged[index]
-                result.flagged[index] = Flagged(replace(finding, outcome=outcome), code)
+                each = result.flagged[index]
+                result.flagged[index] = each._replace(finding=replace(each.finding, outcome=outcome))
         return results
 
     def _filtered(self, document: Document, scan: Scan) -> Checked:
-        if not scan.findings and not scan.suppressions:
-            return Checked(document, [], 0, scan.dependencies)
-        flagged = sorted(_reportable(document, scan), key=lambda each: (each.finding.span, each.finding.rule))
-        new = list(self._not_in_baseline(document, flagged)) if self._use_baselines else flagged
-        return Checked(document, new, len(flagged) - len(new), scan.dependencies)
-
-    def _not_in_baseline(self, document: Document, flagged: Iterable[Flagged]) -> Iterator[Flagged]:
-        baseline = self._baseline(document.settings)
-        seen: Counter[Accepted] = Counter()
-        for each in flagged:
-            identity = baseline.identify(document.path, *each)
-            seen[identity] += 1
-            if seen[identity] > baseline.allowance(identity) or each.finding.rule == INTERNAL_ERROR.name:
-                yield each
+        if not scan.flagged and not scan.suppressions:
+            return Checked(document, [], scan.dependencies)
+        selected: list[Flagged] = []
+        unselected: list[Flagged] = []
+        for each in sorted(_unsuppressed(document, scan), key=lambda each: (each.finding.span, each.finding.rule)):
+            (selected if document.settings.reports(each.finding.rule, document.path) else unselected).append(each)
+        new = selected
+        if self._use_baselines:  # an unselected finding uses up its entry too, which could otherwise accept another
+            entries = self._baseline(document.settings).entries_for(document.path, selected + unselected)
+            new = [each for each, entry in zip(selected, entries, strict=False) if entry is None]
+        failures = [each.finding for each in scan.flagged if each.finding.rule in FAILURES]
+        return Checked(document, new, scan.dependencies, len(selected) - len(new), unselected, failures)
 
     def _baseline(self, settings: Settings) -> Baseline:
         if settings.baseline not in self._baselines:
@@ -88,34 +80,41 @@ class Checker:
 
 def updated_baselines(results: Sequence[Checked], default: Settings) -> list[Baseline]:
     """Each project's baseline, changed to accept `results`."""
+    by_baseline = defaultdict(list)
     for result in results:
-        if result.failure and result.failure.rule == INTERNAL_ERROR.name:
-            raise UsageError(f"no baseline was written: in {result.document.shown_path}, {result.failure.message}")
-    paths = {result.document.settings.baseline for result in results} or {default.baseline}
-    return [_updated(Baseline(path), results) for path in sorted(paths)]
+        for failure in result.failures:
+            if failure.rule == INTERNAL_ERROR.name:
+                raise UsageError(f"no baseline was written: in {result.document.shown_path}, {failure.message}")
+        by_baseline[result.document.settings.baseline].append(result)
+    baselines: dict[str, Baseline] = {}  # by real path, since links can lead to one by several
+    for path in sorted(by_baseline) or [default.baseline]:
+        baseline = baselines.setdefault(os.path.realpath(path), Baseline(path))
+        baseline.drop_deleted_files()
+        for result in by_baseline[path]:
+            _accept(baseline, result)
+    return list(baselines.values())
 
 
-def _updated(baseline: Baseline, results: Sequence[Checked]) -> Baseline:
-    own = {result.document.path: result for result in results if result.document.settings.baseline == baseline.path}
+def _accept(baseline: Baseline, result: Checked) -> None:
+    document = result.document
 
-    def was_checked(path: str, rule: str) -> bool:
-        result = own.get(path)
-        return result is not None and not result.failure and result.document.settings.reports(rule, path)
+    def was_checked(rule: str) -> bool:
+        return document.settings.reports(rule, document.path) and (rule in FAILURES or not result.failures)
 
-    baseline.update((baseline.identify(path, *each) for path in own for each in own[path].flagged), was_checked)
-    return baseline
+    baseline.update(document.path, result.flagged, result.unselected, was_checked)
 
 
-def _reportable(document: Document, scan: Scan) -> Iterator[Flagged]:
+def _unsuppressed(document: Document, scan: Scan) -> Iterator[Flagged]:
     def reports(rule: str) -> bool:
         return document.settings.reports(rule, document.path)
 
-    for finding, code in zip(scan.findings, scan.codes, strict=True):
-        if reports(finding.rule) and not any(suppression.covers(finding) for suppression in scan.suppressions):
-            yield Flagged(finding, code)
+    covered = silenced(scan.suppressions, scan.flagged)
+    hidden = set().union(*covered.values())
+    yield from (each for index, each in enumerate(scan.flagged) if index not in hidden)
     if scan.suppressions and reports(UNUSED_SUPPRESSION.name):
         # Only a comment that names this rule excuses others: a bare `ignore` would excuse itself.
         excuses = [each for each in scan.suppressions if each.selector == UNUSED_SUPPRESSION.name]
-        for finding in unused_suppressions(document.path, scan.suppressions, scan.findings, reports):
+        idle = [suppression for suppression, indexes in covered.items() if not indexes]
+        for finding in unused_suppressions(document.path, idle, reports):
             if not any(excuse.covers(finding) or excuse.span == finding.span for excuse in excuses):
                 yield Flagged(finding, document.listing.excerpt(finding.span))

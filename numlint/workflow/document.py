@@ -11,14 +11,18 @@ from typing import Protocol
 
 from numlint.finding import Edit
 from numlint.report.listing import Listing
+from numlint.workflow.modules import Module
 from numlint.workflow.paths import shown
 from numlint.workflow.problems import FILE_TOO_LARGE, MOST_NOTEBOOK_BYTES, MOST_SOURCE_BYTES, UNREADABLE_FILE, Refusal
 from numlint.workflow.settings import Settings
 
 
 class Source(Protocol):
-    text: str  # for the passes: LF line ends, no BOM, no magics
+    modules: Sequence[Module]
     listing: Listing  # for people, with the same line numbers
+
+    def placed(self, edits: tuple[Edit, ...], module: Module) -> tuple[Edit, ...] | None:
+        """The edits of one fix to `module`, as this file can take them. None if it cannot."""
 
     def patched(self, edits: Sequence[Edit]) -> bytes:
         """The file's bytes after `edits`, with no other byte changed. Raises ValueError if that cannot be done."""
@@ -40,8 +44,9 @@ class Document:
             if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
                 return cls(path, settings, refusal=Refusal(UNREADABLE_FILE, "this is not a regular file"))
             _check_size(status.st_size, MOST_NOTEBOOK_BYTES if is_notebook(path) else MOST_SOURCE_BYTES)
-            # Hard links are separate files to git, and an atomic write parts them anyway.
-            identity = (status.st_dev, status.st_ino) if status.st_nlink == 1 else os.path.realpath(path)
+            # Hard links are separate files to git. Some file systems of Windows give every file the number 0.
+            has_own_number = status.st_nlink == 1 and status.st_ino != 0
+            identity = (status.st_dev, status.st_ino) if has_own_number else os.path.realpath(path)
             with open(path, "rb") as file:
                 return cls(path, settings, file.read(), identity=identity)
         except OSError as error:
@@ -73,6 +78,11 @@ def is_notebook(path: str) -> bool:
     return path.lower().endswith(".ipynb")
 
 
+def module_path(path: str, module: Module) -> str:
+    """Where the imports of a module in the document at `path` start from."""
+    return os.path.normpath(os.path.join(os.path.dirname(path), module.file_name)) if module.file_name else path
+
+
 def decode(path: str, data: bytes) -> Source:
     """Raises `Refusal` for bytes that hold no source, or too much."""
     source: Source
@@ -84,7 +94,7 @@ def decode(path: str, data: bytes) -> Source:
         from numlint.workflow.script import Script
 
         source = Script(data)
-    _check_size(len(source.text), MOST_SOURCE_BYTES)
+    _check_size(sum(map(len, source.listing.lines)) + len(source.listing.lines) - 1, MOST_SOURCE_BYTES)
     return source
 
 

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from numlint.finding import Edit, Finding, Span
+from numlint.finding import Edit, Finding
+from numlint.report.listing import lines_of
 from numlint.report.wording import applicable_flags
 from numlint.workflow.checker import Checked, Checker
 from numlint.workflow.document import Document
-from numlint.workflow.paths import write_atomically
 from numlint.workflow.problems import Refusal
+from numlint.workflow.saving import save
 
 _PATIENCE = 5  # rounds that may pass with no fewer findings: one repair can uncover the next hazard
 
@@ -39,8 +40,9 @@ class Fixer:
                 path, repair = document.path, repairs[document.path]
                 idle_rounds[path] += len(result.flagged) >= fewest[path]
                 fewest[path] = min(fewest[path], len(result.flagged))
-                if result.failure or idle_rounds[path] > _PATIENCE:
-                    fault = f"would break it ({result.failure.message})" if result.failure else "do not settle"
+                is_broken = len(result.failures) > len(repair.before.failures)
+                if is_broken or idle_rounds[path] > _PATIENCE:
+                    fault = f"would break it ({result.failures[-1].message})" if is_broken else "do not settle"
                     self._fail(f"{document.shown_path} was left alone: its fixes {fault}. This is a fault in numlint")
                     repairs[path] = Repair(repair.before, repair.before)
                 else:
@@ -81,13 +83,14 @@ class Fixer:
 
     def _write(self, repair: Repair) -> bool:
         old, new = repair.before.document, repair.after.document
-        if Document.read(old.path, old.settings).data != old.data:
+        present = Document.read(old.path, old.settings).data
+        if present == new.data:  # it has been fixed under another name, which is a hard link
+            return True
+        if present != old.data:
             self._warn(f"{old.shown_path} changed during the check, so it was left alone")
             return False
         try:
-            with open(old.path, "r+b"):  # replacing a file would get round its being read-only
-                pass
-            write_atomically(old.path, new.data)
+            save(old.path, new.data)
         except OSError as error:
             self._fail(f"cannot write {old.shown_path}: {error.strerror}")
             return False
@@ -108,8 +111,8 @@ def independent_edits(findings: Iterable[Finding]) -> tuple[list[Edit], int]:
         fresh = [edit for edit in own if not (_is_added_import(edit) and edit in edits)]
         read = [finding.span, *(note.span for note in finding.notes)]
         changed = [edit.span for edit in fresh]
-        claims: set[tuple[str | None, int]] = {(None, line) for span in changed for line in _lines(span)}
-        claims |= {(finding.function, line) for span in read + changed for line in _lines(span)}
+        claims: set[tuple[str | None, int]] = {(None, line) for span in changed for line in lines_of(span)}
+        claims |= {(finding.function, line) for span in read + changed for line in lines_of(span)}
         if claimed.isdisjoint(claims):
             claimed |= claims
             edits += fresh
@@ -119,8 +122,3 @@ def independent_edits(findings: Iterable[Finding]) -> tuple[list[Edit], int]:
 
 def _is_added_import(edit: Edit) -> bool:
     return edit.span[:2] == edit.span[2:] and edit.text.lstrip().startswith(("import ", "from "))
-
-
-def _lines(span: Span) -> range:
-    ends_with_its_line = span.end_column == 1 and span.end_line > span.line
-    return range(span.line, span.end_line + (not ends_with_its_line))

@@ -23,13 +23,3 @@ TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-
-
-def end_of_logical_line(text: str, start: int) -> int:
-    """The offset just past the newline that ends the logical line beginning at `start`."""
-    depth = 0
-    for token in TOKEN.finditer(text, start):
-        depth += (token.lastgroup == "opening") - (token.lastgroup == "closing")
-        if token.lastgroup == "newline" and depth <= 0:
-            return token.end()
-    return len(text)

@@ -1,10 +1,8 @@
-"""Where files lie, how they are named in output, and how they are written."""
+"""Where files lie, and how they are named in output."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-import stat
 from collections.abc import Iterator
 from functools import cache
 
@@ -44,28 +42,11 @@ def shown_from(folder: str, path: str) -> str:
     return path.removeprefix(os.path.join(folder, "")).replace(os.sep, "/")
 
 
+def relative(path: str, folder: str) -> str:
+    """The way from `folder` to `path`, with forward slashes. To another drive of Windows, that is the whole path."""
+    is_same_drive = os.path.splitdrive(path)[0].lower() == os.path.splitdrive(folder)[0].lower()
+    return (os.path.relpath(path, folder) if is_same_drive else path).replace(os.sep, "/")
+
+
 def shown(path: str) -> str:
     return shown_from(os.getcwd(), path)
-
-
-def write_atomically(path: str, data: bytes, *, follow_links: bool = True) -> None:
-    """Readers see the old content or the new, never a part. The mode and the owner are kept."""
-    target = os.path.realpath(path) if follow_links else path
-    temporary = os.path.join(os.path.dirname(target), f".numlint-{os.urandom(8).hex()}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            if os.path.exists(target):
-                _copy_access(os.stat(target), temporary)
-            file.write(data)
-        os.replace(temporary, target)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        raise
-
-
-def _copy_access(original: os.stat_result, path: str) -> None:
-    if hasattr(os, "chown"):
-        with contextlib.suppress(PermissionError):  # only root may give a file away
-            os.chown(path, original.st_uid, original.st_gid)
-    os.chmod(path, stat.S_IMODE(original.st_mode))

@@ -30,7 +30,7 @@ class Problem(NamedTuple):
 
 SYNTAX_ERROR = Problem(
     "syntax-error",
-    "The file is not valid Python, or is nested too deeply to analyse, so it was not checked.",
+    "The file or notebook cell is not valid Python, or is nested too deeply to analyse, so it was not checked.",
     "Correct the file, or add it to `extend-exclude`.",
 )
 UNREADABLE_FILE = Problem(
@@ -60,6 +60,7 @@ PROBLEMS = {
     problem.name: problem
     for problem in (SYNTAX_ERROR, UNREADABLE_FILE, FILE_TOO_LARGE, INTERNAL_ERROR, UNUSED_SUPPRESSION)
 }
+FAILURES = PROBLEMS.keys() - {UNUSED_SUPPRESSION.name}  # those that say that code went unchecked
 
 
 class Refusal(Exception):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -10,7 +11,7 @@ from numlint.finding import Finding
 from numlint.repro import render
 from numlint.workflow.document import Document, is_notebook
 from numlint.workflow.errors import UsageError
-from numlint.workflow.paths import shown, write_atomically
+from numlint.workflow.paths import shown
 
 _LONGEST_STEM = 80
 
@@ -27,7 +28,10 @@ class ReproWriter:
         path = os.path.join(self._folder, self._name(document, finding))
         try:
             os.makedirs(self._folder, exist_ok=True)
-            write_atomically(path, script.encode(errors="backslashreplace"), follow_links=False)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)  # it could be a link to a file of the user's
+            with open(path, "xb") as file:
+                file.write(script.encode(errors="backslashreplace"))
         except OSError as error:
             raise UsageError(f"cannot write {shown(path)}: {error.strerror}") from None
         return shown(path)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from numlint.finding import Edit
 from numlint.report.listing import Listing, apply_edits
+from numlint.workflow.modules import Module
 from numlint.workflow.problems import UNREADABLE_FILE, Refusal
 
 LINE_END = re.compile(r"\r\n|\r|\n")
@@ -28,6 +29,10 @@ class Script:
             raise Refusal(UNREADABLE_FILE, f"cannot decode the file ({error}); save it as UTF-8") from None
         self.text = LINE_END.sub("\n", decoded) if "\r" in decoded else decoded
         self.listing = Listing(self.text.split("\n"))
+        self.modules: Sequence[Module] = [Module(self.text, [[range(1, len(self.listing.lines) + 1)]])]
+
+    def placed(self, edits: tuple[Edit, ...], module: Module) -> tuple[Edit, ...] | None:
+        return edits
 
     def patched(self, edits: Sequence[Edit]) -> bytes:
         bom = codecs.BOM_UTF8 if self._encoding == "utf-8-sig" else b""

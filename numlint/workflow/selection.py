@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from numlint.workflow.errors import UsageError, unknown
-from numlint.workflow.problems import INTERNAL_ERROR, PROBLEMS, UNUSED_SUPPRESSION
+from numlint.workflow.problems import FAILURES, INTERNAL_ERROR, PROBLEMS, UNUSED_SUPPRESSION
 
 if TYPE_CHECKING:
     from numlint.report.sarif import Described
@@ -40,7 +40,7 @@ def is_selected(rule: str, select: Sequence[str] | None, extend_select: Sequence
     """The more specific selector wins, and `ignore` wins a tie."""
     if rule == INTERNAL_ERROR.name:
         return True
-    if rule in PROBLEMS and rule != UNUSED_SUPPRESSION.name:
+    if rule in FAILURES:
         return rule not in ignore  # only its full name hides the fact that a file went unchecked
     if select is None:
         select = () if rule == UNUSED_SUPPRESSION.name else (EVERY_RULE,)

@@ -9,9 +9,9 @@ from dataclasses import replace
 from numlint.finding import Options
 from numlint.ops.versions import TorchVersions
 from numlint.workflow.config import Table, read_table
-from numlint.workflow.paths import working_root
+from numlint.workflow.paths import absolute, working_root
 from numlint.workflow.patterns import Patterns
-from numlint.workflow.problems import PROBLEMS, UNUSED_SUPPRESSION
+from numlint.workflow.problems import FAILURES
 from numlint.workflow.selection import is_selected, matches
 from numlint.workflow.torch_versions import StatedVersions
 
@@ -42,7 +42,7 @@ class Settings:
         def base(key: str) -> str:
             return os.getcwd() if key in flags else root
 
-        self.baseline = os.path.normpath(os.path.join(base("baseline"), merged.get("baseline", DEFAULT_BASELINE)))
+        self.baseline = absolute(os.path.join(base("baseline"), merged.get("baseline", DEFAULT_BASELINE)))
         self.baseline_is_named = "baseline" in merged
 
         self._excluded_names = frozenset() if "exclude" in merged else DEFAULT_EXCLUDES
@@ -82,7 +82,7 @@ class Settings:
             if patterns.covers(path) == wanted
             for selector in selectors
         ]
-        if rule in PROBLEMS and rule != UNUSED_SUPPRESSION.name:
+        if rule in FAILURES:
             return is_selected(rule, None, (), self._ignore + ignored_here)
         return is_selected(rule, self._select, self._extend_select, self._ignore) and not matches(ignored_here, rule)
 

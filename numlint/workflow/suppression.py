@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from numlint.finding import Finding, Span
 from numlint.workflow.errors import unknown
 from numlint.workflow.problems import UNUSED_SUPPRESSION
 from numlint.workflow.selection import EVERY_RULE, catalogue, matches, matches_any_rule
+
+if TYPE_CHECKING:
+    from numlint.workflow.scan import Flagged
 
 # A malformed list must not be read as a bare `ignore`, which would silence every rule.
 _DIRECTIVE = r"#\s*numlint\s*:\s*ignore(?P<file>-file)?(?:\s*\[(?P<rules>[^\]]*)\]|(?![\w-]|\s*[\[(=]))"
@@ -22,9 +25,30 @@ class Suppression(NamedTuple):
     selector: str
     line: int | None  # the line whose statement it covers; None for the whole file
 
-    def covers(self, finding: Finding) -> bool:
+    def reaches(self, finding: Finding) -> bool:
+        """Whether the comment stands where it can cover `finding`."""
         first, last = finding.statement if any(finding.statement) else (finding.span.line, finding.span.end_line)
-        return (self.line is None or first <= self.line <= last) and matches([self.selector], finding.rule)
+        return self.line is None or first <= self.line <= last
+
+    def covers(self, finding: Finding) -> bool:
+        return self.reaches(finding) and matches([self.selector], finding.rule)
+
+
+def silenced(suppressions: Sequence[Suppression], flagged: Sequence[Flagged]) -> dict[Suppression, set[int]]:
+    """For each suppression, the indexes in `flagged` of what it silences.
+
+    One whose rule has nothing to report in its statement was written for a finding that has since moved to a
+    neighbouring rule, if there is such a finding. One for a whole file names a rule, and no operation.
+    """
+    covered = {each: {i for i, found in enumerate(flagged) if each.covers(found.finding)} for each in suppressions}
+    by_name = set().union(*covered.values())
+    for suppression, indexes in covered.items():
+        if not indexes and suppression.line is not None:
+            for index, found in enumerate(flagged):
+                is_near = index not in by_name and suppression.reaches(found.finding)
+                if is_near and any(matches([suppression.selector], rule) for rule in found.neighbours):
+                    indexes.add(index)
+    return covered
 
 
 def read_suppressions(text: str) -> Iterator[Suppression]:
@@ -46,13 +70,11 @@ def read_suppressions(text: str) -> Iterator[Suppression]:
                 yield Suppression(span, selector, None if directive["file"] else line)
 
 
-def unused_suppressions(
-    path: str, suppressions: Sequence[Suppression], findings: Sequence[Finding], reports: Callable[[str], bool]
-) -> Iterator[Finding]:
+def unused_suppressions(path: str, idle: Iterable[Suppression], reports: Callable[[str], bool]) -> Iterator[Finding]:
     """A comment for a rule that is switched off is left in peace, since another run may need it."""
-    for suppression in suppressions:
+    for suppression in idle:
         selector = suppression.selector
-        if selector == UNUSED_SUPPRESSION.name or any(map(suppression.covers, findings)):
+        if selector == UNUSED_SUPPRESSION.name:
             continue
         if not matches_any_rule(selector):
             yield UNUSED_SUPPRESSION.at(path, unknown("rule", selector, catalogue()), suppression.span)

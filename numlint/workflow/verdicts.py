@@ -8,16 +8,19 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from numlint.finding import Finding, Options, Outcome
 from numlint.ops.versions import OLDEST_SUPPORTED
 from numlint.workflow.cache import Cache, digest, installed_build
 from numlint.workflow.config import too_old
 from numlint.workflow.decoding import outcome_from
-from numlint.workflow.document import Document
+from numlint.workflow.document import Document, module_path
 from numlint.workflow.errors import UsageError, describe
+from numlint.workflow.modules import Module
 from numlint.workflow.progress import keep_tqdm_in_process, with_progress
+from numlint.workflow.scan import Flagged
+from numlint.workflow.states import FileStates
 
 if TYPE_CHECKING:
     from numlint.workflow.workers import Pool
@@ -27,12 +30,27 @@ _FINDINGS_PER_WORKER = 4  # below this, another process costs more than it saves
 _NO_TORCH = "torch is not installed"
 _HOW_TO_CONFIRM = f"{_NO_TORCH}, so nothing was confirmed: install it beside numlint, or pass --no-confirm"
 
-Request = tuple[Document, Finding]
+# In a worker: for each checked module, the files that confirming its findings has looked for. Later findings reuse
+# what was read for earlier ones, so they are taken to rest on all of these.
+_looked_for: dict[str, set[str]] = defaultdict(set)
+
+
+class Request(NamedTuple):
+    document: Document
+    flagged: Flagged
+    failures: Sequence[Finding]  # the syntax errors of a notebook's other cells
+
+    def module(self) -> Module:
+        """The module that holds the finding, as the static pass saw it."""
+        line = self.flagged.finding.span.line
+        whole = next(module for module in self.document.source.modules if module.part_at(line))
+        return whole.without(failure.span.line for failure in self.failures)
 
 
 class Confirmer:
     def __init__(self, device: str, cache: Cache, jobs: int, warn: Callable[[str], None]) -> None:
         self._cache, self._jobs, self._warn = cache, jobs, warn
+        self._states = FileStates()
         self._torch = installed_build("torch", "version.py")
         has_no_gpu_support = len(re.findall(r"^(?:cuda|hip)\b.*= None$", self._torch or "", re.MULTILINE)) == 2
         self._requested = "cpu" if device == "auto" and has_no_gpu_support else device
@@ -46,6 +64,7 @@ class Confirmer:
                 self._warn(_HOW_TO_CONFIRM)
             return [Outcome("not-run", _NO_TORCH)] * len(requests)
 
+        self._states = FileStates()  # fixes may have been written since the last call
         known = self._cached(requests)
         if len(known) < len(requests) or (insists_on_gpu and not self._cache.get(self._device_slot())):
             known = self._run(requests, known)
@@ -53,7 +72,15 @@ class Confirmer:
 
     def _cached(self, requests: Sequence[Request]) -> dict[int, Outcome]:
         entries = (self._cache.get(self._slot(request)) for request in requests)
-        return {index: outcome_from(entry) for index, entry in enumerate(entries) if entry}
+        return {
+            index: outcome_from(entry["outcome"])
+            for index, entry in enumerate(entries)
+            if entry and self._states.are_current(entry["states"])
+        }
+
+    def _store(self, request: Request, outcome: Outcome, other_files: Sequence[str]) -> None:
+        if self._cache.is_on and (states := self._states.to_store(other_files)) is not None:
+            self._cache.put(self._slot(request), {"states": states, "outcome": outcome})
 
     def _run(self, requests: Sequence[Request], known: dict[int, Outcome]) -> dict[int, Outcome]:
         from numlint.workflow.workers import FORKS, Failure, Pool, Task
@@ -68,10 +95,11 @@ class Confirmer:
                 self._requested = "cpu"  # what `auto` fell back to must not pass for a GPU's verdict later
                 known = self._cached(requests)
             by_document: dict[Document, list[Task[int]]] = defaultdict(list)
-            for index, (document, finding) in enumerate(requests):
+            for index, request in enumerate(requests):
                 if index not in known:
-                    arguments = (document.source.text, document.path, document.settings.options, finding, device)
-                    by_document[document].append(Task(index, arguments))
+                    document, module, finding = request.document, request.module(), request.flagged.finding
+                    path, options = module_path(document.path, module), document.settings.options
+                    by_document[document].append(Task(index, (module.text, path, options, finding, device)))
             total = len(requests) - len(known)
             if device == "cpu":  # each worker on a GPU would need a context of its own there
                 pool.size = min(self._jobs, total // _FINDINGS_PER_WORKER + 1)
@@ -83,10 +111,10 @@ class Confirmer:
                     failures[index] = result.reason
                     known[index] = Outcome("not-run", f"confirmation failed: {result.reason}")
                 else:
-                    known[index] = result
-                    self._cache.put(self._slot(requests[index]), result)
+                    known[index] = result[0]
+                    self._store(requests[index], *result)
         for index, reason in sorted(failures.items()):
-            self._warn(f"could not confirm a finding in {requests[index][0].shown_path}: {reason}")
+            self._warn(f"could not confirm a finding in {requests[index].document.shown_path}: {reason}")
         return known
 
     def _resolve_device(self, pool: Pool) -> str:
@@ -110,9 +138,13 @@ class Confirmer:
         return "device", self._torch, self._requested, visible
 
     def _slot(self, request: Request) -> object:
-        document, finding = request
-        source = finding.digest or (digest(document.data), finding.span)
-        return "verdict", finding.rule, source, document.settings.options, self._device_slot()
+        document, finding = request.document, request.flagged.finding
+        source = (finding.digest, request.flagged.surroundings)
+        if not finding.digest:
+            source = (digest(document.data), str(finding.span))
+        claim = (finding.rule, finding.message, [edit.text for fix in finding.fixes for edit in fix.edits])
+        place = (document.path, self._states.layout(os.path.dirname(document.path)))
+        return "verdict", claim, source, place, document.settings.options, self._device_slot()
 
 
 def _import_torch() -> None:
@@ -142,13 +174,17 @@ def _resolve(requested: str) -> tuple[str | None, str]:
         return None, str(error)
 
 
-def _confirm(text: str, path: str, options: Options, finding: Finding, device: str) -> Outcome:
-    """Runs in a worker."""
+def _confirm(text: str, path: str, options: Options, finding: Finding, device: str) -> tuple[Outcome, list[str]]:
+    """Runs in a worker. Returns the outcome, and the other files that it rests on."""
     from pathlib import Path
 
     from numlint.confirm.session import confirm
+    from numlint.source.files import looked_for
 
     keep_tqdm_in_process()  # torch.fx makes a hidden bar for every run
     if device != "cpu":
         gc.collect()  # workers seldom collect, and the last finding's garbage may hold memory that a training run needs
-    return confirm(text, Path(path), options, finding, device)
+    looked_for.clear()
+    outcome = confirm(text, Path(path), options, finding, device)
+    _looked_for[path] |= looked_for
+    return outcome, sorted(_looked_for[path])

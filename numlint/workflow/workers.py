@@ -20,6 +20,7 @@ Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 FORKS = sys.platform == "linux"  # elsewhere, system libraries do not survive a fork
+_MOST_ON_WINDOWS = 61  # it waits for 63 handles at most, and CPython caps its own pools here
 _STACK_BYTES = 255 * 1024 * 1024  # Windows allows no more
 _RECURSION_LIMIT = 100_000
 # During a task nearly every object is alive, and collecting only rescans them. After it, nearly all are garbage.
@@ -105,7 +106,8 @@ class Pool:
     def _hand_out(
         self, function: Callable[..., object], waiting: deque[deque[Task[Any]]], busy: dict[Connection, _Worker]
     ) -> None:
-        while len(busy) < self.size:
+        size = min(self.size, _MOST_ON_WINDOWS) if sys.platform == "win32" else self.size
+        while len(busy) < size:
             idle = [worker for worker in self._workers if worker.connection not in busy]
             worker = max(idle, key=lambda each: len(each.queue), default=None)
             queue = (worker and worker.queue) or _next_queue(waiting, self._workers)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from .support import COUNT, LOG_SIGMOID, MASKED_MEAN, SAFE_MEAN, SIGMOID
+from .support import COUNT, LOG_SIGMOID, MASKED_MEAN, SAFE_MEAN, SIGMOID, needs_linux
 
 BASELINE = "numlint-baseline.json"
 
@@ -77,3 +77,29 @@ def test_a_named_baseline_must_exist(project):
     assert "--update-baseline" in project.check().stderr
     project.check("--update-baseline")
     assert project.check().returncode == 0
+
+
+@needs_linux
+def test_it_applies_by_whichever_link_the_files_are_reached(adopted, tmp_path):
+    link = tmp_path / "link"
+    link.symlink_to(adopted.root)
+    (tmp_path / "sources").symlink_to(adopted.root / "src")
+    adopted.configure("")
+    before = adopted.read(BASELINE)
+    for path, cwd in ((link, link), (tmp_path / "sources", "."), (link / "src/mean.py", tmp_path)):
+        assert adopted.findings(path, cwd=cwd) == []
+        adopted.check("--update-baseline", path, cwd=cwd)
+        assert adopted.read(BASELINE) == before
+    assert adopted.findings("--baseline", link / BASELINE) == []
+    assert adopted.found("path", arguments=["--no-baseline", "--exclude", "src/pre*", link]) == ["src/mean.py"]
+
+
+def test_an_accepted_syntax_error_accepts_no_other(project):
+    project.write("old.py", "print 'one'\n")
+    project.check("--update-baseline")
+    project.write("old.py", "import os\n\nprint  'one'\n")
+    assert project.findings() == []
+    project.write("old.py", "print('one')\nprint 'two'\n")
+    assert project.found("rule") == ["syntax-error"]
+    project.check("--update-baseline")
+    assert accepted(project) == [("old.py", "syntax-error")]

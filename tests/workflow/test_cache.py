@@ -1,4 +1,11 @@
 import subprocess
+from pathlib import Path
+
+import pytest
+
+from numlint.finding import Finding, Span
+from numlint.source.files import SourceFile
+from numlint.workflow.surroundings import Surroundings
 
 from .support import LOG_SIGMOID, MASKED_MEAN, PROGRAMS, SAFE_MEAN, needs_linux
 
@@ -83,3 +90,70 @@ def test_concurrent_runs_share_a_cache(project):
     runs = [subprocess.Popen(command, cwd=project.root, env=project.env, stdout=subprocess.PIPE) for _ in range(3)]
     outputs = {run.communicate()[0].decode() for run in runs}
     assert outputs == {project.check().stdout}
+
+
+def assert_cached_equals_fresh(project, *arguments, confirm):
+    cached, fresh = (project.findings("--show-all", *arguments, *more, confirm=confirm) for more in ([], ["-n"]))
+    assert cached == fresh
+    return fresh
+
+
+def test_a_verdict_follows_a_decorator_into_the_file(project):
+    decorated = MASKED_MEAN.replace("def ", "{}\n@skip_empty\ndef ")
+    project.write("loss.py", decorated.format("from lib import skip_empty"))
+    project.check(confirm=True)
+    guard = "def skip_empty(f):\n    return lambda values, mask: f(values, mask) if mask.any() else 0"
+    project.write("loss.py", decorated.format(guard))
+    assert all(finding["verdict"] != "confirmed" for finding in assert_cached_equals_fresh(project, confirm=True))
+
+
+def test_a_scan_follows_what_is_a_package(project):
+    project.write("helper.py", HELPER.replace("sum()", "sum().clamp(min=1)"))
+    project.write("metrics/helper.py", HELPER)
+    project.write("metrics/loss.py", CALLER)
+    marker = project.write("metrics/__init__.py", "")
+    assert project.findings() == []
+    marker.unlink()
+    assert len(assert_cached_equals_fresh(project, confirm=False)) == 1
+
+
+@needs_linux
+def test_a_verdict_rests_on_files_that_only_confirmation_reads(project):
+    reading = (
+        "import numlint.confirm.session as s; from numlint.source.files import Project, SourceFile\n"
+        "s.confirm = lambda text, path, *_: s.Outcome('not-run', Project().module('base', SourceFile(text, path)).text)"
+    )
+    project.write("loss.py", MASKED_MEAN)
+    for text in ("first = 1", "second = 2"):
+        project.write("base.py", text)
+        assert f"not run: {text}" in project.run(*project.sabotaged(reading, "loss.py")).stdout
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "bears"),
+    [
+        ("EPS = 0", "EPS = 1", True),
+        ("import torch", "import numpy as torch", True),
+        ("floor(x): return", "floor(x): return -", True),
+        ("Loss().cache = 1", "Loss().cache = 2", True),
+        ("def unrelated(x): return x", "def unrelated(x): return floor(x)", True),
+        ("def unrelated(x): return x", "# moved\n\ndef unrelated(y): return y\nOTHER = 1", False),
+    ],
+)
+def test_which_edits_bear_on_a_verdict(old, new, bears):
+    text = (
+        "import torch\nEPS = 0\ndef unrelated(x): return x\ndef floor(x): return x + EPS\n"
+        "class Loss:\n    def forward(self, x): return 1 / floor(x)\ndef use(): Loss().cache = 1\n"
+    )
+    finding = Finding("rule", "a.py", Span(6, 1, 6, 2), "", function="Loss.forward")
+    before, after = (Surroundings(SourceFile(each, Path("a.py"))) for each in (text, text.replace(old, new)))
+    assert (before.of(finding) != after.of(finding)) == bears
+
+
+def test_a_chosen_cache_folder_keeps_the_files_of_the_user(project):
+    project.write("loss.py", MASKED_MEAN)
+    own = [project.write(f"out/{name}.gitignore", "*.ckpt") for name in ("", "results/", "numlint-cache/")]
+    project.check("--cache-dir", "out")
+    assert "Removed 1 " in project.numlint("clean", "--cache-dir", "out").stderr
+    assert [path.read_text() for path in own] == ["*.ckpt"] * 3
+    assert list((project.root / "out/results").iterdir()) == [own[1]]

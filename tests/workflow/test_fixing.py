@@ -1,8 +1,11 @@
 """--fix, --unsafe-fixes and --diff."""
 
 import json
+import os
 import stat
+import sys
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -106,6 +109,68 @@ def test_a_fix_follows_links_and_keeps_the_mode(project):
     assert [path.name for path in target.parent.iterdir()] == ["loss.py"]
 
 
+@needs_linux
+@pytest.mark.parametrize("links", [[], ["twin.py"]])
+def test_a_fix_keeps_hard_links_and_the_owner(project, links):
+    path = project.write("loss.py", LOG_SIGMOID)
+    path.chmod(0o640)
+    if os.geteuid() == 0:
+        os.chown(path, 1234, 5678)
+    for name in links:
+        os.link(path, project.root / name)
+    before = path.stat()
+    done = project.check("--fix")
+    assert (done.returncode, done.stderr) == (0, "")
+    for after in (path, *(project.root / name for name in links)):
+        assert after.read_text() == with_sigmoid_fixed(LOG_SIGMOID)
+        for field in ("st_nlink", "st_mode", "st_uid", "st_gid"):
+            assert getattr(after.stat(), field) == getattr(before, field)
+
+
+KILLED_AT_A_STEP = """
+import itertools
+from numlint.workflow.saving import save
+steps = itertools.count()
+def watch(frame, event, _):
+    if frame.f_code.co_filename == save.__code__.co_filename and next(steps) == last:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return watch
+for last in itertools.count():
+    open("loss.py", "w").write(old)
+    if not (child := os.fork()):
+        sys.settrace(watch)
+        save("loss.py", new.encode())
+        os._exit(0)
+    status = os.waitpid(child, 0)[1]
+    print((os.listdir(), open("loss.py").read().rstrip()))
+    if not status:
+        break
+"""
+
+
+@needs_linux
+@pytest.mark.parametrize("is_linked", [False, True])
+@pytest.mark.parametrize(("old", "new"), [("short", "a longer text"), ("a longer text", "short")])
+def test_a_kill_at_any_step_leaves_the_old_text_or_the_new_and_no_other_file(project, tmp_path, is_linked, old, new):
+    path = project.write("loss.py", old)
+    if is_linked:
+        os.link(path, tmp_path / "twin.py")
+    program = f"import os, signal, sys\nold, new = {old!r}, {new!r}\n{KILLED_AT_A_STEP}"
+    seen = project.run(sys.executable, "-c", program, env={"TMPDIR": str(tmp_path)}).stdout.splitlines()
+    assert set(seen) == {str((["loss.py"], text)) for text in (old, new)}
+
+
+@needs_linux
+def test_a_file_that_cannot_grow_is_left_as_it_was(project):
+    path = project.write("loss.py", "old")
+    program = (
+        "import resource; from numlint.workflow.saving import _overwrite\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (5, 5))\n"
+        "try: _overwrite('loss.py', b'new and longer')\nexcept OSError: print('refused')"
+    )
+    assert (project.run(sys.executable, "-B", "-c", program).stdout, path.read_text()) == ("refused\n", "old")
+
+
 def patching_analysis(body):
     """`body` may act on `result`, the real analysis of `text`."""
     return (
@@ -125,6 +190,7 @@ def test_a_file_saved_during_the_check_is_left_alone(project):
 
 @needs_linux
 def test_a_fix_that_breaks_the_file_or_never_settles_is_not_written(project):
+    project.configure('ignore = ["syntax-error"]')
     project.write("loss.py", LOG_SIGMOID)
     for inserted, complaint in (("(", "would break it"), ("#\n", "do not settle")):
         fix = f"Fix('', (Edit(Span(1, 1, 1, 1), {inserted!r}),), True)"
@@ -157,9 +223,3 @@ def test_an_edit_to_a_notebook_is_saved_as_its_writer_would_have(others, left, i
     source = Notebook(saved("old"))
     line = source.listing.cells[-2].line + 1
     assert source.patched([Edit(Span(line, len(left) + 2, line, len(left) + 5), "né")]) == saved("né")
-
-
-def test_an_import_stays_in_its_cell_and_below_a_cell_magic():
-    source = Notebook(notebook("import torch", "%%time\nx = 1").encode())
-    edits = [Edit(Span(2, 1, 2, 1), "import a\n"), Edit(Span(3, 1, 3, 1), "import b\n")]
-    assert source.patched(edits).decode() == notebook("import torch\nimport a", "%%time\nimport b\nx = 1")

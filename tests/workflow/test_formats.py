@@ -90,7 +90,7 @@ def test_gitlab_fingerprints_are_distinct_and_outlive_moved_lines(project):
 
     project.write("nb.ipynb", notebook(("markdown", "# Title"), MASKED_MEAN))
     before, after = issues(MASKED_MEAN * 2), issues("\n\n" + MASKED_MEAN * 2)
-    assert [issue["location"]["lines"]["begin"] for issue in after] == [7, 12, 1]
+    assert [issue["location"]["lines"]["begin"] for issue in after] == [7, 12, 36]
     assert after[2]["description"].startswith("cell 2, line 5: ")
     assert len({issue["fingerprint"] for issue in before}) == 3
     assert [issue["fingerprint"] for issue in before] == [issue["fingerprint"] for issue in after]

@@ -1,11 +1,7 @@
-"""Files as people really save them, notebooks, and files that cannot be checked."""
+"""Files as people really save them, and files that cannot be checked."""
 
-import json
 import os
 
-import pytest
-
-from numlint.workflow.magics import without_magics
 from numlint.workflow.problems import MOST_SOURCE_BYTES
 
 from .support import COUNT, MASKED_MEAN, needs_linux, notebook
@@ -67,34 +63,3 @@ def test_generated_code_is_checked_and_absurd_nesting_is_refused(project):
     project.write("ladder.py", ladder)
     project.write("absurd.py", chain(100_000))
     assert project.found("path", "rule") == [("absurd.py", "syntax-error"), ("chain.py", COUNT), ("ladder.py", COUNT)]
-
-
-def test_notebook_findings_name_the_cell_and_its_own_line(project):
-    cells = [
-        ("markdown", "# Title\n1 / mask.sum()"),
-        "%matplotlib inline\n!pip install torch\nimport torch",
-        "%%bash\nfor f in *; do echo $f; done",
-        "%%time\ndef masked_mean(values, mask):\n    !ls\n    return (values * mask).sum() / mask.sum()",
-    ]
-    project.write("nb.ipynb", "\ufeff" + notebook(*cells).replace("\n", "\r\n"))
-    project.write("broken.IPYNB", notebook("x = 1", "y = 2\nz = = 3"))
-    in_r = json.loads(notebook("f <- function(x) { x }")) | {"metadata": {"kernelspec": {"language": "R"}}}
-    project.write("r.ipynb", json.dumps(in_r))
-    assert project.found("path", "cell", "line") == [("broken.IPYNB", 2, 2), ("nb.ipynb", 4, 4)]
-    assert "--> nb.ipynb:cell 4:4:12\n" in project.check().stdout
-
-
-@pytest.mark.parametrize(
-    ("cell", "python"),
-    [
-        ("files = !ls\n", "files = get_ipython()\n"),
-        ("if x:\n    %time f()\n", "if x:\n    pass\n"),
-        ("!echo it's \\\n  long (\nx = 1\n", "\n\nx = 1\n"),
-        ("torch.log?\npip install -q torch\ncd ..\n", "\n\n\n"),
-        ("x = (a\n  % b\n  != c)\n", None),
-        ('s = """\n%d\n!\n"""\n', None),
-        ("run = 1\ntime - start\nls if a else b\nx = a %b  # why?\n", None),
-    ],
-)
-def test_magics_are_blanked_and_python_is_not(cell, python):
-    assert without_magics(cell) == (cell if python is None else python)

@@ -4,8 +4,13 @@ import json
 import os
 import signal
 import subprocess
+from collections import deque
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
+
+from numlint.workflow import workers
 
 from .support import COUNT, LOG_SIGMOID, MASKED_MEAN, PROGRAMS, ROOT_AT_ZERO, needs_linux
 
@@ -106,3 +111,11 @@ def test_a_closed_pipe_is_quiet(project):
     done = subprocess.run(command, cwd=project.root, env=project.env, stdout=write_end, stderr=subprocess.PIPE)
     os.close(write_end)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_windows_gets_no_more_workers_than_it_can_wait_for(monkeypatch):
+    monkeypatch.setattr(workers, "_Worker", lambda: SimpleNamespace(connection=Mock(), queue=deque()))
+    monkeypatch.setattr(workers, "sys", SimpleNamespace(platform="win32"))
+    busy = {}
+    workers.Pool(128, 1)._hand_out(print, deque(deque([workers.Task(n, ())]) for n in range(200)), busy)
+    assert len(busy) == 61

@@ -1,0 +1,6 @@
+import torch
+
+
+def mean(values, mask):
+    scale = mask.sum()
+    return values / scale
