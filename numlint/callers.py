@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.guards import size_is_tested
 from numlint.analysis.purpose import is_named_as_measuring
 from numlint.analysis.values import NOTHING_SELECTED, Origin, Why
 from numlint.ops.table import OPERATIONS
-from numlint.rule import Rule
+from numlint.source.bindings import bindings_of
 from numlint.source.graph import Node, conditions, upstream
 from numlint.source.outline import Block
-from numlint.triage import Triage
+
+if TYPE_CHECKING:
+    from numlint.rule import Rule
+    from numlint.triage import Triage
 
 _MOST_CALLERS = 4
 _MOST_LEVELS = 3
@@ -24,10 +28,16 @@ _NO_GRADIENT = r"(?:no_grad|inference_mode)\b"
 
 class Callers:
     def __init__(
-        self, triage: Triage, rules: Sequence[Rule], facts_of: Callable[[Block, Iterable[str]], Facts]
+        self, triage: Triage, rules: Sequence[Rule], lower: Callable[[Block | None, Iterable[str]], Facts]
     ) -> None:
-        self.file, self.triage, self.rules, self._facts_of = triage.file, triage, rules, facts_of
-        self._graphs: dict[tuple[Block, frozenset[str]], Facts] = {}
+        self.file, self.triage, self.rules, self._lower = triage.file, triage, rules, lower
+        self._graphs: dict[tuple[Block | None, frozenset[str]], Facts] = {}
+
+    def facts_of(self, caller: Block | None, names: frozenset[str]) -> Facts:
+        """A caller, or the file's top level, with its calls of `names` lowered into it."""
+        if (caller, names) not in self._graphs:
+            self._graphs[caller, names] = self._lower(caller, names)
+        return self._graphs[caller, names]
 
     def names_of(self, block: Block) -> frozenset[str]:
         """What the file writes to call the function."""
@@ -37,6 +47,12 @@ class Callers:
     def of(self, block: Block) -> list[Block]:
         """The functions that call it. One of the same name only hands its own callers' arguments on."""
         return [caller for caller in self.triage.callers(self.names_of(block)) if not is_delegate(caller, block)]
+
+    def other_uses_of(self, owner: Block) -> set[int]:
+        """The lines outside a class that name it, other than to keep an object of it in an attribute."""
+        holders, mentions = self.triage.holders(owner), bindings_of(self.file).mentions(owner.name)
+        outside = {mention.lineno for mention in mentions if not owner.first <= mention.lineno <= owner.last}
+        return {line for line in outside if not any(f"self.{name} =" in self.file.lines[line - 1] for name in holders)}
 
     def is_internal(self, block: Block) -> bool:
         """Whether the file's own calls are the only ones meant: the name is private, or `__all__` leaves it out."""
@@ -65,7 +81,7 @@ class Callers:
         if not is_internal and hazard.cause.node.op != "input":
             return False
         names = inlined | self.names_of(entry)
-        calls = [call for caller in self.of(entry)[:_MOST_CALLERS] for call in self._calls(hazard, caller, names)]
+        calls = [call for caller in self.of(entry)[:_MOST_CALLERS] for call in self.calls(hazard, caller, names)]
         if not is_internal:
             return bool(calls) and all(_is_guarded(hazard, facts, node) for _, facts, node in calls)
         return bool(calls) and all(self._is_harmless(hazard, *call, names) for call in calls)
@@ -80,11 +96,9 @@ class Callers:
             and self.file.text.count(f"{block.qualified_name.partition('.')[0]}(") == 1 + len(holders)
         )
 
-    def _calls(self, hazard: Hazard, caller: Block, names: frozenset[str]) -> list[tuple[Block, Facts, Node | None]]:
+    def calls(self, hazard: Hazard, caller: Block, names: frozenset[str]) -> list[tuple[Block, Facts, Node | None]]:
         """The hazard's operation as `caller` reaches it. It is None where constants rule its branch out."""
-        if (caller, names) not in self._graphs:
-            self._graphs[caller, names] = self._facts_of(caller, names)
-        facts, site = self._graphs[caller, names], hazard.node.site
+        facts, site = self.facts_of(caller, names), hazard.node.site
         inside = [
             n
             for n in facts.graph.nodes

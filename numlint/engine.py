@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,10 +13,10 @@ from numlint.analysis.purpose import is_test_module, promises_nan
 from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import NOTHING_SELECTED, Why
 from numlint.callers import Callers, is_delegate
-from numlint.editor import Editor
 from numlint.finding import Analysis, Finding, Fix, Options
 from numlint.ops.dtypes import HALVES
 from numlint.registry import all_rules
+from numlint.repair.editor import Editor
 from numlint.rule import Rule
 from numlint.source.files import Project, SourceFile, entry_name
 from numlint.source.graph import Graph, conditions
@@ -130,31 +129,13 @@ class FileCheck:
             explain.notes(hazard),
             fixes,
             tuple(dict.fromkeys(suspect.facts.graph.entry for suspect in entries)),
-            self.digest(entries, fixes) if self.options.confirming else "",
             operation=hazard.node.op,
         )
 
-    @staticmethod
-    def fixes(suspect: Suspect) -> tuple[Fix, ...]:
-        return tuple(dict.fromkeys(fix for fix in suspect.rule.repairs(Editor(suspect.facts, suspect.hazard)) if fix))
-
-    def digest(self, entries: list[Suspect], fixes: tuple[Fix, ...]) -> str:
-        site = entries[0].hazard.node.site
-        line, column, _, end_column = site.span
-        parts = [
-            entries[0].rule.name,
-            site.definition.text,
-            f"{line - site.definition.first_line} {column} {end_column}",
-        ]
-        parts += [edit.text for fix in fixes for edit in fix.edits]
-        for suspect in entries:
-            graph = suspect.facts.graph
-            for node in graph.nodes:  # grows as calls are lowered
-                node.settled()
-            parts += [graph.entry, *{node.site.definition: node.site.definition.text for node in graph.nodes}.values()]
-            # Which names resolve to what, and which attributes change, depends on text outside these definitions.
-            parts += [f"{node.op} {node.data if node.op in ('name', 'const') else ''}" for node in graph.nodes]
-        return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()
+    def fixes(self, suspect: Suspect) -> tuple[Fix, ...]:
+        editor = Editor(suspect.facts, suspect.hazard, self.callers)
+        fixes = tuple(dict.fromkeys(fix for fix in suspect.rule.repairs(editor) if fix))
+        return () if fixes and editor.is_filtered_by_callers() else fixes
 
 
 def _one_for_each_cause(suspects: list[Suspect]) -> list[Suspect]:

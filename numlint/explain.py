@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import takewhile
 
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import onward
@@ -12,6 +13,7 @@ from numlint.ops.dtypes import HALVES
 from numlint.source.graph import Node
 
 _LARGEST_EPSILON = 1e-3
+_MOVING = ("cast", "view", "getitem", "join", "sequence", "element", "after", "branch", "checked")
 
 
 def subject(node: Node) -> str:
@@ -35,7 +37,8 @@ def vanished_epsilon(facts: Facts, hazard: Hazard) -> tuple[Node, Node] | None:
         if (epsilon := _epsilon(facts, step.node)) is not None:
             if family(step.node) == "bound" and abs(step.value - (facts.of(epsilon).constant or 0)) > _LARGEST_EPSILON:
                 continue  # a limit at the other end of the range
-            if any(point.value.is_integer() for point in trail[position:]):
+            only_moved = takewhile(lambda later: family(later.node) in _MOVING, trail[position + 1 :])
+            if any(point.value.is_integer() for point in (step, *only_moved)):
                 return step.node, epsilon
     return None
 
@@ -63,6 +66,9 @@ def consequence(hazard: Hazard, value: str, gradient: str = "the gradient is inf
 
 
 def explain(facts: Facts, hazard: Hazard, effect: str) -> str:
+    versions = facts.options.torch
+    if hazard.ends_with is not None and versions.reach(hazard.ends_with):
+        effect += f" with {versions.before(hazard.ends_with)}"
     return f"{subject(hazard.cause.node)} {hazard.cause.text}, so {effect}{_epsilon_remark(facts, hazard)}"
 
 

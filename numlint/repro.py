@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import textwrap
 from pathlib import Path
 
 from numlint.finding import Finding
@@ -31,7 +32,24 @@ def report(result, inputs):
     found = {"result": outputs or inputs, "gradient": [x.grad for x in inputs if x.is_leaf and x.grad is not None]}
     bad = [(name, tensor) for name, group in found.items() for tensor in group if not tensor.isfinite().all()]
     print("\\n".join(f"{name}: {tensor}" for name, tensor in bad) or "The result and the gradients are finite.")
-    sys.exit(1 if bad else 0)
+    return 1 if bad else 0
+"""
+_REQUIRE_TORCH = """
+def require_torch_before(release):
+    if tuple(map(int, torch.__version__.split(".")[:2])) >= release:
+        raise RuntimeError("This fault needs a torch older than {}.{}.".format(*release))
+"""
+# Python's own status for an exception is 1, which here means that the fault is still there.
+_MAIN = """
+try:
+    import torch
+
+    status = main()
+except (Exception, SystemExit):
+    traceback.print_exc()
+    print("The code could not be run, so this shows nothing about the fault.", file=sys.stderr)
+    status = 2
+sys.exit(status)
 """
 _SEEDED = """
 def seeded(layer):
@@ -81,17 +99,18 @@ def render(finding: Finding, source: Path | None) -> str:
         repr(finding.message),
         *(f"Assumes {text!r}" for text in proof.assumptions),
     ]
-    imports = (
-        "import contextlib\n"
-        + "import importlib.util\n" * is_real
-        + "import sys\n"
-        + "from math import inf, nan\n" * ("inf" in body or "nan" in body)
-    )
-    helpers = [_loader(source) if source and is_real else "", _SEEDED * ("seeded(" in body), _REPORT]
+    imports = ["import contextlib", *(["import importlib.util"] if is_real else []), "import sys", "import traceback"]
+    if "inf" in body or "nan" in body:
+        imports.append("from math import inf, nan")
+    helpers = [
+        _loader(source) if source and is_real else "",
+        _SEEDED if "seeded(" in body else "",
+        _REQUIRE_TORCH if "require_torch_before(" in body else "",
+        _REPORT,
+        f"\ndef main():\n{textwrap.indent(body, '    ')}",
+        _MAIN,
+    ]
     # `repr` has escaped every line break. The header starts with two fixed lines, where Python looks for an encoding.
-    comments = "".join(f"# {line}\n" for line in ("Written by numlint.", "", *header, "", purpose)).replace(
-        "# \n", "#\n"
-    )
-    return (
-        f"{comments}{imports}\nimport torch\n" + "".join(f"\n{helper}" for helper in helpers if helper) + f"\n\n{body}"
-    )
+    lines = ("Written by numlint.", "", *header, "", purpose, "If the code cannot be run, it exits 2.")
+    comments = [f"# {line}".rstrip() for line in lines]
+    return "\n".join([*comments, *imports, "", *filter(None, helpers)])

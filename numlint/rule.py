@@ -15,15 +15,17 @@ from numlint.analysis.plausibility import is_padding
 from numlint.analysis.relations import base, family, views
 from numlint.analysis.singular import DIVISIONS, LOGARITHMS, exponent_of, is_division, singularity
 from numlint.analysis.values import Cause, Kind, Origin, Point, Why, event
-from numlint.editor import Editor
 from numlint.explain import consequence, explain
-from numlint.finding import Fix
+from numlint.finding import Edit, Fix
+from numlint.repair import shown
+from numlint.repair.editor import Editor
 from numlint.source.graph import Node, conditions, upstream
 
 __all__ = [
     "DIVISIONS",
     "LOGARITHMS",
     "Cause",
+    "Edit",
     "Editor",
     "Facts",
     "Fix",
@@ -46,6 +48,7 @@ __all__ = [
     "is_padding",
     "onward",
     "relations",
+    "shown",
     "singularity",
     "size_is_tested",
     "upstream",

@@ -14,6 +14,7 @@ from numlint.rule import (
     explain,
     family,
     is_padding,
+    relations,
     upstream,
     views,
 )
@@ -37,7 +38,7 @@ def _are_own_inputs(targets: Node) -> bool:
 
 def check(facts: Facts, node: Node) -> Hit | None:
     targets, ignored = node.get("target"), node.get("ignore_index")
-    if targets is None or node.option("reduction", "mean") != "mean" or node.get("size_average") or node.get("reduce"):
+    if targets is None or not relations.takes_mean(node):
         return None
     if ignored is None:
         point = next(iter(facts.reaching(node, targets, lambda p: p.value == _DEFAULT and not p.partial)), None)
@@ -65,7 +66,8 @@ def check(facts: Facts, node: Node) -> Hit | None:
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     node = editor.node
     targets, ignored = (editor.repeatable(node, node.get(name)) for name in ("target", "ignore_index"))
-    if targets and ignored and node.get("weight") is None and node.site.is_whole_value:
+    is_plain = not any(map(node.get, ("weight", "size_average", "reduce")))
+    if targets and ignored and is_plain and node.site.is_whole_value:
         count = f" / ({targets} != {ignored}).sum().clamp(min=1)"
         edits = [editor.add_keyword(node, "reduction", '"sum"'), editor.append(node, count)]
         yield editor.fix("sum, then divide by a count of at least 1", edits)

@@ -27,7 +27,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
         )
     elif any(
         user.op == "getitem"
-        and user[1].literal() == (1 if node.op == "eigh" else 0)
+        and user[1].literal() in ((1, -1) if node.op == "eigh" else (0, 2, -1))
         and user.label != "_"
         and onward(user)
         for user in onward(node)

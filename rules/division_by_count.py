@@ -1,12 +1,16 @@
 import re
 from collections.abc import Iterator
 
+from numlint.ops.dtypes import WHOLE
+from numlint.ops.table import OPERATIONS
 from numlint.rule import (
     DIVISIONS,
+    Edit,
     Editor,
     Facts,
     Fix,
     Hit,
+    Kind,
     Node,
     Rule,
     Why,
@@ -14,10 +18,13 @@ from numlint.rule import (
     explain,
     family,
     is_division,
+    shown,
     singularity,
+    upstream,
 )
 
-_COUNTING = ("branch", "after", "carried", "add", "sub", "python")
+_WHOLE_RESULTS = ("comparison", "logic", "test", "size", "counts", "creation")
+_KEEPING = ("cast", "sum", "scatter", "join", "choice", "add", "sub", "mul")
 _WEIGHTED = re.compile("adj|weight|soft")
 
 
@@ -29,21 +36,42 @@ def check(facts: Facts, node: Node) -> Hit | None:
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
-    count, cause, facts = editor.hazard.operand, editor.hazard.cause.node, editor.facts
-    steps = [step.node for step in editor.hazard.point.trail()]
-    is_count = all(_keeps_whole_numbers(step) or step.op in _COUNTING for step in steps[steps.index(cause) + 1 :])
-    if is_count and not any(map(_WEIGHTED.search, (step.label for step in steps))):
-        # A whole count is 0 or at least 1. A sum of soft weights can lie in between, and the clamp would change it.
-        whole = [position for position, step in enumerate(steps) if facts.of(step).dtype in ("bool", "int64")]
-        is_whole = bool(whole) and facts.of(count).low >= 0 and all(map(_keeps_whole_numbers, steps[whole[-1] + 1 :]))
-        fix = editor.bounded(editor.node, count, "1")
-        yield fix and Fix(fix.title, fix.edits, is_whole)
+    node, count = editor.node, editor.hazard.operand
+    # A whole count is 0 or at least 1. A sum of soft weights can lie in between, and the clamp would change it.
+    if shown.is_count(count) and (rewrite := _at_least_one(editor)):
+        yield rewrite
+    elif _looks_whole(editor, count) and (written := editor.written(node, count)):
+        yield editor.bounded(node, count, "1", assumed=[f"`{editor.short(written)}` is a whole number"])
     yield from editor.floors_for_divisor()
 
 
-def _keeps_whole_numbers(node: Node) -> bool:
-    is_moved = family(node) == "view" and node.op != "interpolate" and "dropout" not in node.op
-    return is_moved or family(node) in ("cast", "getitem", "sum", "size")
+def _at_least_one(editor: Editor) -> Fix | None:
+    node, count = editor.node, editor.hazard.operand
+    written, assumptions = editor.written(node, count), editor.unshown(node)
+    if written is None or "rounding_mode" in node.named:
+        return None
+    if shown.is_tensor(count):
+        return editor.fix("clamp(min=1)", editor.call_on(node, count, "clamp(min=1)"), assumptions, is_rewrite=True)
+    if node.op != "div" or not shown.is_tensor(node[0]):
+        return None  # between Python's numbers the division raises, and a caller may count on that
+    edit = Edit(written.span, f"{editor.builtin('max')}({written.text}, 1)")
+    return editor.fix("max(..., 1)", [edit], assumptions, is_rewrite=True)
+
+
+def _looks_whole(editor: Editor, count: Node) -> bool:
+    """Whether it is made only of masks and counts, going by their names too."""
+    for step in upstream(count, stop=lambda step: family(step) in _WHOLE_RESULTS or step.op in ("input", "unknown")):
+        value = editor.facts.of(step)
+        if family(step) in _WHOLE_RESULTS or value.kind is Kind.NUMBER or value.dtype in WHOLE:
+            is_whole = not isinstance(step.data, float) or step.data.is_integer()
+        elif step.op in ("input", "unknown"):
+            is_whole = any(point.cause and point.cause.why is Why.EMPTY for point in value.points)
+        else:
+            is_moved = family(step) == "view" and step.op != "interpolate" and "dropout" not in step.op
+            is_whole = is_moved or step.op not in OPERATIONS or family(step) in _KEEPING or step.op in _KEEPING
+        if not is_whole or _WEIGHTED.search(step.label):
+            return False
+    return True
 
 
 RULE = Rule(

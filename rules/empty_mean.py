@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, base, explain
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, base, explain, relations
 
 _LOSSES = (
     "mse_loss",
@@ -18,12 +18,7 @@ _SUBSCRIPT = r"\[(?<=[\w)\]]\[)(?![-\d:., ]*\]|f?[\"']|[A-Z]|(?:int|str|float|bo
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
-    if node.op in _LOSSES:
-        averages = (
-            node.option("reduction", "mean") == "mean" and not node.get("size_average") and not node.get("reduce")
-        )
-    else:
-        averages = node.option("dim", 0) == 0
+    averages = relations.takes_mean(node) if node.op in _LOSSES else node.option("dim", 0) == 0
     if averages and base(node[0]).op == "input":
         facts.leave_to_callers(node, node[0])
     empty = facts.of(node[0]).empty if averages else None
@@ -40,10 +35,12 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     values = editor.repeatable(node, node[0])
     if values and node.op == "mean" and node.data[1] == "mean" and editor.reduction_options(node) in ("", "dim=0"):
         total, count = (
-            (f"{values}.sum(dim=0)", f"len({values})") if node.get("dim") else (f"{values}.sum()", f"{values}.numel()")
+            (f"{values}.sum(dim=0)", f"{values}.size(0)")
+            if node.get("dim")
+            else (f"{values}.sum()", f"{values}.numel()")
         )
-        edit = editor.replace(node, f"{total} / max({count}, 1)", is_atom=False)
-        yield editor.fix("count an empty selection as 0", [edit])
+        edit = editor.replace(node, f"{total} / {editor.builtin('max')}({count}, 1)", is_atom=False)
+        yield editor.fix("count an empty selection as 0", [edit], editor.as_tensor(node, node[0]))
 
 
 RULE = Rule(

@@ -24,7 +24,8 @@ from numlint.rule import (
 )
 
 _NETWORK = re.compile(r"\w*(model|net|network|encoder|decoder|head|classifier|fc|linear|proj|mlp|critic|forward)\d*")
-_CEILINGS = {"float16": "10.0"}
+# Just short of the overflow, with some room left to compute with the result.
+_CEILING, _CEILINGS = "75.0", {"float16": "10.0", "float64": "700.0"}
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -85,33 +86,48 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     exp, users = editor.node, onward(editor.node)
     for user in users if exp.op == "exp" else ():
         logs = [later for later in onward(user) if later.op == "log"]
-        options = editor.reduction_options(user) if user.op == "sum" and user.get("dim") else None
+        options = (
+            editor.reduction_options(user) if user.op == "sum" and user.data[1] == "sum" and user.get("dim") else None
+        )
         if user.op == "log1p":
-            yield editor.rewrite([user, exp], exp[0], "softplus", editor.functional + ".softplus({})")
+            yield editor.rewrite([user, exp], "softplus", _softplus(editor))
         elif (
             logs
             and user.op == "add"
             and len(user.operands) == 2
             and any(editor.spells(user, side, 1) for side in user.args)
         ):
-            yield editor.rewrite([logs[0], user, exp], exp[0], "softplus", editor.functional + ".softplus({})")
+            yield editor.rewrite([logs[0], user, exp], "softplus", _softplus(editor))
         elif logs and options:
-            yield editor.rewrite([logs[0], user, exp], exp[0], "logsumexp", f"{{atom}}.logsumexp({options})")
+            yield editor.rewrite(
+                [logs[0], user, exp], "logsumexp", f"{{atom}}.logsumexp({options})", assumed=editor.about_axes(user)
+            )
         elif user.op == "div" and user[0] is exp and (total := user[1]).op == "sum":
-            dim = editor.repeatable(total, total.get("dim"))
-            if (
-                dim
-                and total[0].identity() == exp.identity()
-                and editor.repeatable(total, total.get("keepdim")) == "True"
-            ):
-                yield editor.rewrite([user, exp], exp[0], "softmax", f"{{atom}}.softmax(dim={dim})", absorbed=[total])
+            yield _as_softmax(editor, user, total)
     # A ceiling would distort a sum of exponentials, whose terms matter only in proportion.
     is_logged = any(later.op == "log" for user in users for later in onward(user))
     if not any(family(step) in ("sum", "mean") for step in users) and not _is_normalised(exp) and not is_logged:
-        # 20 is the custom for a log-scale or log-ratio, and leaves room to compute with the result. Any other
-        # exponent may be meant to be large, and is cut only where it would overflow.
-        ceiling = "20.0" if editor.hazard.cause.why is Why.UNBOUNDED else "80.0"
-        yield editor.bounded(exp, exp[0], None, _CEILINGS.get(editor.dtype, ceiling))
+        ceiling = _CEILINGS.get(editor.dtype, _CEILING)
+        yield editor.bounded_throughout(exp[0], ceiling)
+        yield editor.bounded(exp, exp[0], None, ceiling)
+
+
+def _softplus(editor: Editor) -> str:
+    """The template for `log(1 + exp(x))`. Past its threshold softplus is `x`, which at 20 only float64 can tell."""
+    may_be_double = editor.dtype == "float64" or any(word in editor.file.text for word in ("double", "float64"))
+    return editor.functional + (".softplus({}, threshold=40)" if may_be_double else ".softplus({})")
+
+
+def _as_softmax(editor: Editor, quotient: Node, total: Node) -> Fix | None:
+    exp, options = editor.node, editor.reduction_options(total)
+    dim = editor.repeatable(total, total.get("dim"))
+    if not dim or options != f"dim={dim}, keepdim=True" or total[0].identity() != exp.identity() or "," in dim:
+        return None
+    if total.data[1] != "sum" or len(quotient.operands) != 2:
+        return None
+    # Where the terms were finite and their sum was not, the old code gave zeros.
+    assumed = ["no sum of finite terms overflowed", *([] if dim.lstrip("-").isdecimal() else [f"`{dim}` is one axis"])]
+    return editor.rewrite([quotient, exp], "softmax", f"{{atom}}.softmax(dim={dim})", [total], assumed)
 
 
 RULE = Rule(

@@ -19,15 +19,19 @@ def check(facts: Facts, node: Node) -> Hit | None:
 
 def _check_attention(facts: Facts, node: Node) -> Hit | None:
     padding = node.get("key_padding_mask") if node.data == "MultiheadAttention" else None
-    if padding is None or node.option("need_weights", True) is False:
+    is_fused = node.option("need_weights", True) is False
+    if padding is None or (is_fused and not _may_take_fast_path(node)):
         return None
     points = facts.reaching(node, padding, lambda point: point.value == 1 and not point.partial)
     hazard = facts.hazard(node, padding, points, lambda _: math.nan, [node])
-    return (
-        Hit(hazard, explain(facts, hazard, consequence(hazard, "every key is masked and attention gives NaN")))
-        if hazard
-        else None
-    )
+    effect = "every key is masked and attention gives NaN" + (" in eval mode" if is_fused else "")
+    return Hit(hazard, explain(facts, hazard, consequence(hazard, effect))) if hazard else None
+
+
+def _may_take_fast_path(attention: Node) -> bool:
+    """Whether this is self-attention without gradients, which in eval mode has a kernel that gives NaN."""
+    is_on_itself = attention.get("query") is attention.get("key") is attention.get("value")
+    return attention.context.no_grad and is_on_itself and attention[0].option("batch_first", False) is True
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:

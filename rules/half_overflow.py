@@ -61,19 +61,27 @@ def _overflowing(facts: Facts, node: Node) -> tuple[Node, Point, str] | None:
     return None
 
 
+def _past_float8(facts: Facts, cast: Node) -> tuple[Node, Point, str] | None:
+    largest = FLOATS["float8_e5m2"].max
+    large = facts.reaching(cast, cast[0], lambda point: largest < abs(point.value) < math.inf)
+    return (cast[0], large[0], f"only has to pass {largest:,.0f}") if large else None
+
+
 def _makes_half(node: Node) -> bool:
-    is_named = node.op == "name" and node.data.endswith((".float16", ".half", "HalfTensor"))
+    is_named = node.op == "name" and node.data.endswith((".float16", ".half", "HalfTensor", ".float8_e5m2"))
     is_default = node.op == "input" and node.data.default is not None and _makes_half(node.data.default)
     return is_named or is_default or node.op == "half" or node.context.autocast is not None
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
     may_be_half = facts.options.dtype == "float16" or facts.follows(node, _makes_half)
-    found = (
-        _overflowing(facts, node)
-        if may_be_half and facts.of(node).dtype == "float16" and facts.is_torch(node)
-        else None
-    )
+    if not may_be_half or not facts.is_torch(node):
+        return None
+    found = None
+    if facts.of(node).dtype == "float16":
+        found = _overflowing(facts, node)
+    elif facts.of(node).dtype == "float8_e5m2" and family(node) == "cast":
+        found = _past_float8(facts, node)
     if found is None:
         return None
     operand, point, text = found

@@ -18,14 +18,16 @@ def check(facts: Facts, node: Node) -> Hit | None:
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     log = editor.node
     inner = log[0]
-    complement = inner.op == "sub" and editor.spells(inner, inner[0], 1) and log.op == "log"
+    complement = (
+        inner.op == "sub" and editor.spells(inner, inner[0], 1) and log.op == "log" and len(inner.operands) == 2
+    )
     if log.op == "log" and inner.op == "sigmoid":
-        yield editor.rewrite([log, inner], inner[0], "logsigmoid", editor.functional + ".logsigmoid({})")
+        yield editor.rewrite([log, inner], "logsigmoid", editor.functional + ".logsigmoid({})")
     elif (complement or (log.op, inner.op) == ("log1p", "neg")) and inner[-1].op == "sigmoid":
         chain = [log, inner, inner[-1]]
-        yield editor.rewrite(chain, inner[-1][0], "logsigmoid(-x)", editor.functional + ".logsigmoid(-{atom})")
+        yield editor.rewrite(chain, "logsigmoid(-x)", editor.functional + ".logsigmoid(-{atom})")
     elif (log.op, inner.op) == ("log", "softmax") and (options := editor.reduction_options(inner)):
-        yield editor.rewrite([log, inner], inner[0], "log_softmax", f"{{atom}}.log_softmax({options})")
+        yield editor.rewrite([log, inner], "log_softmax", f"{{atom}}.log_softmax({options})")
     yield from editor.floors_for_logarithm()
 
 

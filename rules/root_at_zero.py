@@ -30,9 +30,10 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
             square.op == "square" or (square.op == "pow" and editor.spells(square, square.get("other"), 2))
         ):
             template = f"{editor.module('torch.linalg')}.vector_norm({{}}{', ' * bool(options)}{options})"
-            yield editor.rewrite([root, total, square], square[0], "vector_norm", template)
+            yield editor.rewrite([root, total, square], "vector_norm", template, assumed=editor.about_axes(total))
     yield editor.larger_epsilon()
     yield editor.bounded(root, total, editor.floor())
+    yield editor.shifted(root, total, editor.floor())
 
 
 RULE = Rule(

@@ -6,6 +6,7 @@ from numlint.rule import (
     Facts,
     Fix,
     Hit,
+    Kind,
     Node,
     Origin,
     Rule,
@@ -67,8 +68,9 @@ def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
 
 def check(facts: Facts, node: Node) -> Hit | None:
     correction = node.named.get("correction") or node.get("unbiased")
-    is_biased = (correction is not None and correction.literal() not in (True, 1)) or node.option("dim", None) is False
-    found = None if is_biased or "axis" in node.named else _why_single(facts, node)
+    is_biased = (correction is not None and not correction.literal()) or node.option("dim", None) is False
+    is_numpy = "axis" in node.named and facts.of(node).kind is not Kind.TENSOR
+    found = None if is_biased or is_numpy else _why_single(facts, node)
     if found is not None:
         facts.leave_to_callers(node, node[0])
     if found is None or size_is_tested(node, node[0]):
@@ -83,7 +85,8 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     if values and node.get("unbiased") is None and (node.get("dim") is None or re.fullmatch(r"-?\d", dim or "")):
         count = f"{values}.size({dim})" if dim else f"{values}.numel()"
         yield editor.fix(
-            "no correction for a single element", [editor.add_keyword(node, "correction", f"int({count} > 1)")]
+            "no correction for a single element",
+            [editor.add_keyword(node, "correction", f"{editor.builtin('int')}({count} > 1)")],
         )
 
 

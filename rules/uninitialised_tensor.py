@@ -3,6 +3,7 @@ import re
 from collections.abc import Iterator
 
 from numlint.analysis.fate import mask_of
+from numlint.ops.dtypes import WHOLE
 from numlint.rule import Editor, Facts, Fix, Hazard, Hit, Node, Rule, Why, event, explain, family, onward
 from numlint.source.graph import CHANGED
 
@@ -85,7 +86,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     is_attribute = any(user.op == "sink" and user.data == "a stored value" for user in onward(node))
     if (
         any(size.literal() == 0 for size in sizes)
-        or facts.of(node).dtype in ("int64", "bool")
+        or facts.of(node).dtype in WHOLE
         or (is_attribute and _is_initialised_by_name(node))
         or _reader(facts, node) is None
     ):

@@ -1,4 +1,4 @@
-import inspect
+import textwrap
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ NOWHERE = Path("/nonexistent/checked.py")
 
 
 def source(body):
-    return PRELUDE + inspect.cleandoc(body) + "\n"
+    return PRELUDE + textwrap.dedent(body).strip() + "\n"
 
 
 def findings(text, path=NOWHERE, **options):

@@ -12,7 +12,7 @@ from numlint.analysis import leaves, relations
 from numlint.analysis.pointwise import magnitude, operands_of, set_range
 from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event, pruned
-from numlint.ops.dtypes import rounded
+from numlint.ops.dtypes import WHOLE, rounded
 from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node
 
@@ -112,9 +112,12 @@ def _arithmetic(ranges: Ranges, node: Node) -> Value:
     left, right = operands_of(ranges, node)
     value, function = ranges.result(node, [left, right]), OPERATIONS[node.op].function
     assert function is not None
-    if value.kind is not Kind.NUMBER and value.dtype in ("bool", "int64"):
+    if value.kind is not Kind.NUMBER and value.dtype in WHOLE:
         is_fractional = any(v.kind is Kind.NUMBER and v.typical and not _is_whole(v.typical) for v in (left, right))
-        value.dtype = "float32" if is_fractional else "int64" if Kind.NUMBER in (left.kind, right.kind) else value.dtype
+        if is_fractional:
+            value.dtype = "float32"
+        elif value.dtype == "bool" and Kind.NUMBER in (left.kind, right.kind):
+            value.dtype = "int64"
     if "alpha" in node.named:
         return value
     if (shown := relations.straight_through(node)) is not None:
@@ -194,15 +197,16 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
     if relations.base(node.operands[-1]).op == "eye":
         # Taking the diagonal away removes what kept each row from being all zero.
         return [point.moved(node, partial=False) for point in left.points if point.value == 0]
-    if shift == "range":
+    if (sign := relations.sign_of_shift(node)) > 0:
         value.low = max(value.low, 0)
+    elif sign < 0:
+        value.high = min(value.high, 0)
+    if shift == "range":
         is_data = min(left.origin, right.origin) is not Origin.FIXED and not relations.are_given_limits(node)
         return [event(node, 0.0, Why.FLAT, "is 0 for a constant input")] if is_data else []
     if shift == "max":
-        value.high = min(value.high, 0)
         return [p.moved(node, partial=True) for p in left.points if p.value <= -LEGAL_MAGNITUDE]
     if shift == "min":
-        value.low = max(value.low, 0)
         return [event(node, 0.0, Why.FLAT, "is 0 at the minimum, and everywhere for a constant input")]
     if left.form == "square" and right.form in ("square", "product") and left.origin is not Origin.FIXED:
         factor = relations.factor(node.operands[-1])
@@ -251,7 +255,7 @@ def _bound(ranges: Ranges, node: Node) -> Value:
         floor, ceiling = (node[0], None) if floor else (None, node[0])
     limits = [(ranges.of(limit), pick) for limit, pick in ((floor, max), (ceiling, min)) if limit is not None]
     value = ranges.result(node, [source, *(limit for limit, _ in limits)])
-    if value.dtype in ("bool", "int64") and any(limit.typical and not _is_whole(limit.typical) for limit, _ in limits):
+    if value.dtype in WHOLE and any(limit.typical and not _is_whole(limit.typical) for limit, _ in limits):
         value.dtype = "float32"
     low, high, points = source.low, source.high, list(source.points)
     for limit, pick in limits:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from math import inf
 from typing import TYPE_CHECKING
 
 from numlint.analysis import relations
 from numlint.analysis.arithmetic import padded_rows, pairs
 from numlint.analysis.pointwise import operands_of
+from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, pruned
+from numlint.ops.dtypes import INTEGERS
 from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node
 
@@ -63,16 +67,37 @@ def _is_plain_zero(point: Point) -> bool:
     return point.value == 0 and not point.partial and len(point.events) == 1 and point.cause is None
 
 
+def _on_integers(ranges: Ranges, node: Node) -> Value | None:
+    """The value of `~`, `&` or `|` where they act on an integer's bits; None where they are logic."""
+    if not node.op.startswith("logical") or node.data[1].startswith("logical"):
+        return None
+    operands = [ranges.of(operand) for operand in node.args]
+    integers = [
+        value
+        for operand, value in zip(node.args, operands, strict=True)
+        if value.dtype in INTEGERS or (operand.op == "input" and role_of(operand.label) in (Role.COUNT, Role.INDEX))
+    ]
+    are_flags = node.op != "logical_not" and all(value.low >= 0 and value.high <= 1 for value in integers)
+    if not integers or are_flags:
+        return None
+    return replace(ranges.result(node, operands), low=-inf, high=inf, dtype="int64")
+
+
 def _test(ranges: Ranges, node: Node) -> Value:
     source, test = ranges.of(node.raw[0]), OPERATIONS[node.op].function
     assert test is not None
+    if (bits := _on_integers(ranges, node)) is not None:
+        return bits
     return ranges.result(node, [source], [point.moved(node, float(test(point.value))) for point in source.points])
 
 
 def _logic(ranges: Ranges, node: Node) -> Value:
     left, right = operands_of(ranges, node)
     function = OPERATIONS[node.op].function
-    assert function is not None
+    if (bits := _on_integers(ranges, node)) is not None:
+        return bits
+    if function is None:
+        return ranges.result(node, [left, right])
     decisive = float(node.op == "logical_or")
     points = list(pairs(node, left, right, function, None))
     for own, other in ((left, right), (right, left)):

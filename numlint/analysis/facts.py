@@ -15,7 +15,9 @@ from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import family
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event
 from numlint.finding import Options, Phase
+from numlint.ops.dtypes import rounded
 from numlint.ops.table import OPERATIONS
+from numlint.ops.versions import CHANGES, CLAMP_CHANGE, Release
 from numlint.source.constants import truth
 from numlint.source.graph import Graph, Node, conditions, upstream
 
@@ -33,6 +35,7 @@ class Hazard:
     cause: Cause
     phase: Phase
     masked_by: Node | None = None  # hides the bad value afterwards, but not its gradient
+    ends_with: Release | None = None  # the release of torch from which it no longer fails
 
 
 class Facts:
@@ -159,7 +162,12 @@ class Facts:
                 and not _stops_gradient(self.ranges, point, trained)
                 and (math.isfinite(bad) or fate.masked_by is not None)
             ):
-                return Hazard(node, operand, point, cause, "gradient", None if math.isfinite(bad) else fate.masked_by)
+                ends_with = CHANGES.get(node.op)
+                if ends_with is None and _ends_at_a_clamp(self.ranges, point, trained):
+                    ends_with = CLAMP_CHANGE
+                if ends_with is None or self.options.torch.oldest < ends_with:
+                    masked_by = None if math.isfinite(bad) else fate.masked_by
+                    return Hazard(node, operand, point, cause, "gradient", masked_by, ends_with)
         return None
 
     def _is_shown_by_masking(self, node: Node, point: Point, fate: Fate) -> bool:
@@ -189,9 +197,24 @@ class Facts:
 def _stops_gradient(ranges: Ranges, point: Point, trained: Iterable[Node]) -> bool:
     """Whether each gradient goes back through a `relu` or `cdist` at its zero, where torch writes 0 over it."""
     source, *steps = (step.node for step in point.trail())
-    if source.op not in ("relu", "relu6", "cdist") or any(
-        family(step) in ("contraction", "linear_map") for step in steps
-    ):
+    return source.op in ("relu", "relu6", "cdist") and _all_go_through(ranges, source, steps, trained)
+
+
+def _ends_at_a_clamp(ranges: Ranges, point: Point, trained: Iterable[Node]) -> bool:
+    """Whether each gradient goes back through a `clamp` at a bound that is a Python number."""
+    trail = point.trail()
+    for position, step in enumerate(trail):
+        bounds = [ranges.of(bound) for bound in step.node.operands[1:] if CHANGES.get(step.node.op) == CLAMP_CHANGE]
+        edges = [bound.constant for bound in bounds if bound.kind is Kind.NUMBER and bound.constant is not None]
+        is_at_bound = step.value in [rounded(edge, ranges.of(step.node).dtype) for edge in edges]
+        if is_at_bound and _all_go_through(ranges, step.node, [later.node for later in trail[position + 1 :]], trained):
+            return True
+    return False
+
+
+def _all_go_through(ranges: Ranges, source: Node, steps: list[Node], trained: Iterable[Node]) -> bool:
+    """Whether all that joins the `steps` after `source` and takes a gradient comes from it, or from its like."""
+    if any(family(step) in ("contraction", "linear_map") for step in steps):
         return False
     joining = [side for step in steps if family(step) == "arithmetic" for side in step.operands]
     return all(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from numlint.analysis import shaping
 from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import base, family, picks_by_content
-from numlint.ops.dtypes import DTYPES
+from numlint.ops.dtypes import DTYPES, INTEGERS
 from numlint.ops.table import OPERATIONS
 from numlint.source.graph import CHANGED, Node, upstream
 
@@ -92,7 +92,7 @@ def passed_through(ranges: Ranges, user: Node, operand: Node, bad: float) -> flo
     kind = family(user)
     if kind == "repair" or (math.isnan(bad) and kind in ("sum", "mean") and user.data[1].startswith("nan")):
         return 0.0
-    if kind == "cast" and ranges.of(user).dtype == "int64":
+    if kind == "cast" and ranges.of(user).dtype in INTEGERS:
         return 0.0
     if math.isnan(bad):
         return bad
@@ -166,7 +166,7 @@ def _is_skipped_when_bad(exit_node: Node, tainted: set[Node]) -> bool:
 
 def _names_an_integer_type(cast: Node) -> bool:
     return cast.op == "to" and any(
-        given.op == "name" and DTYPES.get(given.data[6:]) == "int64" for given in cast.operands
+        given.op == "name" and DTYPES.get(given.data[6:]) in INTEGERS for given in cast.operands
     )
 
 

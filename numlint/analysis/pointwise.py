@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ from numlint.source.graph import Node
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
 
-_SATURATING = {"sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0), "softplus": (0.0,), "elu": (-1.0,)}
+_SATURATING = ("sigmoid", "tanh", "softplus", "elu")
 _MIXING = frozenset({"matmul", "bmm", "cross", "einsum", "sum", "unknown"})
 _EXACT = frozenset({"neg", "sign", "floor", "ceil", "round", "relu", "relu6", "abs", "square"})
 
@@ -46,27 +47,37 @@ def _mapped(node: Node, source: Value, function: Callable[[float], float], dtype
     return [after for before, after in moved if math.isfinite(after.value) or not math.isfinite(before.value)]
 
 
-def _pointwise(ranges: Ranges, node: Node) -> Value:
-    op, source = OPERATIONS[node.op], ranges.of(node.raw[0])
+def _with_options(node: Node) -> Callable[[float], float] | None:
+    """The operation's function of one element, given its options; None if one of them is not a positive constant."""
+    op = OPERATIONS[node.op]
     assert op.function is not None
+    options = {param: node.option(param, None) for param in op.params[1:] if param != "inplace" and node.get(param)}
+    if node.op == "logit" and options:
+        return None
+    if "decimals" in node.named or not all(isinstance(x, int | float) and x > 0 for x in options.values()):
+        return None
+    return partial(op.function, **options) if options else op.function
+
+
+def _pointwise(ranges: Ranges, node: Node) -> Value:
+    op, source, function = OPERATIONS[node.op], ranges.of(node.raw[0]), _with_options(node)
     value = ranges.result(node, [source])
-    if len(node.raw) + len(node.named.keys() - {"inplace"}) > 1 and node.op in ("softplus", "elu", "logit", "round"):
-        is_positive = node.op == "softplus" and not (
-            isinstance(beta := node.option("beta", 1), int | float) and beta < 0
-        )
+    if function is None:
+        is_positive = node.op == "softplus" and node.option("beta", 1) is ... and node.get("threshold") is None
         value.low, value.high = (0 if is_positive else -inf), inf
         return value
     low, high = max(source.low, op.domain[0]), min(source.high, op.domain[1])
     if low <= high and (op.slope or low == high):
-        set_range(value, [op.function(low), op.function(high)], 0 if node.op in _EXACT else 4)
+        set_range(value, [function(low), function(high)], 0 if node.op in _EXACT else 4)
     elif node.op == "reciprocal" and low >= 0:
-        set_range(value, [op.function(high), op.function(low)], 2)
-    value.low = max(value.low, min(op.low, rounded(op.low, value.dtype)))
+        set_range(value, [function(high), function(low)], 2)
+    floor = function(-inf) if node.op == "elu" else op.low
+    value.low = max(value.low, min(floor, rounded(floor, value.dtype)))
     value.high = min(value.high, max(op.high, rounded(op.high, value.dtype)))
-    points = _mapped(node, source, op.function, value.dtype)
+    points = _mapped(node, source, function, value.dtype)
     if source.origin is not Origin.FIXED and value.kind is not Kind.NUMBER:
         if node.op in _SATURATING:
-            points = _saturation(node, source, points, op.function, value.dtype)
+            points = _saturation(node, source, points, function, value.dtype)
         elif node.op in ("relu", "relu6") and source.low < 0:
             points = [
                 event(node, 0.0, Why.ZERO, "is 0 wherever its input is negative"),
@@ -86,7 +97,7 @@ def _pointwise(ranges: Ranges, node: Node) -> Value:
 def _saturation(
     node: Node, source: Value, points: list[Point], function: Callable[[float], float], dtype: str | None
 ) -> list[Point]:
-    edges = _SATURATING[node.op]
+    edges = [rounded(edge, dtype) for edge in (function(-inf), function(inf)) if math.isfinite(edge)]
     found = [point for point in points if point.value not in edges]
     for end in (max(source.low, -LEGAL_MAGNITUDE), min(source.high, LEGAL_MAGNITUDE)):
         if (edge := rounded(function(end), dtype)) in edges:
@@ -103,10 +114,7 @@ def name_zero(point: Point) -> None:
     if source.value == 0 and source.node.op == "sub" and relations.shift(source.node) != "mean":
         point.cause = Cause(Why.EQUAL, source.node, "is 0 when the two sides are equal")
     elif source.value == 0:
-        point.because(
-            Why.ZERO,
-            "is 0 for a constant input" if source.node.op == "sub" else "is 0 for a padded, silent or black input",
-        )
+        point.because(Why.ZERO, "is 0 for a constant input" if source.node.op == "sub" else "is 0 where its input is")
 
 
 def magnitude(node: Node, source: Value, value: Value, function: Callable[[float], float], slack: int = 0) -> Value:

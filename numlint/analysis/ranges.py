@@ -12,12 +12,16 @@ from math import inf
 from numlint.analysis import arithmetic, choices, comparisons, leaves, pointwise, reductions, shaping
 from numlint.analysis.relations import base
 from numlint.analysis.roles import Role, role_of
-from numlint.analysis.values import Kind, Origin, Point, Value, pruned
-from numlint.ops.dtypes import DTYPES, FLOATS, HALF_CAST, HALF_WORDS, HALVES, promoted
-from numlint.ops.table import AUTOCAST_HALF, AUTOCAST_WIDE, OPERATIONS, SHARED_METHODS
+from numlint.analysis.values import Kind, Origin, Point, Value, Why, pruned
+from numlint.ops.autocast import autocast_dtype
+from numlint.ops.dtypes import DTYPES, FLOATS, HALF_CAST, HALF_WORDS, HALVES, NARROW_INTEGERS, promoted, wrapped
+from numlint.ops.table import OPERATIONS, SHARED_METHODS
 from numlint.source.graph import CHANGED, Node
 
 Transfer = Callable[["Ranges", Node], Value]
+
+_AUTOCAST_INPUTS = (*HALVES, "float32")
+_ELEMENTWISE = frozenset({"pointwise", "even", "arithmetic", "power", "bound", "cast"})
 
 
 class Ranges:
@@ -25,6 +29,7 @@ class Ranges:
         self.dtype = dtype  # of tensors whose dtype the code does not show
         self._stated = stated  # ranges that the code asserts, by node identity
         self._values: dict[Node, Value] = {}
+        self._is_supposing = False
 
     def of(self, node: Node) -> Value:
         value = self._values.get(node)
@@ -39,6 +44,8 @@ class Ranges:
         transfer = _FAMILIES[op.family] if op else _STRUCTURES.get(node.op, _foreign)
         self._values[node] = Value()  # what a cycle through an object's attributes sees
         value = transfer(self, node)
+        if value.dtype in NARROW_INTEGERS and op is not None:
+            value = _wrapped_round(node, value, value.dtype)
         if node.label and (role := role_of(node.label)) in (Role.PROBABILITY, Role.LOG_PROBABILITY):
             # The author says what this is, so stand-ins for large values outside that range do not happen.
             kept = tuple(
@@ -54,16 +61,25 @@ class Ranges:
             return replace(value, low=low, high=high, points=tuple(p for p in value.points if low <= p.value <= high))
         return value
 
+    def keeps_its_sign(self, variable: Node, first: Value) -> bool:
+        """Whether a loop's variable that is not negative before a pass is not negative after it."""
+        if self._is_supposing:
+            return False  # one variable at a time, which keeps the work in proportion to the loop
+        supposed = Ranges(self.dtype)
+        supposed._is_supposing = True
+        supposed._values[variable] = replace(first, low=0, high=inf, points=(), form="")
+        return all(supposed.of(after).low >= 0 for each, after in variable.data.carried if each is variable)
+
     def excludes(self, test: Node, holds: bool, point: Point) -> bool:
         return choices.excludes(self, test, holds, point)
 
     def result(self, node: Node, operands: Sequence[Value], points: Sequence[Point | None] = ()) -> Value:
         """What follows for a table operation from its operands alone. Its family then narrows the range."""
         op = OPERATIONS[node.op]
-        kind, origin, dtype, has_gradient, empty = Kind.NUMBER, Origin.FIXED, None, False, None
+        kind, origin, has_gradient, empty = Kind.NUMBER, Origin.FIXED, False, None
+        dtype, is_scalar = _common_dtype(operands)
         for operand in operands:
             kind, origin = max(kind, operand.kind), max(origin, operand.origin)
-            dtype = operand.dtype if dtype is None else promoted(dtype, operand.dtype)
             has_gradient, empty = has_gradient or operand.has_gradient, empty or operand.empty
         namespace = node.data[0]
         if namespace == "math":
@@ -76,15 +92,15 @@ class Ranges:
         if kind is not Kind.NUMBER:
             dtype = self._dtype(node, op.dtype, dtype)
         has_gradient = has_gradient and not node.context.no_grad and dtype in FLOATS
-        return Value(op.low, op.high, pruned(points), kind, dtype, origin, has_gradient, "", empty)
+        is_scalar = is_scalar and op.family in _ELEMENTWISE
+        return Value(op.low, op.high, pruned(points), kind, dtype, origin, has_gradient, "", empty, is_scalar)
 
     def _dtype(self, node: Node, rule: str | None, operands: str | None) -> str:
-        if node.context.autocast is not None and operands != "float64":
-            device, half = node.context.autocast
-            if node.op in AUTOCAST_HALF:
-                return half
-            if device == "cuda" and node.op in AUTOCAST_WIDE and operands in FLOATS:
-                return "float32"
+        if node.data[1].startswith("float_power"):
+            return "float64"
+        autocast = node.context.autocast if operands in _AUTOCAST_INPUTS else None
+        if autocast and not node.is_in_place and (chosen := autocast_dtype(node.op, *autocast)):
+            return chosen
         if rule == "float":
             return operands if operands in FLOATS else "float32"
         return rule or operands or self.dtype
@@ -95,7 +111,7 @@ class Ranges:
         if node is None:
             return None
         if node.op == "name":
-            name = node.data.rpartition(".")[2]
+            name = "float64" if node.data == "float" else node.data.rpartition(".")[2]
             return DTYPES.get(name.removesuffix("Tensor").lower())
         if node.op == "python" and node.data == "dtype":
             # Without a cast to half in sight, working out the whole value just for its dtype is not worth it.
@@ -122,6 +138,33 @@ class Ranges:
             values[0].form if len({value.form for value in values}) == 1 else "",
             next((value.empty for value in values if value.empty), None),
         )
+
+
+def _common_dtype(operands: Sequence[Value]) -> tuple[str | None, bool]:
+    """The dtype that the operands are promoted to, and whether none of them has dimensions."""
+    with_dimensions = without = None
+    for operand in operands:
+        if operand.is_scalar:
+            without = promoted(without, operand.dtype)
+        elif operand.dtype != with_dimensions:
+            with_dimensions = promoted(with_dimensions, operand.dtype)
+    if without is None or with_dimensions is None:
+        return without or with_dimensions, with_dimensions is None
+    # A tensor with no dimensions widens another no more than a Python number does.
+    changes_category = with_dimensions == "bool" or (without in FLOATS and with_dimensions not in FLOATS)
+    return without if changes_category else with_dimensions, False
+
+
+def _wrapped_round(node: Node, value: Value, dtype: str) -> Value:
+    low, high = NARROW_INTEGERS[dtype]
+    if low <= value.low and value.high <= high:
+        return value
+    points = [point for point in value.points if low <= point.value <= high]
+    for point in value.points:
+        if point.value == high + 1 and point.events:
+            text = f"wraps round from {high} to {low} in {dtype}"
+            points.append(point.moved(node, wrapped(point.value, dtype)).because(Why.ZERO, text))
+    return replace(value, low=low, high=high, points=tuple(points))
 
 
 def _is_part_of_unnamed(node: Node, value: Value) -> bool:
@@ -156,8 +199,9 @@ def _name(_: Ranges, node: Node) -> Value:
 
 def _finfo(ranges: Ranges, node: Node) -> Value:
     dtype = ranges.dtype_named_by(node.raw[0] if node.raw else None) or ranges.dtype
-    # One branch's float64 must not make the limit look too small for a tensor that is float32 in another.
-    limits = FLOATS[dtype if dtype in HALVES else "float32"]
+    # One branch's float64 must not make `x.dtype`'s limit look too small for an `x` that is float32 in another.
+    is_certain = dtype != "float64" or node[0].op == "name"
+    limits = FLOATS[dtype if dtype in FLOATS and is_certain else "float32"]
     value = {"max": limits.max, "min": -limits.max, "tiny": limits.tiny, "smallest_normal": limits.tiny}.get(
         node.data, limits.eps
     )
@@ -174,12 +218,22 @@ def _sequence(ranges: Ranges, node: Node) -> Value:
 
 
 def _carried(ranges: Ranges, node: Node) -> Value:
-    """The first pass sees the initial value. Of later ones, only that a running total keeps its sign is assumed."""
+    """The first pass sees the initial value. Of later ones, only whether it stays at or above 0 is worked out."""
     first = ranges.of(node.raw[0])
     if first.low > first.high:
         return first
     points = [point.moved(node) for point in first.points]
-    return replace(first, low=0 if first.low >= 0 else -inf, high=inf, points=tuple(points), form="")
+    low = 0 if first.low >= 0 and ranges.keeps_its_sign(node, first) else -inf
+    return replace(first, low=low, high=inf, points=tuple(points), form="")
+
+
+def _after(ranges: Ranges, node: Node) -> Value:
+    """What the last pass left, or the initial value if there was no pass."""
+    last = ranges.of(node.raw[0])
+    if len(node.raw) == 1:
+        return last
+    first = ranges.of(node[1].raw[0])
+    return replace(last, low=min(last.low, first.low), high=max(last.high, first.high))
 
 
 def _element(ranges: Ranges, node: Node) -> Value:
@@ -216,7 +270,11 @@ def _either(ranges: Ranges, node: Node) -> Value:
 
 
 def _layer(ranges: Ranges, node: Node) -> Value:
-    dtype = node.context.autocast[1] if node.context.autocast else ranges.dtype
+    dtype = ranges.dtype
+    if node.context.autocast is not None:
+        follows_input = "Norm" in node.data and len(node.raw) > 1
+        dtype = (follows_input and ranges.of(node[1]).dtype) or dtype
+        dtype = autocast_dtype(node.data, *node.context.autocast) or dtype
     is_linear = node.data.startswith(("Linear", "Conv"))
     points = tuple(leaves.unbounded_points(node, "is a layer's raw output, which nothing bounds")) if is_linear else ()
     return Value(-inf, inf, points, Kind.TENSOR, dtype, Origin.LEARNED, not node.context.no_grad)
@@ -233,7 +291,7 @@ _STRUCTURES: dict[str, Transfer] = {
     "sequence": _sequence,
     "mapping": _sequence,
     "star": lambda ranges, node: ranges.of(node.raw[0]),
-    "after": lambda ranges, node: ranges.of(node.raw[0]),
+    "after": _after,
     "carried": _carried,
     "element": _element,
     "python": _python,

@@ -12,7 +12,7 @@ from numlint.analysis.relations import base, family
 from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
 from numlint.analysis.values import DETERMINANT_UNDERFLOWS, NOTHING_SELECTED, Origin, Point, Value, Why, event, pruned
 from numlint.ops import scalar
-from numlint.ops.dtypes import FLOATS, rounded
+from numlint.ops.dtypes import FLOATS, WHOLE, rounded
 from numlint.source.graph import Node
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def _reduced(ranges: Ranges, node: Node, source: Value, points: Sequence[Point |
     value.dtype = ranges.dtype_named_by(node.named.get("dtype")) or value.dtype
     if node.option("dim", 0) == 0:
         value.empty = None
+    value.is_scalar = len(node.raw) == 1 and node.named.keys() <= {"dtype"}
     return value
 
 
@@ -124,7 +125,7 @@ def _sum(ranges: Ranges, node: Node) -> Value:
     value.low, value.high = 0 if source.low >= 0 else -inf, 0 if source.high <= 0 else inf
     if node.op == "count_nonzero":
         value.low, value.high, value.dtype, value.has_gradient = 0, inf, "int64", False
-    value.dtype = "int64" if value.dtype == "bool" else value.dtype
+    value.dtype = "int64" if value.dtype in WHOLE and "dtype" not in node.named else value.dtype
     if source.form == "aligned":
         return as_cosine(node, value)
     value.form = source.form if source.form != "unit" else ""
@@ -141,7 +142,8 @@ def _mean(ranges: Ranges, node: Node) -> Value:
         if point.value == 0 and point.cause and point.cause.why is Why.EMPTY:
             point.because(Why.EMPTY, "is 0 when nothing is counted")
     value = _reduced(ranges, node, source, [*points, *_absent_class(node)])
-    pointwise.set_range(value, [source.low, source.high] + [0.0] * ("pool" in node.op), 4)
+    if node.get("divisor_override") is None:
+        pointwise.set_range(value, [source.low, source.high] + [0.0] * ("pool" in node.op), 4)
     value.form = source.form if source.form in ("square", "product") else ""
     return value
 
@@ -220,7 +222,7 @@ def _spread(ranges: Ranges, node: Node) -> Value:
 def _distance(ranges: Ranges, node: Node) -> Value:
     operands = [ranges.of(operand) for operand in node.raw[:2]]
     value = ranges.result(node, operands, [event(node, 0.0, Why.EQUAL, "is 0 for equal inputs")])
-    value.empty = value.empty if node.named.get("reduction", node).literal() == "none" else None
+    value.empty = value.empty if node.option("reduction", "mean") == "none" else None
     return value
 
 
@@ -254,7 +256,9 @@ def _normalize(ranges: Ranges, node: Node) -> Value:
     value = ranges.result(
         node, [source], [point.moved(node) for point in source.points if point.value == 0 and not point.cause]
     )
-    pointwise.set_range(value, [-_unit(value) if source.low < 0 else 0.0, _unit(value)], 4)
+    is_a_norm = (order := node.get("p")) is None or ranges.of(order).low > 0 or order.literal() is None
+    limit = _unit(value) if is_a_norm else inf
+    pointwise.set_range(value, [-limit if source.low < 0 else 0.0, limit], 4)
     value.form = "unit" if node.option("p", 2) == 2 else ""
     return value
 

@@ -66,6 +66,43 @@ def shift(difference: Node) -> str:
     return found or ("union" if difference[0].op == "add" else "")
 
 
+def _reduction_behind(node: Node) -> tuple[Node, bool]:
+    """`x.max(-1)` in `x.max(-1).values.unsqueeze(-1)`, and whether the result lines up with the axes of `x`."""
+    restored = []
+    while node.op in ("detach", "unsqueeze") or (node.op == "getitem" and node[0].op in ("max", "min")):
+        if node.op == "getitem" and node[1].literal() != 0:
+            return node, False
+        if node.op == "unsqueeze":
+            restored.append(node.option("dim", None))
+        node = node[0]
+    if node.op not in ("max", "amax", "min", "amin"):
+        return node, False
+    dim = node.option("dim", None)
+    if restored:
+        return node, dim is not ... and restored == [dim] and node.option("keepdim", False) is False
+    return node, dim in (None, 0) or node.option("keepdim", False) is True
+
+
+def sign_of_shift(difference: Node) -> int:
+    """-1 for `x - x.max()`, 1 for `x - x.min()` and `x.max() - x.min()`, and 0 where no sign is certain."""
+    extreme, lines_up = _reduction_behind(difference.operands[-1])
+    if not lines_up:
+        return 0
+    values, is_minimum = extreme[0].identity(), extreme.op in _MINIMA
+    if difference[0].identity() == values:
+        return 1 if is_minimum else -1
+    top, lines_up = _reduction_behind(difference[0])
+    return int(is_minimum and lines_up and top.op in _MAXIMA and top[0].identity() == values)
+
+
+def takes_mean(loss: Node) -> bool:
+    """Whether a loss function averages, going by `reduction` and by the two older options that overrule it."""
+    size_average, reduce = loss.option("size_average", None), loss.option("reduce", None)
+    if size_average is None and reduce is None:
+        return bool(loss.option("reduction", "mean") == "mean")
+    return size_average in (None, True) and reduce in (None, True)
+
+
 def normaliser(quotient: Node) -> str | None:
     """ "norm" for x / |x| and "sum" for x / sum(x), with or without a floor on the divisor."""
     divisor = quotient.get("other")

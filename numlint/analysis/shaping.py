@@ -7,11 +7,11 @@ from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
 
-from numlint.analysis import leaves, reductions
-from numlint.analysis.relations import picks_by_content
+from numlint.analysis import leaves, pointwise, reductions
+from numlint.analysis.relations import family, picks_by_content
 from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import NOTHING_SELECTED, Kind, Origin, Point, Value, Why, event, pruned
-from numlint.ops.dtypes import DTYPES, FLOATS, rounded
+from numlint.ops.dtypes import DTYPES, FLOATS, INTEGERS, NARROW_INTEGERS, WHOLE, rounded
 from numlint.source.graph import CHANGED, Node
 
 if TYPE_CHECKING:
@@ -35,14 +35,53 @@ def _view(ranges: Ranges, node: Node) -> Value:
         value.points = tuple(point for point in value.points if not is_unused_count(point) and not is_chosen)
     elif node.op == "detach":
         value.has_gradient = False
-    elif node.op.startswith("dropout") or node.op == "diag":
+    elif node.op.startswith("dropout"):
+        _drop_out(node, value)
+    elif node.op == "interpolate":
+        _overshoot(node, value)
+    elif node.op == "diag":
         value.low, value.high = min(value.low, 0), max(value.high, 0)
-        if node.op != "diag":
-            value.low, value.high = -inf if value.low < 0 else 0, inf
+        if _is_vector(node[0]):
+            value.points = pruned([*value.points, _off_the_diagonal(node)])
+            return value
     if node.op in ("diag", "diagonal") and source.origin is not Origin.FIXED:
         # A diagonal is special: a matrix's own entries can vanish where its diagonal does not.
         value.points = tuple(p for p in value.points if not (p.cause and p.cause.why in (Why.EMPTY, Why.SATURATED)))
     return value
+
+
+def _drop_out(node: Node, value: Value) -> None:
+    if node.option("p", 0.5) == 0 or node.option("training", True) is False:
+        return
+    # Weights that are normalised afterwards are few enough to be dropped all at once. A layer's features are not.
+    dropped = event(node, 0.0, Why.ZERO, "is 0 where it drops an element", partial=value.low < 0 or value.high > 1)
+    value.points = pruned([*value.points, dropped])
+    value.low, value.high, value.form = -inf if value.low < 0 else 0, inf, ""
+
+
+def _overshoot(node: Node, value: Value) -> None:
+    """A cubic kernel has negative weights, so the result leaves its input's range, by less than the range's width."""
+    mode, width = node.option("mode", "nearest"), value.high - value.low
+    if mode in ("bicubic", "lanczos") and value.origin is not Origin.FIXED and 0 <= value.low < width / 10 < inf:
+        below = event(node, value.low - width / 10, Why.SIGNED, "overshoots to below 0 at an edge", partial=True)
+        value.points = pruned([below, *value.points])
+    if mode in ("bicubic", "lanczos", ...):
+        value.low, value.high = value.low - width, value.high + width
+    if not str(mode).startswith("nearest"):
+        pointwise.set_range(value, [value.low, value.high], 8)
+
+
+def _is_vector(node: Node) -> bool:
+    """Whether what `diag` is given is plainly a vector, of which it makes a matrix."""
+    while family(node) in ("pointwise", "even", "power", "bound", "cast") and node.raw:
+        node = node[0]
+    if node.op in ("view", "reshape", "flatten"):
+        return [size.literal() for size in node.args[1:]] == ([] if node.op == "flatten" else [-1])
+    return family(node) in ("sum", "mean", "norm") and node.op != "cumsum" and node.get("keepdim") is None
+
+
+def _off_the_diagonal(node: Node) -> Point:
+    return event(node, 0.0, Why.ZERO, "is 0 off the diagonal", partial=True)
 
 
 def is_mask(ranges: Ranges, index: Node) -> bool:
@@ -55,6 +94,8 @@ def element_of(ranges: Ranges, node: Node, container: Node) -> Value:
     source = ranges.of(container)
     if container.op in ("shape", "size"):
         return source
+    if source.low > source.high:
+        return Value()  # of a list that starts empty, and that a loop has filled meanwhile
     if source.kind in (Kind.NUMBER, Kind.FOREIGN) and container.op != "input":
         return source
     is_unpacked = node.op == "element" or node.data is not None or node[1].op == "const"
@@ -162,6 +203,8 @@ def _padding(ranges: Ranges, node: Node) -> Value:
         points = list(value.points)
     elif fill.constant and node.op == "fill_diagonal":
         points = [point for point in points if point.value != 0]
+    elif node.op == "diag_embed":
+        points.append(_off_the_diagonal(node))
     value.points, value.empty = pruned(points), None
     return value
 
@@ -179,20 +222,27 @@ def _converted(ranges: Ranges, node: Node, source: Value, dtype: str | None) -> 
     if value.dtype == "bool":
         value.low, value.high = 0, 1
         value.points = pruned(point.moved(node, float(bool(point.value))) for point in source.points)
-    elif value.dtype == "int64" and source.dtype not in ("bool", "int64"):
+    elif value.dtype in INTEGERS and source.dtype not in WHOLE:
         value.low, value.high = (
             float(math.trunc(end)) if math.isfinite(end) else end for end in (source.low, source.high)
         )
         value.points = tuple(point for point in value.points if point.value.is_integer() or not point.events)
+        brightest = NARROW_INTEGERS["uint8"][1]
+        if value.dtype == "uint8" and value.origin is Origin.DATA and value.high >= brightest:
+            value.points += (event(node, brightest),)
     else:
         value.low, value.high = rounded(source.low, value.dtype), rounded(source.high, value.dtype)
+        if value.dtype == "float8_e4m3fn":  # which has no infinity: it saturates, or in older torch gives NaN
+            largest = FLOATS[value.dtype].max
+            value.low, value.high = min(value.low, largest), max(value.high, -largest)
         converted = [(point, point.moved(node, rounded(point.value, value.dtype))) for point in source.points]
         value.points = pruned(new for old, new in converted if math.isfinite(new.value) == math.isfinite(old.value))
     return value
 
 
 def _cast(ranges: Ranges, node: Node) -> Value:
-    source = ranges.of(node.raw[-1 if node.op == "new_tensor" else 0])
+    given = node[1] if node.op == "new_tensor" and len(node.raw) > 1 else node[0]
+    source = ranges.of(given)
     if node.op in ("item", "tolist"):
         return replace(source, kind=Kind.NUMBER, dtype=None, has_gradient=False)
     dtype = DTYPES.get(node.op) or ranges.dtype_named_by(node.named.get("dtype"))
@@ -207,6 +257,7 @@ def _cast(ranges: Ranges, node: Node) -> Value:
     value = _converted(ranges, node, source, dtype or source.dtype or "float32")
     if node.op in ("tensor", "new_tensor"):
         value.has_gradient = False
+    value.is_scalar = source.is_scalar or (source.kind is Kind.NUMBER and given.op in ("const", "input", "finfo"))
     if source.kind is Kind.FOREIGN:
         value.origin = Origin.OPAQUE
     return value

@@ -12,7 +12,7 @@ from numlint.analysis.relations import base
 from numlint.analysis.shaping import is_unused_count
 from numlint.analysis.values import Cause, Kind, Point, Why
 from numlint.ops import scalar
-from numlint.ops.dtypes import FLOATS
+from numlint.ops.dtypes import FLOATS, rounded
 from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node
 
@@ -104,7 +104,12 @@ def _find(facts: Facts, node: Node) -> Hazard | None:
     if node.op == "pow" and power is not None:
         edges = edges if power < 1 and power != 0 else ()
         low = -inf if power.is_integer() else 0.0
-    if (not edges and low == -inf) or (node.op == "logit" and len(node.operands) > 1):
+    if node.op == "logit" and (eps := node.option("eps", None)) is not None:
+        # torch clamps to [eps, 1 - eps], and either bound can round to the edge itself.
+        bounds = (eps, 1 - eps) if isinstance(eps, int | float) else ()
+        edges = tuple(edge for edge in edges if edge in (rounded(bound, facts.of(node).dtype) for bound in bounds))
+        low, high = -inf, inf
+    if not edges and low == -inf:
         return None
 
     def is_bad(point: Point) -> bool:

@@ -127,6 +127,7 @@ class Value:
     has_gradient: bool = False
     form: str = ""  # "square" for sums of squares, "product" for inner products, "unit" for unit vectors
     empty: Point | None = None  # the event that leaves it without elements
+    is_scalar: bool = False  # a tensor that is known to have no dimensions
 
     @property
     def constant(self) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from numlint.analysis.values import Why
 from numlint.confirm.bench import Bench, Illegal, Stuck, path_of
+from numlint.confirm.events import shows
 from numlint.confirm.plan import Plan
 from numlint.confirm.replay import Replay
 from numlint.confirm.tape import Call, tensors_in
@@ -24,6 +26,7 @@ class Judgement(NamedTuple):
     phase: Phase | None = None  # of the failure
     effect: str = ""
     is_healthy: bool = False  # a control: the operation's result and its gradients are finite
+    is_off_topic: bool = False  # it fails, but not as the message says
 
 
 def severity(value: Any) -> int:
@@ -76,6 +79,52 @@ def run(bench: Bench, plan: Plan, values: dict[str, Tensor], **options: Any) -> 
 
 
 def judge(replay: Replay) -> Judgement:
+    verdict = _judge_failure(replay)
+    if verdict.phase and not (_is_as_told(verdict) and _starts_here(replay)):
+        return Judgement(replay, is_off_topic=True)
+    return verdict
+
+
+def _is_as_told(failure: Judgement) -> bool:
+    """Whether the run shows the event that the message names, and the harm that it names."""
+    replay, hazard = failure.replay, failure.replay.part.hazard
+    if replay.part.target is not hazard.node:
+        return True  # this is repaired code, in which any failure counts
+    for claim in replay.part.claims:
+        values = [value for taken in replay.claimed[claim.node] for value in _elements_of(taken)]
+        if not any(shows(hazard, claim, value).any() for value in values):
+            return False
+    if hazard.phase == "gradient":
+        return failure.phase == "gradient"
+    return any(severity(result) for _, result in replay.observed)
+
+
+def _elements_of(value: Any) -> list[Any]:
+    return [value] if isinstance(value, int | float) else [*tensors_in(value), *_numbers_in(value)]
+
+
+def births(replay: Replay) -> Iterator[Call]:
+    """The calls whose result is worse than all that they were given."""
+    return (call for call in replay.tape.calls if severity(call.result) > severity([call.args, call.named]))
+
+
+def _starts_here(replay: Replay) -> bool:
+    """Whether no other operation on the way has made a NaN or an Inf first."""
+    own = {id(tensor) for _, result in replay.observed for tensor in tensors_in(result)}
+    feeding = {id(operand) for operands, _ in replay.observed for operand in operands}
+    for call in reversed(replay.tape.calls):
+        if any(id(tensor) in feeding for tensor in tensors_in(call.result)):
+            feeding.update(id(tensor) for tensor in tensors_in((call.args, call.named)))
+    for call in births(replay):
+        made = {id(tensor) for tensor in tensors_in(call.result)}
+        if not made.isdisjoint(own):
+            return True
+        if not made.isdisjoint(feeding) and "empty" not in call.name:
+            return False
+    return True
+
+
+def _judge_failure(replay: Replay) -> Judgement:
     is_missing = replay.part.hazard.cause.why is Why.MISSING and replay.part.hazard.phase == "value"
     worse = [
         result for operands, result in replay.observed if severity(result) > (0 if is_missing else severity(operands))
@@ -163,7 +212,7 @@ def _gradient_effect(replay: Replay) -> tuple[str, bool]:
         is_clean &= not bad
         if (
             not bad
-            or severity(leaving) <= severity(arriving)
+            or severity(arriving)
             or (severity(operands) and replay.part.hazard.cause.why not in (Why.MISSING, Why.EMPTY))
         ):
             continue

@@ -16,7 +16,7 @@ from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of
 from numlint.analysis.values import Kind, Origin, Why
 from numlint.confirm.candidates import Domain, noise
 from numlint.confirm.slicing import Slice, is_leaf
-from numlint.ops.dtypes import FLOATS
+from numlint.ops.dtypes import FLOATS, INTEGERS
 from numlint.ops.layers import LAYERS
 from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node
@@ -116,6 +116,7 @@ class Usage:
     layer: Node | None = None  # that it is the direct input of
     blank: Any = None
     is_length: bool = False
+    is_matched: bool = False  # compared for equality with a computed value, as a token id is
 
 
 def _param(user: Node, operand: Node) -> str:
@@ -148,6 +149,7 @@ def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
         usage.as_index |= user.op in ("eq", "ne") and any(
             side.op == "element" and side.data.iterable.settled().op == "range" for side in others
         )
+        usage.is_matched |= user.op in ("eq", "ne") and any(side.op != "const" for side in others)
         usage.compared += [side.literal() for side in others if side.literal() is not None]
         usage.compared += [
             _IGNORED_LABEL for side in others if side.literal() is None and "ignore" in side.label.lower()
@@ -232,7 +234,7 @@ def tensor_spec(part: Slice, leaf: Node, plan: Plan, usage: Usage | None = None)
         dtype = "int64" if usage.as_index or "len" in leaf.label else "float"
         shape = shape[:1] if (usage.is_length or "len" in leaf.label) and not usage.rank else shape
         return TensorSpec(shape, dtype, Role.COUNT, 0, plan.size, searched=searched)
-    if usage.as_index or value.dtype == "int64" or (role is Role.INDEX and not usage.as_number):
+    if usage.as_index or value.dtype in INTEGERS or (role is Role.INDEX and not usage.as_number):
         low, high = float(usage.blank == 0), plan.size - 1.0 - (usage.blank not in (0, None))
         special = tuple(dict.fromkeys(c for c in whole if not low <= c <= high))
         return TensorSpec(shape, "int64", Role.INDEX, low, high, special, searched=searched)
@@ -268,7 +270,7 @@ def guess(part: Slice, leaf: Node, plan: Plan) -> Any:
         return strings[0] if strings else ""
     if role_of(name) is Role.EPSILON:
         return 1e-6
-    if name in ("training", "requires_grad"):
+    if name in ("training", "requires_grad") or leaf.data == "torch.is_grad_enabled":
         return True
     if _SENTINEL.search(name):
         return _IGNORED_LABEL if "ignore" in name.lower() else 0
@@ -283,7 +285,7 @@ def guess(part: Slice, leaf: Node, plan: Plan) -> Any:
     ):
         return False
     if value.kind is Kind.NUMBER:
-        return 0 if usage.as_index else 0.5
+        return 0 if usage.as_index or usage.is_matched else 0.5
     return tensor_spec(part, leaf, plan, usage)
 
 

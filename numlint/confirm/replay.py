@@ -17,15 +17,17 @@ from numlint.analysis.values import Why
 from numlint.confirm.bench import Bench, Illegal, Pass, Stuck, seed_weights
 from numlint.confirm.candidates import noise
 from numlint.confirm.plan import DEFAULT, Plan, TensorSpec, guess, tensor_spec
+from numlint.confirm.releases import imitate
 from numlint.confirm.slicing import is_leaf
 from numlint.confirm.structures import STRUCTURES
 from numlint.confirm.tape import MOST_ELEMENTS, Refused, Tape, tensors_in
 from numlint.ops.table import OPERATIONS
+from numlint.ops.versions import Release
 from numlint.source.graph import Loop, Node, conditions, upstream
 
 _MOST_PASSES = 40
 _ONLY_IN_PLACE = ("fill_", "zero_", "copy_", "fill_diagonal_")
-_SKIPPED = ("cpu", "cuda", "requires_grad", "dropout", "dropout1d", "dropout2d", "dropout3d")
+_SKIPPED = ("cpu", "cuda", "requires_grad")
 
 
 class Replay:
@@ -39,34 +41,46 @@ class Replay:
         precision: str | None = None,
         strict: bool = True,
         widen: bool = False,
+        release: Release | None = None,
     ) -> None:
         self.bench, self.part, self.plan, self.given = bench, bench.part, plan, given or {}
         self.device, self.precision = device, precision or bench.part.facts.options.dtype
         self.strict = strict  # false while shapes are being found, when guards on values are only noted
         self.widen = widen  # compute the operation itself in float32
+        self.release = release or bench.part.facts.options.torch.oldest  # of torch, whose gradients are imitated
         self.tape, self.root = Tape(), Pass()
+        self.claimed: dict[Node, list[Any]] = {claim.node: [] for claim in self.part.claims}  # each value they took
         self.inputs: dict[str, Any] = {}
         self.layers: dict[Node, torch.nn.Module] = {}
         self.observed: list[tuple[list[Tensor], Any]] = []  # the operands and result of each run of the operation
         self.results: list[tuple[Node, Any]] = []
         self.done: set[Node] = set()
-        self.needs_cuda = False
+        self.needs_cuda = self.skips_dropout = False
         self._passes_left = 5 * _MOST_PASSES
 
     def run(self) -> Replay:
+        torch.default_generator.manual_seed(0)
         target = self.part.target
-        blocked = self._visit(target, lambda scope: self.value(target, scope))
+        blocked = self.visit(target, lambda scope: self.value(target, scope))
         if blocked is not None:
             raise blocked
         for leaving in self.part.exits if self.plan.follows_result else ():
             carried = [operand for operand in leaving.operands if operand in self.part.downstream]
             try:
-                blocked = self._visit(leaving, lambda scope: self._leave(leaving, carried, scope))  # noqa: B023
+                blocked = self.visit(leaving, lambda scope: self._leave(leaving, carried, scope))  # noqa: B023
             except Illegal:
                 continue
         if not self.results and self.plan.follows_result and blocked is not None:
             raise blocked
         return self
+
+    def again(self) -> Replay:
+        """A replay of the same inputs on the CPU, with nothing evaluated but those."""
+        fresh = Replay(self.bench, self.plan.changed(), self.given)
+        fresh.inputs = {
+            name: value.cpu() if isinstance(value, Tensor) else value for name, value in self.inputs.items()
+        }
+        return fresh
 
     def holds(self, test: Node) -> bool:
         try:
@@ -77,7 +91,7 @@ class Replay:
     def _leave(self, leaving: Node, carried: list[Node], scope: Pass) -> None:
         self.results.append((leaving, [self.value(operand, scope) for operand in carried]))
 
-    def _visit(self, node: Node, action: Callable[[Pass], Any]) -> Exception | None:
+    def visit(self, node: Node, action: Callable[[Pass], Any]) -> Exception | None:
         """Do `action` wherever execution gets to `node`. If it never does, return why not."""
         loops, loop = [], node.loop
         while loop is not None:
@@ -88,7 +102,7 @@ class Replay:
 
         def descend(scope: Pass, remaining: list[Loop], start: int) -> None:
             for position in range(start, len(links) + 1):
-                if position == len(links) or (remaining and _is_inside(links[position].test, remaining[-1])):
+                if position == len(links) or (remaining and links[position].test.is_inside(remaining[-1])):
                     break
                 test, holds, is_check, _ = links[position]
                 if (reason := self.unmet(test.settled(), holds, scope)) is not None:
@@ -203,6 +217,8 @@ class Replay:
                 stuck.is_refusal = isinstance(error, Refused)
                 raise stuck from None
             self.done.add(node)
+            if node in self.claimed:
+                self.claimed[node].append(scope.values[node])
         return scope.values[node]
 
     def _evaluate(self, node: Node, scope: Pass) -> Any:
@@ -249,6 +265,8 @@ class Replay:
     def _operation(self, node: Node, scope: Pass) -> Any:
         if node.op in _SKIPPED:
             return self.value(node.raw[0], scope)
+        if node.op.startswith("dropout"):
+            return self._dropout(node, scope)
         if node.op == "to":
             moved = [given for given in node.operands[1:] if "device" not in given.label + str(given.data)]
             wanted = [self.value(given, scope) for given in moved if given is not node.named.get("device")]
@@ -300,9 +318,20 @@ class Replay:
         if node.op == "type" and isinstance(args[-1], str):
             raise TypeError("a tensor type given by name is not run")
         result = self.tape.call(namespace, name, *args, **named)
+        result = imitate(self.tape, self.release, node, args, named, result)
         if kind == "creation" and ("rand" in name or "empty" in name) and result.is_floating_point():
             return self._unwritten(node, scope, result)
         return result
+
+    def _dropout(self, node: Node, scope: Pass) -> Any:
+        """Which elements are kept is an input. Unless dropping one is the event, this runs as in eval mode."""
+        values = self.value(node.raw[0], scope)
+        if node is not self.part.source:
+            self.skips_dropout = True
+            return values
+        rate = self.value(given, scope) if (given := node.get("p")) else 0.5
+        kept = self._leaf(node, scope, TensorSpec(tuple(values.shape), "bool", Role.MASK, 0, 1))
+        return self.tape.call("operator", "truediv", self.tape.call("operator", "mul", values, kept), 1 - rate)
 
     def _unwritten(self, node: Node, scope: Pass, like: Tensor) -> Any:
         """Random or uninitialised memory, as an input so that every run sees the same values."""
@@ -360,10 +389,3 @@ class Replay:
             self.bench.layers[key] = layer.to(self.device, getattr(torch, self.precision))
         self.layers[node] = self.bench.layers[key]
         return self.layers[node]
-
-
-def _is_inside(node: Node, loop: Loop) -> bool:
-    current = node.loop
-    while current is not None and current is not loop:
-        current = current.outer
-    return current is loop

@@ -17,8 +17,10 @@ from numlint.analysis.values import Why
 from numlint.confirm.bench import path_of
 from numlint.confirm.judge import Judgement, outputs_of, severity
 from numlint.confirm.plan import DEFAULT
+from numlint.confirm.releases import INSTALLED
 from numlint.confirm.replay import Replay
 from numlint.confirm.tape import Call, tensors_in
+from numlint.ops.versions import Release
 from numlint.repro import CALLS_REAL_CODE, SLICE_FOLLOWS
 from numlint.source.graph import Node
 
@@ -34,7 +36,21 @@ _SYMBOLS = {
 }
 _SYMBOLS |= {"and_": "&", "or_": "|", "xor": "^", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _RESERVED = frozenset(
-    {"torch", "module", "model", "result", "report", "seeded", "load", "sys", "inf", "nan", "tensors", *dir(builtins)}
+    {
+        "torch",
+        "module",
+        "model",
+        "result",
+        "report",
+        "seeded",
+        "load",
+        "sys",
+        "inf",
+        "nan",
+        "tensors",
+        "main",
+        *dir(builtins),
+    }
 )
 
 
@@ -165,7 +181,7 @@ class _Writer:
                 f"with torch.autocast({call.autocast[0]!r}, torch.{call.autocast[1]}):\n    " if call.autocast else ""
             )
             self.lines.append(f"{context}{targets} = {expression}" + "  # fails here" * (id(call.result) in failing))
-        self.lines.append(f"report({self.literal(shown)}, {self.literal([*inputs, *replay.layers.values()])})")
+        self.lines.append(f"return report({self.literal(shown)}, {self.literal([*inputs, *replay.layers.values()])})")
 
     def given(self, parameters: list[Node]) -> tuple[list[Any], dict[str, Any]]:
         """The arguments of a call: by position up to the first that is left at its default, then by name."""
@@ -232,7 +248,7 @@ class _Writer:
             if isinstance(value, Tensor) and value.requires_grad:
                 name = self.names[id(value)]
                 passed = re.sub(rf"(?<![\w'\"]){name}(?=,|$)", f"{name}.clone()", passed)
-        self.lines += [f"result = {callee}({passed})", f"report(result, [{', '.join(checked)}])"]
+        self.lines += [f"result = {callee}({passed})", f"return report(result, [{', '.join(checked)}])"]
 
 
 def _held(node: Node) -> str:
@@ -242,7 +258,7 @@ def _held(node: Node) -> str:
     return "model" + path.removeprefix("self")
 
 
-def write(witness: Judgement, *, is_assumed: bool) -> str:
+def write(witness: Judgement, *, is_assumed: bool, ends_with: Release | None) -> str:
     replay = witness.replay
     shows_operation = witness.phase == "value" and not severity(outputs_of(replay))
     is_returned = all(leaving.op == "sink" for leaving, _ in replay.results)
@@ -254,6 +270,10 @@ def write(witness: Judgement, *, is_assumed: bool) -> str:
         is_visible and not is_assumed and graph.entry and all(leaf.op != "input" or leaf in own for leaf in leaves)
     )
     header, call, piece = f"DEVICE = {replay.device!r}\n", _Writer(replay), _Writer(replay)
+    if ends_with is not None:
+        call.lines.append(f"require_torch_before({ends_with!r})")
+        # On a later torch the slice was run with the older gradient written out, and then it fails on any.
+        piece.lines += call.lines if ends_with > INSTALLED else []
     piece.slice(shows_operation)
     text = SLICE_FOLLOWS + header + "\n".join(piece.lines) + "\n"
     if can_call:

@@ -33,12 +33,14 @@ class Result:
     witness: Judgement | None = None
     control: Judgement | None = None
     is_exhausted: bool = True  # every candidate was tried
+    fails_otherwise: bool = False  # some input broke the operation, but not as the message says
 
     def note(self, judgement: Judgement | None) -> None:
         if judgement is not None and judgement.phase and self.witness is None:
             self.witness = judgement
         elif judgement is not None and judgement.is_healthy and self.control is None:
             self.control = judgement
+        self.fails_otherwise |= judgement is not None and judgement.is_off_topic
 
     @property
     def is_complete(self) -> bool:
@@ -61,6 +63,23 @@ class Search:
         on_device = run(self.bench, plan, values, device=self.device)
         verdict = judge(on_device) if on_device else None
         return verdict if on_cpu is None or (verdict and verdict.phase) else on_cpu
+
+    def simplified(self, plan: Plan, values: Values) -> Judgement | None:
+        """Like `alone`, with each input that the failure does not need put back to its ordinary value."""
+        found = self.alone(plan, values)
+        if found is None or not found.phase:
+            return found
+        part, leaves = self.bench.part, self.bench.leaves
+        ordinary = {name: self.bench.domain(name, plan.specs[name], self.precision).ordinary for name in values}
+        values = {name: value for name, value in values.items() if not torch.equal(value, ordinary[name])}
+        for name in sorted(values, key=lambda name: part.bears_on_event(leaves[name])):
+            fewer = {other: value for other, value in values.items() if other != name}
+            milder = self.alone(plan, fewer) if fewer else None
+            if milder is not None and milder.phase:
+                found, values = milder, fewer
+            elif milder is not None and milder.is_off_topic and part.hazard.masked_by is None:
+                return milder  # the event was there by chance, and something else does the harm
+        return found
 
     def pools(self, plan: Plan, template: Replay) -> dict[str, Tensor]:
         pools = {}
@@ -91,8 +110,9 @@ class Search:
         flags = self.screen(plan, template, batch) if rows else None
         singles, leads, cost = 0, 0, (len(template.done) + 10) * (1 if is_thorough else 3)
         order = list(range(len(rows)))
-        if flags is not None and self.bench.part.hazard.phase == "value":
-            order.sort(key=lambda row: flags.suspicious[row] and not flags.broken[row])
+        if flags is not None:
+            wants_value = self.bench.part.hazard.phase == "value"
+            order.sort(key=lambda row: flags.distance(row, wants_value))
         for row in order:
             is_screened = flags is not None and flags.on_path[row]
             if flags is not None and is_screened:
@@ -107,7 +127,7 @@ class Search:
             ):
                 result.is_exhausted = False
                 continue
-            result.note(self.alone(plan, {name: values[row] for name, values in batch.items()}))
+            result.note(self.simplified(plan, {name: values[row] for name, values in batch.items()}))
             if result.is_complete:
                 return
         if result.witness is None and is_thorough:

@@ -8,6 +8,8 @@ from functools import cached_property
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import is_exit, mask_of, onward, passed_through
 from numlint.analysis.relations import family
+from numlint.analysis.values import Origin
+from numlint.confirm.events import claims_of
 from numlint.source.graph import Node, upstream
 
 _MOST_EXITS = 4
@@ -16,6 +18,7 @@ _SPREADING = frozenset(
     "arithmetic pointwise even power bound sum mean norm spread contraction cast join sequence mapping star layer "
     "softmax normalize cosine distance product checked after branch linear_map python accumulated_product".split()
 )
+_HANDING_ON = ("sink", "unknown", "instance", "sequence", "branch")
 _PARTIAL_VIEWS = frozenset("narrow select diagonal diag gather index_select take_along_dim take unique unfold".split())
 
 
@@ -31,6 +34,8 @@ class Slice:
         self.facts, self.hazard = facts, hazard
         self.target = target or hazard.node
         self.choices = {test.identity(): holds for test, holds in hazard.point.choices} if target is None else {}
+        self.source: Node | None = hazard.point.source.node if target is None else None  # of the event
+        self.claims = claims_of(hazard) if target is None else []
         self.trail = {step.node for step in hazard.point.trail()} if target is None else set()
 
     @cached_property
@@ -45,6 +50,12 @@ class Slice:
     def event_sources(self) -> set[Node]:
         """The values from which the hazard's event arises, such as the operand of a sigmoid that saturates."""
         return set(upstream(*self.hazard.point.source.node.operands, stop=is_leaf))
+
+    def is_supplied(self, leaf: Node) -> bool:
+        """Whether the caller hands the leaf over, so that any legal value for it needs no assumption."""
+        if leaf.op != "input":
+            return False
+        return leaf.data.origin in ("argument", "constructor") or self.facts.of(leaf).origin is Origin.DATA
 
     def bears_on_event(self, node: Node) -> bool:
         """Whether the search has to vary this value. Any other computed value can be held at an ordinary one."""
@@ -70,8 +81,19 @@ class Slice:
     @cached_property
     def exits(self) -> list[Node]:
         """Where the result leaves: returns first, then stores, then calls into unknown code."""
-        found = [node for node in self.downstream if is_exit(node)]
+        found = [node for node in self.downstream if is_exit(node) and self.lets_out(node)]
         return sorted(found, key=lambda node: (node.op != "sink", node.data != "the result", node.id))[:_MOST_EXITS]
+
+    def lets_out(self, leaving: Node) -> bool:
+        """Whether a value that gets to this exit stays out: it is not only printed, nor stored and then taken back."""
+        record = self.facts.graph.unfollowed
+        if leaving.op == "unknown":
+            return any(gap.node is leaving for gap in record.gaps)
+        if leaving not in record.stores:
+            return True
+        owner, _, value = record.stores[leaving]
+        is_local = owner.op == "mapping" and not any(user.op in _HANDING_ON for user in onward(owner))
+        return value not in record.withdrawn and not is_local
 
     def always_escapes(self, bad: float) -> bool:
         """Whether some path to an exit keeps the bad value whatever the shapes, so that it need not be run."""
@@ -79,7 +101,7 @@ class Slice:
         while pending:
             node, value = pending.pop()
             for user in onward(node):
-                if is_exit(user):
+                if is_exit(user) and self.lets_out(user):
                     return not self.facts.fate(self.target, bad).is_expected
                 is_whole = family(user) == "view" and user.op not in _PARTIAL_VIEWS
                 is_kept = user.op == "store" and user[0] is not node and mask_of(self.facts.ranges, user) is None

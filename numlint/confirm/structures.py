@@ -36,7 +36,7 @@ _DEVICE = object()
 
 def _name(run: Replay, node: Node, _: Pass) -> Any:
     library, _dot, name = node.data.rpartition(".")
-    if library == "torch" and name in DTYPES:
+    if library == "torch" and isinstance(getattr(torch, name, None), torch.dtype):
         return getattr(torch, name)
     if library.startswith("torch") and name.removesuffix("Tensor").lower() in DTYPES:
         return getattr(torch, name.removesuffix("Tensor").lower())

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, fx
 
+from numlint.analysis.values import Point
+from numlint.confirm.events import shows
 from numlint.confirm.judge import gradients, outputs_of
 from numlint.confirm.replay import Replay
 from numlint.confirm.tape import has_tensors, precision, tensors_in
@@ -27,6 +29,13 @@ class Screen(NamedTuple):
     on_path: list[bool]  # takes the branches that were traced, so the other flags apply to it
     suspicious: list[bool]  # a value or a gradient is not finite
     broken: list[bool]  # the operation's own result is not
+    spoilt: list[bool]  # nor is what gets out
+    as_told: list[bool]  # the values that the message names occur, and the operands are not NaN already
+
+    def distance(self, row: int, wants_value: bool) -> tuple[bool, bool]:
+        """Sorts the suspicious candidates that are least like the message last."""
+        is_in_other_phase = not self.broken[row] if wants_value else self.spoilt[row]
+        return self.suspicious[row] and not self.as_told[row], self.suspicious[row] and is_in_other_phase
 
 
 class _Interpreter(fx.Interpreter):
@@ -43,7 +52,7 @@ def may_assert(replay: Replay) -> bool:
 
 
 def trace(replay: Replay, names: list[str]) -> fx.Graph:
-    """A graph from the named inputs to the operation's operands and results, the guards and the outputs."""
+    """A graph from the named inputs to the operation's operands and results, the guards, outputs and claims."""
     graph = fx.Graph()
     nodes: dict[int, Any] = {id(replay.inputs[name]): graph.placeholder(f"input_{i}") for i, name in enumerate(names)}
 
@@ -68,8 +77,15 @@ def trace(replay: Replay, names: list[str]) -> fx.Graph:
                     nodes[id(item)] = graph.call_function(operator.getitem, (node, position))
     operands = [tensor for given, _ in replay.observed for tensor in given]
     results = list(tensors_in([result for _, result in replay.observed]))
-    graph.output(lifted([operands, results, [tensor for tensor, _ in replay.tape.guards], outputs_of(replay)]))
+    guards, claimed = [tensor for tensor, _ in replay.tape.guards], [tensor for _, tensor in _claimed(replay)]
+    graph.output(lifted([operands, results, guards, outputs_of(replay), claimed]))
     return graph
+
+
+def _claimed(replay: Replay) -> list[tuple[Point, Tensor]]:
+    """The message's claims about nodes that gave one tensor, with that tensor."""
+    taken = [(claim, replay.claimed[claim.node]) for claim in replay.part.claims]
+    return [(claim, values[0]) for claim, values in taken if len(values) == 1 and isinstance(values[0], Tensor)]
 
 
 def _any(flags: list[Tensor], blank: Tensor) -> Tensor:
@@ -86,7 +102,7 @@ def screen(replay: Replay, batch: dict[str, Tensor]) -> Screen | None:
         values.to(replay.device).requires_grad_(replay.inputs[name].requires_grad) for name, values in batch.items()
     ]
     try:
-        operands, results, guards, outputs = torch.vmap(
+        operands, results, guards, outputs, claimed = torch.vmap(
             lambda *row: [list(part) for part in interpreter.run(*row, enable_io_processing=False)], randomness="same"
         )(*inputs)
         slopes = [slope for slope in gradients(outputs, inputs) if slope is not None]
@@ -110,5 +126,9 @@ def screen(replay: Replay, batch: dict[str, Tensor]) -> Screen | None:
     broken = _any([result.isnan() for result in results], blank) | (is_infinite & ~was_infinite)
     suspicious = broken | _any([~slope.isfinite() for slope in slopes] + at_edge, blank)
     strayed = _any([guard.bool() != holds for guard, (_, holds) in zip(guards, replay.tape.guards, strict=True)], blank)
-    flags = torch.stack([~strayed, suspicious, broken]).tolist()  # the one wait for the device
+    spoilt = _any([~output.isfinite() for output in outputs], blank)
+    as_told = ~_any([operand.isnan() for operand in operands], blank)
+    for (claim, _), values in zip(_claimed(replay), claimed, strict=True):
+        as_told &= _any([shows(replay.part.hazard, claim, values).expand_as(values)], blank)
+    flags = torch.stack([~strayed, suspicious, broken, spoilt, as_told]).tolist()  # the one wait for the device
     return Screen(*flags)

@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from numlint.analysis.facts import Facts
+from numlint.analysis.roles import Role
 from numlint.analysis.values import Why
 from numlint.confirm.bench import Bench
 from numlint.confirm.candidates import noise
-from numlint.confirm.judge import Judgement, gradients, outputs_of, run, severity, trainable
-from numlint.confirm.plan import Plan
+from numlint.confirm.judge import Judgement, gradients, judge, outputs_of, run, severity, trainable
+from numlint.confirm.plan import Plan, TensorSpec
+from numlint.confirm.proof import differences
 from numlint.confirm.replay import Replay
 from numlint.confirm.search import Search
 from numlint.confirm.slicing import Slice
+from numlint.confirm.tape import tensors_in
 from numlint.engine import FileCheck
 from numlint.finding import Edit, Fix, SourceError, Span
+from numlint.ops.dtypes import WHOLE
+from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node
+
+_ON_THE_WAY = (0.25, 0.5, 0.7, 0.99, 0.9999)  # as shares of the distance from the ordinary input to the witness
+_BESIDE, _BESIDE_IN_HALF = 1e-4, 2e-2  # a fix may change what happens this close to a pole
+_NEAR_OVERFLOW = 0.84  # and from this power of the dtype's largest number on, which in float32 is exp(74.5)
+_NEGLIGIBLE = 1e-6
 
 
 def _offset(lines: Sequence[str], line: int, column: int) -> int:
@@ -84,15 +96,16 @@ class FixTrial:
             and node.site.depth == site.depth
         ]
         target = next((node for node in reversed(tensors) if is_in_region(node)), None)
-        return None if target is None else self._runs_well(facts, target, bool(fused))
+        return None if target is None else self._runs_well(facts, target, bool(fused), bool(suspects))
 
-    def _runs_well(self, facts: Facts, target: Node, is_fused: bool) -> bool | None:
+    def _runs_well(self, facts: Facts, target: Node, is_fused: bool, has_other_hazards: bool) -> bool | None:
         old = self.bench.part
         part = Slice(facts, old.hazard, target)
         twins = _Twins(facts)
         part.trail = {
             twin for node in old.trail if node.op in ("input", "rand", "rand_like") and (twin := twins.of(node))
         }
+        part.source = old.source and twins.of(old.source)
         bench = Bench(part)
 
         def carried_over(plan: Plan) -> Plan:
@@ -105,16 +118,32 @@ class FixTrial:
         healed = run(bench, carried_over(witness.plan), witness.given)
         if before is None or after is None or healed is None or witness.needs_cuda:
             return None
-        if severity(_measurements(healed)) > severity(_measurements(before)):
+        # Another hazard may break on the same input. That is its own finding, with its own fix.
+        is_still_bad = severity(_measure(healed)) > severity(_measure(before))
+        if is_still_bad and (not has_other_hazards or not _is_finite_there(healed)):
             return False
-        if old.hazard.cause.why is not Why.UNINITIALISED and (control.plan.follows_result or not is_fused):
-            for values in (control.given, self._signed(control)):
-                pair = run(self.bench, control.plan, values), run(bench, carried_over(control.plan), values)
-                if pair[0] is None or severity(expected := _measurements(pair[0])):
-                    continue
-                if pair[1] is None or not _agree(expected, _measurements(pair[1])):
-                    return False
+        is_comparable = old.hazard.cause.why is not Why.UNINITIALISED and (control.plan.follows_result or not is_fused)
+        for plan, values in self._inputs_to_compare() if is_comparable else ():
+            old_run, new_run = run(self.bench, plan, values), run(bench, carried_over(plan), values)
+            if old_run is not None and not _does_as_before(old_run, new_run):
+                return False
         return Search(bench, "cpu").finds_nothing(carried_over(control.plan))
+
+    def _inputs_to_compare(self) -> Iterator[tuple[Plan, dict[str, Tensor]]]:
+        """Two ordinary inputs, some on the way from there to the witness, and the witness."""
+        witness, control = self.witness.replay, self.control.replay
+        yield control.plan, control.given
+        yield control.plan, self._signed(control)
+        ends = {
+            name: (control.inputs[name].detach().cpu(), witness.inputs[name].detach().cpu())
+            for name in differences(witness, control)
+            if name in control.plan.tensors and control.plan.specs[name].shape == witness.plan.specs[name].shape
+        }
+        is_continuous = any(_is_continuous(control.plan.specs[name]) for name in ends)
+        for share in (_ON_THE_WAY if is_continuous else (0.5,)) if ends else ():
+            moved = {name: _part_way(*pair, share, control.plan.specs[name]) for name, pair in ends.items()}
+            yield control.plan, control.given | moved
+        yield witness.plan, witness.given
 
     def _signed(self, control: Replay) -> dict[str, Tensor]:
         """A second ordinary input, of both signs and a wider spread than the control."""
@@ -129,9 +158,8 @@ class _Twins:
     """Finds the node of the patched graph that stands where one of the original did."""
 
     def __init__(self, facts: Facts) -> None:
+        facts.graph.complete()
         self.nodes = facts.graph.nodes
-        for node in self.nodes:  # grows as calls are lowered
-            node.settled()
 
     def of(self, node: Node) -> Node | None:
         alike = (
@@ -144,17 +172,76 @@ def _is_replaced(node: Node, fix: Fix) -> bool:
     return isinstance(node.data, tuple) and any(edit.span == node.site.span for edit in fix.edits)
 
 
-def _measurements(replay: Replay) -> list[Tensor]:
+def _is_continuous(spec: TensorSpec) -> bool:
+    return spec.dtype not in WHOLE and spec.role not in (Role.MASK, Role.COUNT, Role.INDEX, Role.ROTATION)
+
+
+def _part_way(start: Tensor, end: Tensor, share: float, spec: TensorSpec) -> Tensor:
+    """A legal value between two others. Of a mask or of indices, that share of the elements has arrived."""
+    if _is_continuous(spec):
+        return torch.lerp(start.double(), end.double(), share).to(start.dtype)
+    return torch.where(noise(start.shape, 3) < share, end, start)
+
+
+class _Measured(NamedTuple):
+    outputs: list[Tensor]
+    slopes: list[Tensor]  # the gradient of each input that takes one
+
+
+def _measure(replay: Replay) -> _Measured:
     outputs, inputs = outputs_of(replay), trainable(replay)
     ordered = [inputs[name] for name in sorted(inputs)]
     try:
         slopes = gradients(outputs, ordered)
     except RuntimeError:  # an operation has no derivative
         slopes = []
-    return [
-        *outputs,
-        *(torch.zeros_like(x) if slope is None else slope for x, slope in zip(ordered, slopes, strict=False)),
-    ]
+    filled = [torch.zeros_like(x) if slope is None else slope for x, slope in zip(ordered, slopes, strict=False)]
+    return _Measured(outputs, filled)
+
+
+def _is_finite_there(healed: Replay) -> bool:
+    """Whether the repaired operation itself no longer makes a value or a gradient worse."""
+    is_worse = any(severity(result) > severity(operands) for operands, result in healed.observed)
+    return not is_worse and judge(healed).phase is None
+
+
+def _does_as_before(old: Replay, new: Replay | None) -> bool:
+    """Whether the repaired code agrees with the old, or beside the singular point, at least pulls the same way."""
+    expected = _measure(old)
+    if new is None:
+        return severity(expected) > 0
+    found = _measure(new)
+    if any(map(_is_reversed, expected.slopes, found.slopes)):
+        return False
+    if severity([result for _, result in old.observed]):
+        # If the code picked the bad values out and got a finite result, that was its answer for this case.
+        is_answered = old.part.facts.fate(old.part.target, math.nan).is_expected and not severity(expected.outputs)
+        return not is_answered or _agree(expected.outputs, found.outputs)
+    return severity(expected) > 0 or _is_beside_the_singular_point(old) or all(map(_agree, expected, found))
+
+
+def _is_reversed(old: Tensor, new: Tensor) -> bool:
+    """Whether the new gradient opposes the old one where that was steepest."""
+    if old.shape != new.shape or old.is_complex() or not old.numel():
+        return False
+    size = old.double().abs().nan_to_num(0.0)
+    is_steep = (size >= size.max() / 2) & (size > _NEGLIGIBLE)
+    return bool((old.double().sign() * new.double())[is_steep].nan_to_num(0.0).sum() < -_NEGLIGIBLE)
+
+
+def _is_beside_the_singular_point(replay: Replay) -> bool:
+    op = OPERATIONS.get(replay.part.target.op)
+    if op is None:
+        return False
+    if op.singular:
+        operands = [given[min(op.critical, len(given) - 1)] for given, _ in replay.observed if given]
+        return any(_is_beside(operand.detach(), edge) for operand in operands for edge in op.singular)
+    results = tensors_in([result for _, result in replay.observed]) if op.family == "pointwise" else ()
+    return any((result.abs().double() > torch.finfo(result.dtype).max ** _NEAR_OVERFLOW).any() for result in results)
+
+
+def _is_beside(operand: Tensor, edge: float) -> bool:
+    return bool(((operand - edge).abs() <= (_BESIDE_IN_HALF if operand.element_size() == 2 else _BESIDE)).any())
 
 
 def _agree(expected: list[Tensor], found: list[Tensor]) -> bool:

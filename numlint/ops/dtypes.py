@@ -18,28 +18,45 @@ class Format(NamedTuple):
 
 
 FLOATS = {
+    "float8_e4m3fn": Format(4, 2.0**-6, 448.0),
+    "float8_e5m2": Format(3, 2.0**-14, 57344.0),
     "float16": Format(11, 2.0**-14, 65504.0),
     "bfloat16": Format(8, 2.0**-126, (2 - 2.0**-7) * 2.0**127),
     "float32": Format(24, 2.0**-126, (2 - 2.0**-23) * 2.0**127),
     "float64": Format(53, 2.0**-1022, 1.7976931348623157e308),
 }
 HALVES = ("float16", "bfloat16")
-HALF_WORDS = ("half", "float16", "autocast", "Half")
-# Source text that casts to float16, as opposed to testing for it.
+HALF_WORDS = ("half", "float16", "autocast", "Half", "float8")
+# Source text that casts to float16 or less, as opposed to testing for it.
 HALF_CAST = (
     r"\.half\(|autocast\(|HalfTensor|"
-    r"(?:to\(|type\(|=(?<![=!]=)) ?\w*\.?(?:float16|half)\b(?! *(?:if|or|and|else|:))"
+    r"(?:to\(|type\(|=(?<![=!]=)) ?\w*\.?(?:float16|half|float8\w+)\b(?! *(?:if|or|and|else|:))"
 )
-_INTEGERS = ("long", "int", "int64", "int32", "int16", "int8", "uint8", "short", "byte")
-# By the name of torch's dtype attribute or casting method.
-DTYPES = {
-    **{name: name for name in (*FLOATS, "bool")},
-    **dict.fromkeys(_INTEGERS, "int64"),
+# The integers that wrap round within reach of legal inputs, with their limits.
+NARROW_INTEGERS = {
+    "uint8": (0, 255),
+    "int8": (-128, 127),
+    "int16": (-(2**15), 2**15 - 1),
+    "int32": (-(2**31), 2**31 - 1),
+}
+INTEGERS = (*NARROW_INTEGERS, "int64")
+WHOLE = ("bool", *INTEGERS)
+# By the name of the tensor method that casts to it.
+CASTS = {
+    "bool": "bool",
+    "byte": "uint8",
+    "char": "int8",
+    "short": "int16",
+    "int": "int32",
+    "long": "int64",
     "half": "float16",
+    "bfloat16": "bfloat16",
     "float": "float32",
     "double": "float64",
 }
-_ORDER = (None, "bool", "int64", "float16", "bfloat16", "float32", "float64")
+# By the name of torch's dtype attribute or casting method.
+DTYPES = {name: name for name in (*FLOATS, *WHOLE)} | CASTS
+_ORDER = (None, *WHOLE, *FLOATS)
 
 
 @lru_cache(maxsize=4096)
@@ -55,7 +72,15 @@ def rounded(value: float, dtype: str | None) -> float:
     return nearest if abs(nearest) <= largest else math.copysign(math.inf, value)
 
 
+def wrapped(value: float, dtype: str) -> float:
+    """What a narrow integer holds after being given `value`."""
+    low, high = NARROW_INTEGERS[dtype]
+    return (value - low) % (high - low + 1) + low
+
+
 def promoted(first: str | None, second: str | None) -> str | None:
     if first != second and first in HALVES and second in HALVES:
         return "float32"
+    if {first, second} == {"uint8", "int8"}:
+        return "int16"
     return max(first, second, key=_ORDER.index)

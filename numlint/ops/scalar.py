@@ -47,8 +47,15 @@ def sigmoid(x: float) -> float:
     return 1 / (1 + exp(-x))
 
 
-def softplus(x: float) -> float:
-    return x if x > 20 else math.log1p(math.exp(x))
+logit = total(lambda p: math.log(p / (1 - p)), {0: -inf, 1: inf})
+
+
+def softplus(x: float, beta: float = 1, threshold: float = 20) -> float:
+    return x if x * beta > threshold else math.log1p(exp(x * beta)) / beta
+
+
+def elu(x: float, alpha: float = 1) -> float:
+    return x if x > 0 else alpha * math.expm1(x)
 
 
 def sign(x: float) -> float:

@@ -10,11 +10,21 @@ from math import inf
 from typing import Any
 
 from numlint.ops import scalar
-from numlint.ops.dtypes import DTYPES
+from numlint.ops.dtypes import CASTS
 from numlint.ops.scalar import total
 
 NAMESPACES = frozenset({"torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft"})
-KEYWORD_ALIASES = {"dim": "axis", "p": "ord", "keepdim": "keepdims", "other": "exponent"}
+# The other keywords by which torch's functions take the table's parameters.
+_KEYWORD_ALIASES = {
+    "input": "self A a x x1 logits log_probs",
+    "other": "exponent b y x2 mat2 vec vec2 tensor weight",
+    "target": "targets",
+    "dim": "axis",
+    "p": "ord",
+    "keepdim": "keepdims",
+    "min": "other",
+    "max": "other",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,13 +65,18 @@ def canonical(spelling: str) -> str | None:
     return _CANONICAL.get(spelling) or _CANONICAL.get(spelling.removesuffix("_"))
 
 
+def keywords_for(param: str) -> list[str]:
+    """The keywords that stand for a parameter of the table."""
+    return [param, *_KEYWORD_ALIASES.get(param, "").split()]
+
+
 _POSITIVE: dict[str, Any] = {"domain": (0.0, inf), "singular": (0.0,)}
 _UNIT: dict[str, Any] = {"domain": (-1.0, 1.0), "singular": (-1.0, 1.0)}
 _curve("log", total(math.log, {0: -inf}), **_POSITIVE)
 _curve("log2", total(math.log2, {0: -inf}), **_POSITIVE)
 _curve("log10", total(math.log10, {0: -inf}), **_POSITIVE)
 _curve("log1p", total(math.log1p, {-1: -inf}), domain=(-1.0, inf), singular=(-1.0,))
-_curve("logit", total(lambda p: math.log(p / (1 - p)), {0: -inf, 1: inf}), domain=(0.0, 1.0), singular=(0.0, 1.0))
+_curve("logit", scalar.logit, params="input eps", domain=(0.0, 1.0), singular=(0.0, 1.0))
 _curve("sqrt", total(math.sqrt), 0, **_POSITIVE)
 _curve("rsqrt", total(lambda x: 1 / math.sqrt(x), {0: inf}), 0, slope=-1, **_POSITIVE)
 _curve("reciprocal", lambda x: scalar.divide(1, x), slope=0, singular=(0.0,))
@@ -85,7 +100,7 @@ _curve("tanh", math.tanh, -1, 1)
 _curve("sigmoid|expit", scalar.sigmoid, 0, 1)
 _curve("softplus", scalar.softplus, 0, params="input beta threshold")
 _curve("logsigmoid", lambda x: -scalar.softplus(-x), high=0)
-_curve("elu", lambda x: x if x > 0 else math.expm1(x), -1, params="input alpha inplace")
+_curve("elu", scalar.elu, -1, params="input alpha inplace")
 _curve("rad2deg", math.degrees)
 _curve("deg2rad", math.radians)
 _curve("neg|negative", operator.neg, slope=-1, dtype=None)
@@ -115,9 +130,9 @@ _add("other", "entr", singular=(0.0,), domain=(0.0, inf))
 _add("other", "atan2|arctan2 angle", "input other", low=-math.pi, high=math.pi, dtype="float")
 _add("other", "remainder fmod logaddexp lerp addcmul addcdiv copysign", "input other")
 
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    _add("comparison", _name, "input other", getattr(operator, _name), low=0, high=1, dtype="bool")
 _BOOLEAN: dict[str, Any] = {"low": 0, "high": 1, "dtype": "bool"}
+for _names in ("eq", "ne|not_equal", "lt|less", "le|less_equal", "gt|greater", "ge|greater_equal"):
+    _add("comparison", _names, "input other", getattr(operator, _names[:2]), **_BOOLEAN)
 _add("comparison", "isclose allclose equal", "input other", operator.eq, **_BOOLEAN)
 _add("test", "isnan", function=math.isnan, **_BOOLEAN)
 _add("test", "isinf isneginf isposinf", function=math.isinf, **_BOOLEAN)
@@ -125,7 +140,8 @@ _add("test", "isfinite", function=math.isfinite, **_BOOLEAN)
 _add("test", "logical_not|bitwise_not", function=operator.not_, **_BOOLEAN)
 _add("logic", "logical_and|bitwise_and", "input other", min, **_BOOLEAN)
 _add("logic", "logical_or|bitwise_or", "input other", max, **_BOOLEAN)
-_add("other", "logical_xor|bitwise_xor isin", "input other", **_BOOLEAN)
+_add("logic", "logical_xor|bitwise_xor", "input other", **_BOOLEAN)
+_add("other", "isin", "input other", **_BOOLEAN)
 
 _add("choice", "where", "condition input other")
 _add("choice", "masked_fill", "input mask value")
@@ -136,7 +152,8 @@ _add("sum", "cumsum count_nonzero", "input dim")
 _add("sum", "trace")
 _add("mean", "mean|nanmean median|nanmedian", "input dim keepdim")
 _add("mean", "quantile", "input q dim keepdim")
-_add("mean", "avg_pool1d avg_pool2d avg_pool3d", "input kernel_size stride padding")
+_AVERAGE_POOL = "input kernel_size stride padding ceil_mode count_include_pad divisor_override"
+_add("mean", "avg_pool1d avg_pool2d avg_pool3d", _AVERAGE_POOL)
 _add("mean", "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d", "input output_size", allocates=True)
 _add("extreme", "max amax min amin", "input dim keepdim")
 _add("extreme", "aminmax")
@@ -146,8 +163,10 @@ _add("extreme", "max_pool1d max_pool2d max_pool3d", "input kernel_size stride pa
 _add("product", "prod cumprod", "input dim")
 _add("norm", "norm vector_norm matrix_norm", "input p dim keepdim", low=0, dtype="float")
 _add("spread", "var std", "input dim unbiased keepdim", low=0, dtype="float")
-_add("distance", "cdist pdist dist", "input other p", low=0, dtype="float")
-_add("distance", "mse_loss l1_loss smooth_l1_loss huber_loss", "input target size_average reduce reduction", low=0)
+_add("distance", "cdist dist", "input other p", low=0, dtype="float")
+_add("distance", "pdist", "input p", low=0, dtype="float")
+_add("distance", "huber_loss", "input target reduction delta", low=0)
+_add("distance", "mse_loss l1_loss smooth_l1_loss", "input target size_average reduce reduction", low=0)
 _add("softmax", "softmax", "input dim", low=0, high=1, dtype="float")
 _add("softmax", "log_softmax", "input dim", high=0, dtype="float")
 _add("softmax", "gumbel_softmax", "input tau hard eps dim", low=0, high=1, dtype="float")
@@ -173,7 +192,8 @@ _add("other", "var_mean std_mean", "input dim unbiased keepdim")
 _add("other", "logdet slogdet svd eigh eig eigvalsh eigvals cholesky inverse inv pinv pinverse qr solve lstsq cov")
 _add("other", "svdvals pairwise_distance", low=0)
 _add("other", "lgamma digamma erfinv meshgrid broadcast_tensors grid_sample affine_grid glu polar")
-_add("other", "layer_norm group_norm rms_norm", "input shape weight bias eps")
+_add("other", "layer_norm group_norm", "input shape weight bias eps")
+_add("other", "rms_norm", "input shape weight eps")
 _add("other", "embedding", "index weight")
 _add("other", "scaled_dot_product_attention", "query key value attn_mask")
 _add("other", "kl_div", "input target size_average reduce reduction log_target")
@@ -207,7 +227,7 @@ _add("overwrite", "fill copy", "input value")
 _add("overwrite", "zero")
 
 _add("cast", "to type type_as", "input dtype")
-_add("cast", " ".join(name for name in DTYPES if not name[-1].isdigit() or name == "bfloat16"))
+_add("cast", " ".join(CASTS))
 _add("cast", "tensor as_tensor scalar_tensor", "input dtype")
 _add("cast", "new_tensor", "like input")
 _add("cast", "item tolist")
@@ -228,19 +248,17 @@ _add("creation", "randint", "shape", dtype="int64", allocates=True)
 _add("progression", "arange range", "start end step", allocates=True)
 _add("progression", "linspace", "start end steps", allocates=True)
 
+# Of the family "view", those whose result never shares its operand's memory.
+COPYING_VIEWS = frozenset(
+    "clone repeat tile repeat_interleave interpolate gather index_select take take_along_dim sort flip roll unique "
+    "fftshift diag".split()
+)
 # NumPy arrays, lists or strings have these methods too, so calling one does not show that a value is a tensor.
 SHARED_METHODS = frozenset(
     "sum mean std var max min any all clip round reshape transpose flatten ravel squeeze cumsum cumprod prod dot "
     "trace diagonal repeat sort split item tolist argmax argmin argsort nonzero swapaxes take fill conj real imag "
     "copy add unique median quantile".split()
 )
-# CUDA autocast runs these in float32, and these in half precision. The rest keep their operands' dtype.
-AUTOCAST_WIDE = frozenset(
-    "exp expm1 log log2 log10 log1p pow square reciprocal rsqrt acos asin softplus softmax log_softmax logsumexp sum "
-    "prod cumsum cumprod norm cdist layer_norm group_norm cosine_similarity normalize mse_loss l1_loss "
-    "smooth_l1_loss cross_entropy nll_loss kl_div binary_cross_entropy_with_logits".split()
-)
-AUTOCAST_HALF = frozenset("matmul mm bmm mv einsum linear conv1d conv2d conv3d addmm baddbmm layer".split())
 
 
 def spellings(name: str) -> list[str]:

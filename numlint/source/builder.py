@@ -12,6 +12,7 @@ import libcst as cst
 from numlint.source.files import Project
 from numlint.source.graph import Condition, Context, Graph, Loop, Node, conditions
 from numlint.source.syntax import Definition, Site
+from numlint.source.unfollowed import Attribute, Gap, Scope
 
 if TYPE_CHECKING:
     from numlint.source.names import Function
@@ -45,7 +46,7 @@ class Frame:
 
 class Builder:
     def __init__(self, graph: Graph, project: Project, definition: Definition, eager: frozenset[str]) -> None:
-        self.graph, self.project = graph, project
+        self.graph, self.project, self.unfollowed = graph, project, graph.unfollowed
         self.file = definition.file
         self.eager = eager  # names of this file's functions and attributes that may hide a hazard
         self.frame = Frame(definition, 0, None, definition.module)
@@ -54,6 +55,7 @@ class Builder:
         self.loop: Loop | None = None
         self.context = Context()
         self.alive = True  # false after a return, raise, break or continue
+        self.changes = 0  # counts the changes of state that expressions have made
         self.callers: tuple[cst.CSTNode, ...] = ()
         self.closures: list[Function] = []
         self.imports: set[Node] = set()  # the deferred nodes that stand for an imported name
@@ -79,8 +81,31 @@ class Builder:
     def const(self, value: Any, syntax: cst.CSTNode) -> Node:
         return self.node("const", syntax, data=value)
 
-    def unknown(self, syntax: cst.CSTNode, args: Sequence[Node] = (), what: str = "") -> Node:
-        return self.node("unknown", syntax, list(args), data=what)
+    def unknown(
+        self, syntax: cst.CSTNode, args: Sequence[Node] = (), what: str = "", callee: Node | None = None
+    ) -> Node:
+        """The result of code that is not followed, and that has `args` and `callee` within its reach."""
+        node = self.node("unknown", syntax, list(args), data=what)
+        if args or callee:
+            self.unfollowed.gaps.append(Gap(node, (*args, callee) if callee else tuple(args), callee=callee))
+        return node
+
+    def gap(self, syntax: cst.CSTNode, reach: Sequence[Node] = (), scope: Scope = Scope.HANDED, what: str = "") -> None:
+        """Record that the graph is not exact here. `what` names the cause where the syntax would not."""
+        self.unfollowed.gaps.append(Gap(self.node("mark", syntax, data=what), tuple(reach), scope))
+
+    @contextmanager
+    def expecting_no_change(self, syntax: cst.CSTNode) -> Iterator[None]:
+        """Around an expression whose parts may run once, often or never. A change that one makes is not followed."""
+        changes, start = self.changes, len(self.graph.nodes)
+        yield
+        if self.changes != changes:
+            self.gap(syntax, self.concerned(start))
+
+    def concerned(self, start: int) -> list[Node]:
+        """The nodes from position `start` on, and what they read."""
+        made = [node for node in self.graph.nodes[start:] if not node.discarded]
+        return [*made, *(operand for node in made for operand in node.raw)]
 
     def select(self, test: Node, then: Node, otherwise: Node) -> Node:
         if then is otherwise:
@@ -103,12 +128,16 @@ class Builder:
         statement = self.frame.statement
 
         def resume() -> Node:
+            heap, changes = seen[1], self.changes
             with self.preserved():
                 self.frame, self.heap, self.path, self.loop, self.context, self.callers = seen
                 self.alive = True
                 current, self.frame.statement = self.frame.statement, statement
                 result = lower()
-                seen[0].statement = current
+                seen[0].statement, self.changes = current, changes
+                if self.heap is not heap:
+                    stored = [Attribute(*key, node) for key, node in self.heap.items() if heap.get(key) is not node]
+                    self.unfollowed.unheard += stored
                 return result
 
         return self.node("lazy", syntax, list(args), data=resume)
@@ -141,4 +170,7 @@ class Builder:
         return then | otherwise | both
 
     def set_attribute(self, owner: Node, name: str, value: Node) -> None:
+        if (owner, name) in self.heap:
+            self.unfollowed.withdrawn.add(self.heap[owner, name])
         self.heap = {**self.heap, (owner, name): value}
+        self.changes += 1

@@ -8,9 +8,13 @@ import libcst as cst
 
 from numlint.ops.layers import LAYERS
 from numlint.ops.table import OPERATIONS, SHARED_METHODS, canonical
-from numlint.source import effects, expressions, inlining, libraries, names, statements
+from numlint.source import effects, expressions, inlining, libraries, names, statements, wrappers
+from numlint.source.bindings import CONTAINER_WRITES
 from numlint.source.builder import Builder
+from numlint.source.files import SourceFile
 from numlint.source.graph import CHANGED, Node
+from numlint.source.outline import Block
+from numlint.source.unfollowed import Attribute, Scope
 
 Keywords = dict[str, Node]
 
@@ -19,7 +23,6 @@ _RANDOM_FILLS = frozenset({"uniform_", "normal_", "bernoulli_", "exponential_", 
 _EXITS = frozenset({"exit", "quit", "sys.exit", "os._exit", "os.abort"})
 _CHECKS = re.compile(r"assert|check|valid|verify|ensure|require", re.IGNORECASE)
 _ABOUT_FORM = re.compile(r"shape|type|dim|size|tensor|device|backend|version", re.IGNORECASE)
-_CONTAINER_WRITES = frozenset("append extend insert update reverse sort pop remove clear setdefault add_module".split())
 _EFFECTS = re.compile(r"[a-z]_\(|\] *[-+*/]?= |self\.\w+ *[-+*/]?= |\w [-+*/]= |register_|update\(")
 
 
@@ -55,6 +58,8 @@ def lower_call(b: Builder, syntax: cst.Call, for_effect: bool = False) -> Node:
         match [*args, *named.values()]:
             case [key, value, *_] if isinstance(key.literal(), str):
                 statements.store_attribute(b, receiver, key.literal(), value, syntax)
+            case _:
+                b.gap(syntax, [receiver])
         return b.const(None, syntax)
     if receiver.op in ("name", "module", "class", "instance") or (receiver, name) in b.heap:
         return _plain_call(b, names.attribute(b, receiver, name, function), syntax, name, for_effect)
@@ -72,16 +77,27 @@ def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effec
         return b.unknown(syntax, args, name)
     if first is not None and in_place and (is_initialiser or not libraries.is_torch_function(name)):
         result = b.node("refilled", syntax, [args[0]])
+        if not is_initialiser:
+            b.gap(syntax, [*args, *named.values(), callee])
     elif for_effect and not in_place and not named.keys() & {"out", "inplace"}:
         return _call_for_effect(b, callee, args, named, syntax, name)
     else:
         result = call(b, callee, args, named, syntax, name)
     if first is not None and (in_place or ("inplace" in named and named["inplace"].literal() is not False)):
         effects.write_back(b, first, result if result.settled().op != "unknown" else b.unknown(syntax, args, CHANGED))
+    elif args and callee.op == "name" and _works_in_place(callee, result):
+        effects.note_write(b, args[0], syntax, result)
     for argument in syntax.args:
         if argument.keyword is not None and argument.keyword.value == "out":
             effects.write_back(b, argument.value, b.unknown(syntax, [named["out"], *args], CHANGED))
     return result
+
+
+def _works_in_place(callee: Node, result: Node) -> bool:
+    """`F.relu(x, True)`, and a function such as `torch.clamp_` that was imported under another name."""
+    if result.op not in OPERATIONS:
+        return False
+    return callee.data.endswith("_") or ("inplace" in OPERATIONS[result.op].params and result.option("inplace", False))
 
 
 def _call_for_effect(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cst.Call, name: str) -> Node:
@@ -91,6 +107,10 @@ def _call_for_effect(b: Builder, callee: Node, args: list[Node], named: Keywords
         return b.const(None, syntax)
     if callee.op == "name" and callee.data in _EXITS:
         statements.raise_error(b, syntax)
+        return b.const(None, syntax)
+    if callee.op == "name" and wrappers.is_switch(callee) and callee.data.endswith("set_grad_enabled"):
+        if not wrappers.switch(b, callee.data, args, named):
+            b.gap(syntax, scope=Scope.SWITCH)
         return b.const(None, syntax)
     if callee.op == "function":
         function = callee.data
@@ -125,7 +145,12 @@ def _super_call(b: Builder, name: str, syntax: cst.Call) -> Node:
         found = names.member(b, definition.file, owner, name, skip=1) if owner and instance else None
         method = names.bind(b, found, instance, syntax) if found and instance else None
         if method is None or method.op != "function":
-            return b.unknown(syntax, [*args, *named.values()], f"super().{name}")
+            result = b.unknown(syntax, [*args, *named.values()], f"super().{name}")
+            if instance is not None and name != "__init__":
+                b.gap(syntax, [instance])
+            elif instance is not None and (owner is None or names.has_unseen_base(b, definition.file, owner)):
+                b.gap(syntax, [node for (holder, _), node in b.heap.items() if holder is instance])
+            return result
         return inlining.inline(b, method.data, args, named, syntax)
 
     # A constructor that is itself being checked needs nothing from its bases.
@@ -142,19 +167,24 @@ def _method_call(
         and isinstance(written, cst.Name)
         and receiver.op != "layer_object"
     ):
-        items = args if name == "append" else expressions.spread(b, args[0], syntax)
-        for item in items:
-            receiver = expressions.appended(b, receiver, item, syntax)
-        statements.assign(b, written, receiver)
+        longer = receiver
+        for item in args if name == "append" else expressions.spread(b, args[0], syntax):
+            longer = expressions.appended(b, longer, item, syntax)
+        statements.assign(b, written, longer)
+        effects.note_write(b, receiver, syntax, longer, is_container=True)
         return b.const(None, syntax)
-    if name in _CONTAINER_WRITES and receiver.op in ("sequence", "mapping", "layer_object", "carried", "after"):
+    if name in CONTAINER_WRITES and receiver.op in ("sequence", "mapping", "layer_object", "carried", "after"):
         effects.disturb(b, receiver, syntax)
         return b.unknown(syntax, everything, name)
     if name in ("error", "exit") and "parser" in receiver.label:
         statements.raise_error(b, syntax)
     if name == "backward":
+        if args or named.keys() - {"retain_graph", "create_graph"}:
+            b.gap(syntax, everything, Scope.SWITCH)  # `inputs=` picks the gradients that are computed
         return b.node("sink", syntax, [receiver], data="the loss")
     if name in ("to", "cuda", "cpu", "float", "half", "train", "eval") and receiver.op == "layer_object":
+        if name not in ("cuda", "cpu", "train"):
+            b.gap(syntax, [receiver])
         return receiver
     op = canonical(name) if receiver.op not in ("sequence", "mapping", "const") else None
     if name in _RANDOM_FILLS:
@@ -172,12 +202,14 @@ def _method_call(
             owner = receiver.settled()
             if owner.op in ("name", "module", "class", "instance"):
                 return call(b, names.attribute(b, owner, name, syntax), args, named, syntax, name)
-            return b.unknown(syntax, everything, name)
+            if owner.op == "unknown" and owner.data == "logging.getLogger":
+                return b.node("unknown", syntax, everything, data=name)
+            return b.unknown(syntax, everything, name, callee=owner)
 
         if receiver.op in ("lazy", "alias") and name not in b.eager:
             return b.defer(syntax, everything, resolve)
         return resolve()
-    if name.endswith("_"):
+    if name.endswith("_") and not name.startswith("__"):
         effects.write_back(b, written, result)
     return result
 
@@ -186,7 +218,8 @@ def _fits(op: str, args: list[Node], named: Keywords) -> bool:
     """Whether the arguments suit the tensor method. `logger.log(level, text)` and `self.block.norm(x)` do not."""
     family = OPERATIONS[op].family
     if family in ("pointwise", "even", "test"):
-        return not args and not named
+        takes_options = len(OPERATIONS[op].params) > 1 and all(arg.op == "const" for arg in args)
+        return takes_options or not (args or named)
     if family in ("norm", "softmax", "normalize") and args:
         return args[0].op == "const" or args[0].label in ("p", "dim", "axis", "ord")
     return (
@@ -210,13 +243,12 @@ def call(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cs
         case "function":
             return b.defer(syntax, everything, lambda: inlining.inline(b, callee.data, args, named, syntax))
         case "class":
-            return b.node(
-                "instance", syntax, everything, data=names.Instance(callee.data[0], callee.data[1], (args, named))
-            )
+            return _instantiate(b, names.Instance(callee.data[0], callee.data[1], (args, named)), everything, syntax)
         case "instance":
             file, block = callee.data.file, callee.data.block
             found = names.member(b, file, block, "forward") or names.member(b, file, block, "__call__")
             if found is not None:
+                b.defer(syntax, [], lambda: note_object(b, callee))
                 return call(b, names.bind(b, found, callee, syntax), args, named, syntax, name)
         case "layer_object":
             return _layer_call(b, callee, args, named, syntax, name)
@@ -226,18 +258,40 @@ def call(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cs
             path, results = b.path, []
             for holds, option in ((True, callee.raw[1]), (False, callee.raw[2])):
                 b.assume(callee.raw[0], holds)
-                results.append(call(b, option, args, named, syntax, name))
+                with b.expecting_no_change(syntax):
+                    results.append(call(b, option, args, named, syntax, name))
                 b.path = path
             return b.select(callee.raw[0], *results)
         case "input" if callee.data.default is not None and callee.data.default.settled().op in ("name", "function"):
             return call(b, callee.data.default.settled(), args, named, syntax, name)
-    return b.unknown(syntax, everything, name)
+    is_own_method = callee.op == "input" and callee.data.owner is b.graph.instance is not None
+    if is_own_method and name.startswith("register_") and name.endswith("hook"):
+        b.gap(syntax, scope=Scope.EVERYTHING)  # a module's hook sees the arguments, results or gradients of every call
+    return b.unknown(syntax, everything, name, callee=callee)
+
+
+def _instantiate(b: Builder, instance: names.Instance, arguments: list[Node], syntax: cst.CSTNode) -> Node:
+    node = b.node("instance", syntax, arguments, data=instance)
+    if b.is_constructing:  # a model's parts are built only if they are used
+        b.gap(syntax, arguments)
+    else:
+        b.defer(syntax, [], lambda: note_object(b, node))
+    return node
+
+
+def note_object(b: Builder, node: Node) -> Node:
+    """Record what an object's class and constructor do besides setting attributes."""
+    instance: names.Instance = node.data
+    construct(b, node)
+    for culprit in wrappers.around_methods(b, instance.file, instance.block):
+        b.gap(node.site.syntax, [node], Scope.EVERYTHING if node is b.graph.instance else Scope.HANDED, culprit)
+    return b.const(None, node.site.syntax)
 
 
 def _layer_call(b: Builder, layer: Node, args: list[Node], named: Keywords, syntax: cst.CSTNode, name: str) -> Node:
     if layer.data == "Sequential":
         if len(args) != 1 or any(part.op == "star" for part in layer.raw[-1:]):
-            return b.unknown(syntax, args, name)
+            return b.unknown(syntax, args, name, callee=layer)
         value = args[0]
         for position, part in enumerate(layer.raw):
             if layer.label:
@@ -248,9 +302,13 @@ def _layer_call(b: Builder, layer: Node, args: list[Node], named: Keywords, synt
     if op is None:
         return b.node("layer", syntax, [layer, *args], named, layer.data)
     options = dict(zip(params, layer.raw, strict=False)) | layer.named
-    options.pop("inplace", None)
+    in_place = options.pop("inplace", None)
     spelling = ("method" if op == "clone" else "torch.nn.functional", op)
-    return libraries.operation(b, op, spelling, args, options | named, syntax)
+    result = libraries.operation(b, op, spelling, args, options | named, syntax)
+    b.unfollowed.reads.append(Attribute(layer, "forward", result))
+    if args and in_place is not None and in_place.literal(True):
+        effects.note_write(b, args[0], syntax, result)
+    return result
 
 
 def construct(b: Builder, owner: Node) -> None:
@@ -263,7 +321,18 @@ def construct(b: Builder, owner: Node) -> None:
     if found is None and instance.arguments is not None:
         fields = [name for name, member in instance.block.members.items() if member.kind == "value"]
         instance.attributes = dict(zip(fields, instance.arguments[0], strict=False)) | instance.arguments[1]
+    outer, b.graph.resuming = b.graph.resuming, owner
+    _run_constructor(b, owner, found)
+    b.graph.resuming = outer
+
+
+def _run_constructor(b: Builder, owner: Node, found: tuple[SourceFile, Block] | None) -> None:
+    instance: names.Instance = owner.data
     if found is None or found[1].kind != "function":
+        if names.member(b, instance.file, instance.block, "__post_init__"):
+            b.gap(owner.site.syntax, [owner], what=f"{instance.block.name}.__post_init__")
+        elif names.has_unseen_base(b, instance.file, instance.block):
+            b.unknown(owner.site.syntax, owner.raw, instance.block.name)
         return
     with b.preserved():
         b.heap, b.path, b.loop, b.context, b.callers = {}, owner.path, owner.loop, owner.context, ()

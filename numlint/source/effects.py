@@ -7,15 +7,12 @@ from functools import lru_cache
 
 import libcst as cst
 
-from numlint.ops.table import OPERATIONS
+from numlint.ops.table import COPYING_VIEWS, OPERATIONS
 from numlint.source import expressions, statements
 from numlint.source.builder import Builder, Frame
 from numlint.source.graph import CHANGED, Node
+from numlint.source.unfollowed import Write
 
-_COPIES = frozenset(
-    "clone repeat tile repeat_interleave interpolate gather index_select take take_along_dim sort flip roll unique "
-    "fftshift diag".split()
-)
 _WRITE = re.compile(r"(?m)^ *(\w+)(?:(?:\.\w+|\[.*?\])*\.\w*[a-z]_\(|\[.*?\] *[-+*/]?= | *[-+*/]= |\.update\()")
 _HOLDERS = frozenset({"sequence", "mapping", "star", "alias", "carried", "after", "python", "or"})
 
@@ -31,7 +28,7 @@ def _memory(node: Node, found: set[Node]) -> set[Node]:
     elif node.op == "element":
         sources = [node.data.iterable]
     elif op is not None:
-        is_view = (op.family == "view" and node.op not in _COPIES) or node.op in ("to", "real", "imag")
+        is_view = (op.family == "view" and node.op not in COPYING_VIEWS) or node.op in ("to", "real", "imag")
         sources = node.raw[: is_view or (node.data[0] != "operator" and node.data[1].endswith("_"))]
     else:
         is_basic = node.op == "getitem" and node.raw[0].op not in ("shape", "size") and not _is_advanced(node.raw[1])
@@ -55,18 +52,31 @@ def disturb(b: Builder, changed: Node, syntax: cst.CSTNode, exact: Node | None =
     def updated(node: Node) -> Node:
         if node not in replacements:
             overlaps = node is not exact and not memory.isdisjoint(_memory(node, set()))
-            replacements[node] = b.unknown(syntax, [node, exact or changed], CHANGED) if overlaps else node
+            replacements[node] = b.node("unknown", syntax, [node, exact or changed], data=CHANGED) if overlaps else node
         return replacements[node]
 
     frame: Frame | None = b.frame
+    is_certain = b.path is b.frame.entry_path and not b.frame.loop_exits
     while frame is not None:
-        frame.variables.update({name: updated(node) for name, node in frame.variables.items() if node.id >= oldest})
+        now_held = {name: updated(node) for name, node in frame.variables.items() if node.id >= oldest}
+        if frame is not b.frame and not is_certain:  # only this function's own variables are merged after a branch
+            b.gap(syntax, [node for name, node in now_held.items() if node is not frame.variables[name]])
+        frame.variables.update(now_held)
         frame = frame.outer
     b.heap = {key: updated(node) for key, node in b.heap.items()}
     mutated = b.frame.mutated
     for argument in b.frame.arguments:
         if (now := updated(mutated.get(argument, argument))) is not argument:
             mutated[argument] = now
+    b.unfollowed.withdrawn.update(old for old, new in replacements.items() if new is not old)
+    note_write(b, changed, syntax, *(new for old, new in replacements.items() if new is not old))
+
+
+def note_write(b: Builder, changed: Node, syntax: cst.CSTNode, *updated: Node, is_container: bool = False) -> None:
+    """Record a change in place, after which only `updated` stand for the memory of `changed`."""
+    is_container = is_container or changed.op in ("sequence", "mapping")
+    b.unfollowed.writes.append(Write(b.node("mark", syntax), changed, updated, is_container))
+    b.changes += 1
 
 
 def write_back(b: Builder, target: cst.CSTNode, new: Node) -> None:
@@ -93,6 +103,8 @@ def write_back(b: Builder, target: cst.CSTNode, new: Node) -> None:
             write_back(b, tensor, new)
         case cst.Call() if new.raw:
             disturb(b, new.raw[0], target, new)
+        case _:
+            b.gap(target, [new, *new.raw])
 
 
 @lru_cache(maxsize=1024)

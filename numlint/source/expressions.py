@@ -13,6 +13,7 @@ from numlint.source import calls, loops, names, statements
 from numlint.source.builder import Builder, Frame
 from numlint.source.constants import truth
 from numlint.source.graph import Node
+from numlint.source.unfollowed import Scope
 
 # By the libcst operator's class name: the table's operation, and the function in Python's `operator` module.
 _OPERATORS = {
@@ -41,7 +42,9 @@ _LARGEST_FOLDED = 2**63
 
 def lower(b: Builder, expression: cst.CSTNode) -> Node:
     handler = _HANDLERS.get(type(expression))
-    return handler(b, expression) if handler else b.unknown(expression)
+    if handler is not None:
+        return handler(b, expression)
+    return b.unknown(expression, [] if isinstance(expression, cst.Imaginary) else list(b.frame.variables.values()))
 
 
 def binary(b: Builder, symbol: cst.CSTNode, left: Node, right: Node, syntax: cst.CSTNode) -> Node:
@@ -104,7 +107,8 @@ def _boolean(b: Builder, expression: cst.BooleanOperation) -> Node:
     is_and = isinstance(expression.operator, cst.And)
     left, path = lower(b, expression.left), b.path
     b.assume(left, is_and)
-    right = lower(b, expression.right)
+    with b.expecting_no_change(expression):
+        right = lower(b, expression.right)
     b.path = path
     return b.node("and" if is_and else "or", expression, [left, right])
 
@@ -129,7 +133,8 @@ def _conditional(b: Builder, expression: cst.IfExp) -> Node:
     values = []
     for holds, branch in ((True, expression.body), (False, expression.orelse)):
         b.assume(test, holds)
-        values.append(lower(b, branch))
+        with b.expecting_no_change(expression):
+            values.append(lower(b, branch))
         b.path = path
     return b.node("branch", expression, [test, *values])
 
@@ -184,7 +189,7 @@ def element(b: Builder, container: Node, index: Node, syntax: cst.CSTNode, lengt
         return b.node("sequence", syntax, container.raw[start : stop : step or None], data=container.data)
     if index.op == "const":
         if (container, str(index.data)) in b.heap:
-            return b.heap[container, str(index.data)]
+            return names.attribute(b, container, str(index.data), syntax)
         if is_plain and isinstance(index.data, int) and -len(container.raw) <= index.data < len(container.raw):
             return container.raw[index.data]
         if container.op == "mapping" and index.data in container.data:
@@ -195,12 +200,14 @@ def element(b: Builder, container: Node, index: Node, syntax: cst.CSTNode, lengt
         if container.op == "checked":
             return b.node("checked", syntax, [element(b, container.raw[0], index, syntax, length), container.raw[1]])
         if isinstance(index.data, str):
-            return names.attribute(b, container, index.data, syntax) if index.data.isidentifier() else b.unknown(syntax)
+            if index.data.isidentifier():
+                return names.attribute(b, container, index.data, syntax)
+            return b.unknown(syntax, callee=container)
     return b.node("getitem", syntax, [container, index], data=length)
 
 
 def closure(b: Builder, syntax: cst.Lambda | cst.FunctionDef) -> Node:
-    function = names.Function(b.frame.definition.file, None, syntax, b.frame)
+    function = names.Function(b.frame.definition.file, None, syntax, b.frame, path=b.path)
     if b.frame.depth == 0:
         b.closures.append(function)
     return b.node("function", syntax, data=function)
@@ -208,12 +215,20 @@ def closure(b: Builder, syntax: cst.Lambda | cst.FunctionDef) -> Node:
 
 def _walrus(b: Builder, expression: cst.NamedExpr) -> Node:
     value = lower(b, expression.value)
+    if isinstance(expression.target, cst.Name) and "<items>" in b.frame.variables:
+        # In a comprehension it binds the enclosing function's variable, which is left as it was.
+        b.gap(expression, [names.lookup(b, expression.target.value, expression)])
     statements.assign(b, expression.target, value)
+    b.changes += 1
     return value
 
 
 def _yield(b: Builder, expression: cst.Yield) -> Node:
-    if isinstance(expression.value, cst.BaseExpression):
+    if b.frame.depth:  # a generator's body does not run when it is called
+        b.gap(expression, scope=Scope.EVERYTHING)
+    if isinstance(expression.value, cst.From):
+        b.unknown(expression, [lower(b, expression.value.item)])
+    elif expression.value is not None:
         b.node("sink", expression, [lower(b, expression.value)], data="the result")
     return b.unknown(expression)
 
@@ -233,8 +248,13 @@ def _comprehension(b: Builder, expression: cst.ListComp | cst.GeneratorExp | cst
             item = lower(b, expression.value if isinstance(expression, cst.DictComp) else expression.elt)
             b.frame.variables["<items>"] = appended(b, b.frame.variables["<items>"], item, expression)
 
-    clause(expression.for_in, ())
+    start = len(b.graph.nodes)
+    with b.expecting_no_change(expression):
+        clause(expression.for_in, ())
     items, b.frame = b.frame.variables["<items>"], outer
+    is_kept = isinstance(outer.statement, cst.Assign | cst.AnnAssign) and outer.statement.value is expression
+    if is_kept and isinstance(expression, cst.GeneratorExp):  # its elements are computed later, when asked for
+        b.gap(expression, b.graph.nodes[start:])
     return b.unknown(expression, [items], "dict") if isinstance(expression, cst.DictComp) else items
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numlint.ops.layers import LAYERS
-from numlint.ops.table import KEYWORD_ALIASES, OPERATIONS
+from numlint.ops.table import OPERATIONS, keywords_for
+from numlint.source.unfollowed import Unfollowed
 
 if TYPE_CHECKING:
     from numlint.source.syntax import Site
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 #   element, carried, after: a Loop     parameter (its initial value), sink (a value leaves the code)
 #   function, class, instance, module: what `names.py` and `calls.py` resolve
 #   layer_object, layer (a call of one): the `torch.nn` class name
+#   mark: what stands there, for the record in `unfollowed.py`
 #   lazy: how to lower it, replaced by `alias` on first use
 
 
@@ -42,6 +44,12 @@ def conditions(path: Condition | None, since: Condition | None = None) -> Iterat
     while path is not None and path is not since:
         yield path
         path = path.outer
+
+
+def are_exclusive(first: Condition | None, second: Condition | None) -> bool:
+    """Whether two paths take opposite sides of one test, so that no pass runs both."""
+    taken = {(link.test, link.holds) for link in conditions(first)}
+    return any((link.test, not link.holds) in taken for link in conditions(second))
 
 
 class Context(NamedTuple):
@@ -81,6 +89,7 @@ class Node:
         "path",
         "raw",
         "site",
+        "within",
     )
 
     def __init__(
@@ -101,6 +110,7 @@ class Node:
         self.label = ""  # the variable that holds it
         self.discarded = False  # made by a trial lowering
         self.key: int | None = None
+        self.within = graph.resuming  # the node whose lowering was put off, and of which this is a part
         self.id = len(graph.nodes)
         graph.nodes.append(self)
 
@@ -114,7 +124,9 @@ class Node:
             if node.op == "lazy":
                 lower: Callable[[], Node] = node.data
                 node.op, node.data = "unknown", None  # what a definition that needs itself sees
+                outer, node.graph.resuming = node.graph.resuming, node
                 result = lower()
+                node.graph.resuming = outer
                 if result.settled() is node or (not node.raw and result._rests_on(node)):
                     break
                 node.op, node.raw, node.named = "alias", [result], {}
@@ -138,6 +150,17 @@ class Node:
             self.label = label
 
     @property
+    def moment(self) -> tuple[int, ...]:
+        """Sorts nodes in the order in which the program computes them."""
+        return (*self.within.moment, self.id) if self.within else (self.id,)
+
+    def is_inside(self, loop: Loop) -> bool:
+        current = self.loop
+        while current is not None and current is not loop:
+            current = current.outer
+        return current is loop
+
+    @property
     def is_none(self) -> bool:
         return self.op == "const" and self.data is None
 
@@ -145,6 +168,14 @@ class Node:
     def is_argument(self) -> bool:
         """Whether the caller of the entry point supplies it."""
         return self.op == "input" and self.data.origin == "argument"
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether this is a table operation that is written as `x.exp_()` or `x += y`."""
+        if self.op not in OPERATIONS:
+            return False
+        namespace, name = self.data
+        return self.site.is_augmented if namespace == "operator" else name.endswith("_")
 
     @property
     def args(self) -> list[Node]:
@@ -162,13 +193,15 @@ class Node:
         """Where the call passes a parameter of the table's signature: an index, a keyword, or nowhere."""
         if param in self.named:
             return param
-        if KEYWORD_ALIASES.get(param) in self.named:
-            return KEYWORD_ALIASES[param]
         if self.op == "layer":
             params = ("layer", *LAYERS[self.data].call)
         else:
             params = LAYERS[self.data].params if self.op == "layer_object" else OPERATIONS[self.op].params
-        return params.index(param) if param in params[: len(self.raw)] else None
+        if param in params[: len(self.raw)]:
+            return params.index(param)
+        if not self.named or param not in params:
+            return None
+        return next((keyword for keyword in keywords_for(param) if keyword in self.named), None)
 
     def get(self, param: str) -> Node | None:
         """The argument for a parameter; None if it is left out or None."""
@@ -226,13 +259,21 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     arguments: list[Node] = field(default_factory=list)
     instance: Node | None = None  # `self`
-    decorators: list[Node] = field(default_factory=list)  # of the entry point, other than those that are understood
+    unfollowed: Unfollowed = field(default_factory=Unfollowed)
+    resuming: Node | None = None
     inlined: int = 0  # how many nodes have come from helpers
-    lower_constructor: Callable[[], None] = lambda: None  # that of `self`, if nothing has needed it yet
+    lower_constructor: Callable[[], object] = lambda: None  # that of `self`, if nothing has needed it yet
     identities: dict[Hashable, int] = field(default_factory=dict)
     unindexed: list[Node] = field(default_factory=list)
     _users: dict[Node, list[Node]] = field(default_factory=dict)
     _indexed: int = 0
+
+    def complete(self) -> None:
+        """Lower all that was put off, so that `unfollowed` is whole."""
+        self.lower_constructor()
+        for node in self.nodes:  # grows as calls are lowered
+            if not node.discarded:
+                node.settled()
 
     def _index(self) -> None:
         fresh = [*self.nodes[self._indexed :], *self.unindexed]

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import libcst as cst
 
-from numlint.source import calls, effects, expressions, names, statements
+from numlint.source import calls, effects, expressions, names, statements, wrappers
 from numlint.source.builder import Builder, Frame
 from numlint.source.files import Project, SourceFile, entry_name
 from numlint.source.graph import CHANGED, Graph, Input, Node
 from numlint.source.outline import Block
 from numlint.source.syntax import Definition, definition_of
+from numlint.source.unfollowed import Attribute, Scope
 
-_TRANSPARENT = re.compile(
-    r"method|property|grad|inference_mode|autocast|custom_|script|compile|cache|override|doc|deprecat|register"
-)
+_PLAIN_ANNOTATIONS = ("", "Tensor", "torch.Tensor", "int", "float", "bool", "str")
 # Past these a call is left unknown, which keeps the work for one entry point bounded.
 _DEEPEST_CALL = 5
 _LONGEST_HELPER = {True: 150, False: 45}  # in lines, by whether it is in the checked file
@@ -41,15 +39,16 @@ def lower_entry(
             instance = names.Instance(file, block.owner, None, {} if block.name == "__init__" else None)
             graph.instance = b.node("instance", definition.module, data=instance)
             function.bound = [graph.instance]
-            graph.lower_constructor = partial(calls.construct, b, graph.instance)
+            graph.lower_constructor = cache(partial(calls.note_object, b, graph.instance))
         if block.owner is not None and any(base.endswith("Function") for base in block.owner.bases):
             b.context = b.context._replace(no_grad=True)
-        graph.decorators = _wrappers(b, function, imported_too=True)
+        b.unfollowed.globals.add((file, block.qualified_name.partition(".")[0]))
         _enter(b, function, graph.arguments)
     for closure in b.closures:
         if not closure.called:
-            b.alive, b.loop = True, None
+            b.alive, b.loop, b.path, start = True, None, closure.path, len(graph.nodes)
             _enter(b, closure, [])
+            b.unfollowed.entered[closure], closure.called = graph.nodes[start:], False
     return graph
 
 
@@ -72,16 +71,15 @@ def _parsed(function: names.Function) -> tuple[Definition, cst.FunctionDef | cst
     return definition, cst.ensure_type(definition.body[0], cst.FunctionDef)
 
 
-def _wrappers(b: Builder, function: names.Function, imported_too: bool = False) -> list[Node]:
-    """The decorators that could change a call: the file's own functions, and perhaps what it imports."""
+def _has_own_decorator(function: names.Function) -> bool:
+    """Whether one of its decorators is defined in its own file. Those are written to change what a call does."""
     syntax = _parsed(function)[1]
-    found = []
     for decorator in syntax.decorators if isinstance(syntax, cst.FunctionDef) else ():
         written = decorator.decorator.func if isinstance(decorator.decorator, cst.Call) else decorator.decorator
         name = written.attr.value if isinstance(written, cst.Attribute) else getattr(written, "value", "")
-        if name in function.file.outline.names or (imported_too and not _TRANSPARENT.search(name)):
-            found.append(b.unknown(decorator.decorator, what=name))
-    return found
+        if name in function.file.outline.names:
+            return True
+    return False
 
 
 def _frame(b: Builder, function: names.Function, depth: int) -> Frame:
@@ -105,6 +103,8 @@ def inputs_for(
             default = expressions.lower(b, param.default) if param.default else None
             inputs.append(b.node("input", param, data=Input(param.name.value, origin, annotation, default)))
             inputs[-1].label = param.name.value
+            if annotation not in _PLAIN_ANNOTATIONS:
+                b.defer(param, [], partial(wrappers.note_annotation, b, inputs[-1]))
     return inputs[: len(positional)], {node.label: node for node in inputs[len(positional) :]}
 
 
@@ -125,7 +125,9 @@ def _bind(b: Builder, function: names.Function, args: list[Node], named: dict[st
                 variables[param.name.value] = named.pop(param.name.value)
             else:
                 default = None if may_be_passed else param.default
-                variables[param.name.value] = expressions.lower(b, default) if default else b.unknown(param)
+                variables[param.name.value] = value = expressions.lower(b, default) if default else b.unknown(param)
+                if function.closure is not None and value.op != "const":  # it was worked out when the closure was made
+                    b.gap(param, [value])
         if isinstance(params.star_arg, cst.Param):
             rest = b.node("sequence", syntax, args[len(positional) :], data=tuple)
             variables[params.star_arg.name.value] = rest if rest.raw else b.unknown(params.star_arg)
@@ -143,15 +145,20 @@ def _run_body(b: Builder, function: names.Function, variables: dict[str, Node], 
     function.called = True
     with b.preserved():
         frame = b.frame = _frame(b, function, depth)
+        decorators = syntax.decorators if isinstance(syntax, cst.FunctionDef) else ()
+        unknown = [wrapper for decorator in decorators if (wrapper := wrappers.enter(b, decorator.decorator))]
         frame.variables, frame.arguments, b.callers = variables, list(variables.values()), (*b.callers, syntax)
+        context, start = b.context, len(b.graph.nodes)
         if isinstance(syntax, cst.Lambda):
             statements.leave(b, expressions.lower(b, syntax.body))
         else:
-            for decorator in syntax.decorators:
-                statements.enter_context(b, decorator.decorator)
             statements.run(b, syntax.body.body)
             if b.alive:
                 statements.leave(b, b.const(None, syntax.name))
+        for wrapper in unknown:
+            b.gap(wrapper.site.syntax, [*frame.arguments, *b.concerned(start)], Scope.SWITCH, f"@{wrapper.site.quote}")
+        if depth and b.context != context:  # its caller goes on with gradients switched
+            b.gap(syntax, scope=Scope.SWITCH, what=function.name)
     return frame
 
 
@@ -173,23 +180,34 @@ def inline(
         or (block is None and len(b.graph.nodes) < 20 * _MOST_NODES)
         or (is_constructor and function.bound == [b.graph.instance])
     )
-    is_plain = (
-        code.count("\n") < _LONGEST_HELPER[function.file is b.file or is_constructor]
-        and "yield " not in code
-        and not function.is_decorated("abstract")
+    is_short = code.count("\n") < _LONGEST_HELPER[function.file is b.file or is_constructor]
+    is_abstract = function.is_decorated("abstract") or (code.count("\n") < 4 and "NotImplementedError" in code)
+    is_plain = is_short and "yield " not in code and not is_abstract
+    can_inline = (
+        within_limits and is_plain and not _has_own_decorator(function) and _parsed(function)[1] not in b.callers
     )
-    can_inline = within_limits and is_plain and not _wrappers(b, function) and _parsed(function)[1] not in b.callers
     variables = _bind(b, function, args, named) if can_inline else None
     size, inlined = len(b.graph.nodes), b.graph.inlined
     frame = variables is not None and _run_body(b, function, variables, b.frame.depth + 1)
     b.graph.inlined = inlined + (len(b.graph.nodes) - size) * (block is not None and not is_constructor)
-    if not frame or not frame.returns:
-        return b.unknown(syntax, [*args, *named.values()], block.name if block else "")
+    if not frame:
+        callee = b.node("function", syntax, data=function)
+        result = b.unknown(syntax, [*args, *named.values()], block.name if block else "", callee)
+        if block is not None and block.name == "forward" and not (within_limits and is_short):
+            b.unfollowed.networks.add(result)
+        return result
+    if not frame.returns:  # it always raises
+        if with_effects:
+            statements.raise_error(b, syntax)
+        return b.node("checked", syntax, [b.unknown(syntax, what=function.name), b.const(False, syntax)])
     result, heap = frame.returns[-1][1], frame.returns[-1][0].heap
     for state, value in reversed(frame.returns[:-1]):
         taken = b.branch_test(state.path, frame.entry_path)
         result, heap = b.select(taken, value, result), b.merged(taken, state.heap, heap)
     b.heap = heap
+    for owner in function.bound:
+        if owner is not b.graph.instance:  # whatever intercepts this object's calls has these within its reach
+            b.unfollowed.reads += [Attribute(owner, function.name, node) for node in (result, *args, *named.values())]
     if with_effects:
         for before, after in frame.mutated.items():
             is_certain = len(frame.returns) == 1 and after.path is frame.entry_path and after.loop is b.loop

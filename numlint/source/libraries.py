@@ -7,10 +7,11 @@ import re
 import libcst as cst
 
 from numlint.ops.layers import LAYERS
-from numlint.ops.table import NAMESPACES, OPERATIONS, canonical
+from numlint.ops.table import NAMESPACES, OPERATIONS, canonical, keywords_for
 from numlint.source import calls, names, statements
 from numlint.source.builder import Builder
 from numlint.source.graph import Node
+from numlint.source.unfollowed import Scope
 
 _BUILTIN_OPERATIONS = {"len": "len", "abs": "abs", "float": "item", "range": "range", "pow": "pow", "round": "round"}
 
@@ -21,6 +22,11 @@ _BUILTINS = frozenset("int bool list tuple enumerate zip reversed isinstance any
 _MATH = frozenset("sqrt log log2 log10 log1p exp pow floor ceil sin cos tan tanh isnan isinf isfinite".split())
 
 
+# Functions that neither change nor refuse what they are given.
+_ONLY_LOOK = frozenset(
+    "print repr str id type warnings.warn time.time time.perf_counter torch.save torch.manual_seed "
+    "torch.cuda.synchronize torch.cuda.empty_cache".split()
+)
 _TENSOR_TYPES = re.compile(r"torch(\.cuda)?\.(Float|Double|Half)?Tensor")
 
 
@@ -34,20 +40,37 @@ def operation(
     family = OPERATIONS[op].family
     if "**" in named and family in ("creation", "cast"):
         named = {key: value for key, value in named.items() if key != "**"}
-    first = OPERATIONS[op].params[0]
-    if not args and first in named:
-        args, named = [named[first]], {key: value for key, value in named.items() if key != first}
+    args, named = _operands_first(op, args, named)
     if op == "where" and len(args) == 1 and not named:
         return b.node("nonzero", syntax, args, {"as_tuple": b.const(True, syntax)}, ("torch", "nonzero"))
     is_malformed = (not args and family not in ("creation", "progression")) or (op == "einsum" and len(args) < 2)
     is_malformed |= family in ("arithmetic", "power", "comparison", "logic") and len(args) + len(named) < 2
     if is_malformed or "**" in named or "out" in named or (op == "where" and len(args) + len(named) < 3):
         return b.unknown(syntax, [*args, *named.values()], spelling[1])
+    if op == "requires_grad" and any(flag.literal() is not True for flag in (*args[1:], *named.values())):
+        if all(flag.op == "const" for flag in (*args[1:], *named.values())):
+            return b.node("detach", syntax, args[:1], data=("method", "detach_"))
+        b.gap(syntax, scope=Scope.SWITCH)
     if op in ("max", "min") and ("other" in named or (len(args) == 2 and not _is_dimension(args[1]))):
         op, args, named = f"{op}imum", [*args, *named.values()], {}
     if op == "div" and "rounding_mode" in named and named["rounding_mode"].literal(...) is not None:
         op = "floor_divide"
     return b.node(op, syntax, args, named, spelling)
+
+
+def _operands_first(op: str, args: list[Node], named: dict[str, Node]) -> tuple[list[Node], dict[str, Node]]:
+    """The arguments, with the one or two leading operands by position although they were passed by keyword."""
+    if not named:
+        return args, named
+    params = OPERATIONS[op].params
+    is_binary = params[1:2] in (("other",), ("target",)) or op in ("maximum", "minimum")
+    args, named = list(args), dict(named)
+    for param in params[len(args) : 2 if is_binary else 1]:
+        keyword = next((keyword for keyword in keywords_for(param) if keyword in named), None)
+        if keyword is None:
+            break
+        args.append(named.pop(keyword))
+    return args, named
 
 
 def _is_dimension(node: Node) -> bool:
@@ -67,7 +90,13 @@ def library_call(b: Builder, dotted: str, args: list[Node], named: dict[str, Nod
     if namespace.startswith("torch") and name in ("Parameter", "Variable", "Buffer") and (args or "data" in named):
         initial = args[0] if args else named["data"]
         frozen = name != "Parameter" or any(flag.literal() is False for flag in (*args[1:], *named.values()))
+        if any(flag.op != "const" for flag in (*args[1:], *named.values()) if flag is not initial):
+            b.gap(syntax, [initial])  # whether it is trained is a setting
+        elif frozen and initial.op == "input":
+            b.gap(syntax, scope=Scope.SWITCH)  # the graph would let a gradient through to the caller's tensor
         return initial if frozen else b.node("parameter", syntax, [initial])
+    if _TENSOR_TYPES.fullmatch(dotted) and not args and not named:
+        return b.node("zeros", syntax, [b.const(0, syntax)], data=("torch", "zeros"))
     if _TENSOR_TYPES.fullmatch(dotted) and args:
         return _legacy_constructor(b, args, syntax)
     if namespace == "einops" and name in ("rearrange", "repeat", "reduce", "einsum") and len(args) > 1:
@@ -87,7 +116,13 @@ def library_call(b: Builder, dotted: str, args: list[Node], named: dict[str, Nod
         return named["default"]
     if dotted == "typing.cast" and len(args) == 2:
         return args[1]
-    return b.unknown(syntax, [*args, *named.values()], dotted)
+    return _unknown_call(b, dotted, args, named, syntax)
+
+
+def _unknown_call(b: Builder, dotted: str, args: list[Node], named: dict[str, Node], syntax: cst.CSTNode) -> Node:
+    if dotted in _ONLY_LOOK or dotted.startswith("logging."):
+        return b.node("unknown", syntax, [*args, *named.values()], data=dotted)
+    return b.unknown(syntax, [*args, *named.values()], dotted, callee=b.node("name", syntax, data=dotted))
 
 
 def _legacy_constructor(b: Builder, args: list[Node], syntax: cst.CSTNode) -> Node:
@@ -154,11 +189,14 @@ def _builtin_call(b: Builder, name: str, args: list[Node], named: dict[str, Node
         statements.store_attribute(b, first, args[1].literal(), args[2], syntax)
         return b.const(None, syntax)
     if name == "getattr" and len(args) > 1 and isinstance(args[1].literal(), str):
-        return names.attribute(b, first, args[1].literal(), syntax)
+        found = names.attribute(b, first, args[1].literal(), syntax)
+        if len(args) > 2:  # the attribute may be missing
+            b.gap(syntax, [found, args[2]])
+        return found
     if name == "map" and len(args) == 2 and args[1].op == "sequence":
         return b.node(
             "sequence", syntax, [calls.call(b, first, [item], {}, syntax, "") for item in args[1].raw], data=list
         )
     if name in _BUILTINS and "key" not in named:
         return b.node("python", syntax, args, {key: named[key] for key in named if key != "strict"}, name)
-    return b.unknown(syntax, [*args, *named.values()], name)
+    return _unknown_call(b, name, args, named, syntax)

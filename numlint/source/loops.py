@@ -20,6 +20,7 @@ def lower_loop(b: Builder, statement: cst.For | cst.While) -> None:
         statements.run(b, statement.body.body)
 
     b.frame.variables.setdefault("<returned>", b.const(False, statement))
+    start = len(b.graph.nodes)
     unreturned = b.frame.variables["<returned>"]
     if isinstance(statement, cst.For):
         iterate(b, statement, statement.target, expressions.lower(b, statement.iter), body)
@@ -31,6 +32,7 @@ def lower_loop(b: Builder, statement: cst.For | cst.While) -> None:
         statements.branch(b, variables["<returned>"], lambda: statements.leave(b, variables["<result>"]), lambda: None)
     if statement.orelse is not None:
         statements.run(b, statement.orelse.body.body)
+        b.gap(statement.orelse, b.concerned(start), what="else")  # a `break` skips it
 
 
 def _note_checks(b: Builder, statement: cst.CSTNode) -> None:

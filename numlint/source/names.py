@@ -10,17 +10,36 @@ from dataclasses import dataclass, field, replace
 
 import libcst as cst
 
+from numlint.ops.table import OPERATIONS
 from numlint.source import calls, effects, expressions, libraries
 from numlint.source.builder import Builder, Frame
 from numlint.source.files import ANY_ATTRIBUTE, SourceFile
-from numlint.source.graph import Context, Input, Node
+from numlint.source.graph import Condition, Context, Input, Node
 from numlint.source.outline import Block
 from numlint.source.syntax import definition_of
+from numlint.source.unfollowed import Attribute
 
 _NUMBERS = {"inf": math.inf, "pi": math.pi, "e": math.e, "nan": math.nan}
 _KEYWORDS = {"True": True, "False": False, "None": None}
 _TENSOR_ATTRIBUTES = frozenset({"shape", "ndim", "real", "imag"})
 _TRANSPOSES = frozenset({"T", "mT", "H", "mH"})
+# The positions of the fields in the named tuples that operations return.
+_FIELDS = {
+    **{op: {"values": 0, "indices": 1} for op in ("max", "min", "sort", "topk", "median", "kthvalue")},
+    "eigh": {"eigenvalues": 0, "eigenvectors": 1},
+    "svd": {"U": 0, "S": 1, "Vh": 2, "V": 2},
+}
+_PLAIN_BASES = (
+    "torch.nn.Module",
+    "torch.nn.modules.Module",
+    "torch.nn.modules.module.Module",
+    "torch.nn.modules.loss._Loss",
+    "abc.ABC",
+    "typing.Generic",
+    "typing.NamedTuple",
+)
+# Through these, code can repair a tensor's gradient or replace a module's attributes.
+_BACK_DOORS = ("grad", "grad_fn", "__dict__", "__class__", "_parameters", "_buffers", "_modules")
 _MOST_REEXPORTS = 6
 _MOST_STAR_IMPORTS = 24
 
@@ -33,6 +52,13 @@ class Function:
     closure: Frame | None = None
     bound: list[Node] = field(default_factory=list)  # `self`
     called: bool = False
+    path: Condition | None = None  # on which a closure is defined
+
+    @property
+    def name(self) -> str:
+        if self.block is not None:
+            return self.block.name
+        return self.syntax.name.value if isinstance(self.syntax, cst.FunctionDef) else "lambda"
 
     @property
     def changes_its_arguments(self) -> bool:
@@ -75,10 +101,11 @@ def _once(b: Builder, key: tuple[object, str], syntax: cst.CSTNode, origin: str)
 
 def global_name(b: Builder, file: SourceFile, name: str, syntax: cst.CSTNode, hops: int = 0) -> Node | None:
     outline = file.outline
+    b.unfollowed.globals.add((file, name))
     if name in outline.rebound or name in file.declared_global:
         return _once(b, (file, name), syntax, "global")
     if name in outline.names:
-        return _defined(b, file, outline.names[name], syntax)
+        return defined(b, file, outline.names[name], syntax)
     if hops > _MOST_REEXPORTS:
         return None
     if name in outline.imports:
@@ -119,7 +146,7 @@ def imported(b: Builder, file: SourceFile, dotted: str, syntax: cst.CSTNode, hop
     return node
 
 
-def _defined(b: Builder, file: SourceFile, block: Block, syntax: cst.CSTNode) -> Node:
+def defined(b: Builder, file: SourceFile, block: Block, syntax: cst.CSTNode) -> Node:
     if block.kind == "function":
         return b.node("function", syntax, data=Function(file, block))
     if block.kind == "class":
@@ -145,17 +172,33 @@ def _assigned_value(b: Builder, file: SourceFile, block: Block, syntax: cst.CSTN
     return _once(b, (file, block.name), syntax, "global")
 
 
+def resolve(b: Builder, file: SourceFile, dotted: str) -> Node | None:
+    """What a dotted name stands for at the top of a file; None if the file does not bind it."""
+    head, *rest = dotted.split(".")
+    node = global_name(b, file, head, b.frame.statement)
+    for name in rest:
+        node = node and attribute(b, node.settled(), name, b.frame.statement)
+    return node and node.settled()
+
+
 def ancestry(b: Builder, file: SourceFile, block: Block, depth: int = 0) -> Iterator[tuple[SourceFile, Block]]:
-    """A class, then those of its bases that are in the project."""
+    """A class, then those of its bases that are in the project, in the order in which Python searches them."""
     yield file, block
-    syntax = b.frame.statement
+    bases: list[tuple[SourceFile, Block]] = []
     for base in block.bases if depth < _MOST_REEXPORTS else ():
-        head, *rest = base.split(".")
-        node = global_name(b, file, head, syntax)
-        for name in rest:
-            node = node and attribute(b, node.settled(), name, syntax)
-        if node and (found := node.settled()).op == "class" and found.data[1] is not block:
-            yield from ancestry(b, found.data[0], found.data[1], depth + 1)
+        if (found := resolve(b, file, base)) and found.op == "class" and found.data[1] is not block:
+            bases += ancestry(b, found.data[0], found.data[1], depth + 1)
+    # A base that several share comes after them all.
+    yield from (base for position, base in enumerate(bases) if base not in bases[position + 1 :])
+
+
+def has_unseen_base(b: Builder, file: SourceFile, block: Block) -> bool:
+    """Whether a class inherits from something that is neither in the project nor known to do nothing."""
+    bases = [(base, resolve(b, home, base)) for home, owner in ancestry(b, file, block) for base in owner.bases]
+    return any(
+        base != "object" if found is None else found.op != "class" and found.data not in _PLAIN_BASES
+        for base, found in bases
+    )
 
 
 def member(b: Builder, file: SourceFile, block: Block, name: str, skip: int = 0) -> tuple[SourceFile, Block] | None:
@@ -167,7 +210,7 @@ def member(b: Builder, file: SourceFile, block: Block, name: str, skip: int = 0)
 
 def bind(b: Builder, found: tuple[SourceFile, Block], receiver: Node, syntax: cst.CSTNode) -> Node:
     """A class member as seen through an object or the class."""
-    node = _defined(b, *found, syntax)
+    node = defined(b, *found, syntax)
     if node.op != "function" or node.data.is_decorated("staticmethod"):
         return node
     if receiver.op == "instance" or node.data.is_decorated("classmethod"):
@@ -178,6 +221,16 @@ def bind(b: Builder, found: tuple[SourceFile, Block], receiver: Node, syntax: cs
 
 
 def attribute(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
+    node = _attribute(b, owner, name, syntax)
+    is_of_a_tensor = node.op in OPERATIONS or node.op == "python"
+    if (owner, name) in b.heap or not (is_of_a_tensor or owner.op in ("name", "module")):
+        b.unfollowed.reads.append(Attribute(owner, name, node))
+    if name in _BACK_DOORS:
+        b.gap(syntax, [owner])
+    return node
+
+
+def _attribute(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
     if (owner, name) in b.heap:
         return b.heap[owner, name]
     match owner.op:
@@ -206,8 +259,8 @@ def attribute(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
         return b.node("python", syntax, [owner], data=name)
     if owner.op in ("lazy", "alias"):
         return b.defer(syntax, [owner], lambda: attribute(b, owner.settled(), name, syntax))
-    if name in ("values", "indices") and owner.op in ("max", "min", "sort", "topk", "median", "kthvalue"):
-        return b.node("getitem", syntax, [owner, b.const(int(name == "indices"), syntax)])
+    if name in _FIELDS.get(owner.op, ()):
+        return b.node("getitem", syntax, [owner, b.const(_FIELDS[owner.op][name], syntax)])
     if owner.op == "input" and owner.data.default is not None and owner.data.default.settled().op == "instance":
         return attribute(b, owner.data.default.settled(), name, syntax)
     if owner.op == "layer_object" and name in ("weight", "bias"):
@@ -224,11 +277,18 @@ def _stored(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
     if value is None:
         found = member(b, instance.file, instance.block, name)
         if found is None or (found[1].kind == "value" and "=" not in found[0].text_of(found[1])):
-            return _once(b, (owner, name), syntax, "state" if changes else "attribute")
+            node = _once(b, (owner, name), syntax, "state" if changes else "attribute")
+            if changes:
+                b.unfollowed.stateful.add(node)
+            return node
         value = bind(b, found, owner, syntax)
         if found[1].kind != "value":
             return value
     value = value.settled()
     if value.is_none or (changes and value.op not in ("parameter", "layer_object", "function", "instance")):
-        return _once(b, (owner, name), syntax, "state" if changes and value.op != "const" else "attribute")
+        node = _once(b, (owner, name), syntax, "state" if changes and value.op != "const" else "attribute")
+        b.unfollowed.stateful.add(node)
+        return node
+    if changes:
+        b.unfollowed.stateful.add(value)
     return value

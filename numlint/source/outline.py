@@ -21,6 +21,7 @@ class Block:
     owner: Block | None = None
     docstring: tuple[int, int] | None = None
     bases: tuple[str, ...] = ()
+    wrappers: tuple[str, ...] = ()  # a class's decorators and metaclass
     members: dict[str, Block] = field(default_factory=dict)
 
     @property
@@ -41,7 +42,7 @@ class Outline:
 
 def outline_of(text: str) -> Outline:
     outline = Outline()
-    body = _statements(text)
+    body = statements_of(text)
     _index(body, outline, None)
     in_opening = True
     for statement in body:
@@ -55,7 +56,7 @@ def outline_of(text: str) -> Outline:
     return outline
 
 
-def _statements(text: str) -> list[ast.stmt]:
+def statements_of(text: str) -> list[ast.stmt]:
     try:
         return _parse(text)
     except (RecursionError, MemoryError):
@@ -95,11 +96,12 @@ def _flattened(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
             yield statement
 
 
-def _dotted(expression: ast.expr) -> str:
+def dotted_name(expression: ast.AST) -> str:
+    """`a.b` for `a.b` and for `a[0].b`. It starts with a dot, or is empty, where the root is not a name."""
     if isinstance(expression, ast.Attribute):
-        return f"{_dotted(expression.value)}.{expression.attr}"
+        return f"{dotted_name(expression.value)}.{expression.attr}"
     if isinstance(expression, ast.Subscript):
-        return _dotted(expression.value)
+        return dotted_name(expression.value)
     return expression.id if isinstance(expression, ast.Name) else ""
 
 
@@ -115,11 +117,14 @@ def _index(body: Sequence[ast.stmt], outline: Outline, owner: Block | None) -> N
                 if _is_text(opening):
                     block.docstring = (opening.lineno, opening.end_lineno or opening.lineno)
                 if isinstance(statement, ast.ClassDef):
-                    block.kind, block.bases = "class", tuple(map(_dotted, statement.bases))
+                    block.kind, block.bases = "class", tuple(map(dotted_name, statement.bases))
+                    metaclass = [keyword.value for keyword in statement.keywords if keyword.arg == "metaclass"]
+                    wrappers = [getattr(wrapper, "func", wrapper) for wrapper in statement.decorator_list + metaclass]
+                    block.wrappers = tuple(map(dotted_name, wrappers))
                     _index(statement.body, outline, block)
                 else:
                     outline.functions.append(block)
-                if not any(_dotted(decorator).endswith(".setter") for decorator in statement.decorator_list):
+                if not any(dotted_name(decorator).endswith(".setter") for decorator in statement.decorator_list):
                     names[statement.name] = block
             case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target) | ast.AugAssign(target=target):
                 for name in target.elts if isinstance(target, ast.Tuple) else [target]:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import libcst as cst
 
-from numlint.ops.dtypes import DTYPES
-from numlint.source import calls, effects, expressions, loops, names
+from numlint.source import calls, effects, expressions, loops, names, wrappers
 from numlint.source.builder import Builder, State
 from numlint.source.constants import truth
 from numlint.source.graph import CHANGED, Node, conditions
+from numlint.source.unfollowed import Attribute, Scope
 
 
 def run(b: Builder, body: Sequence[cst.CSTNode]) -> None:
@@ -40,13 +41,20 @@ def assign(b: Builder, target: cst.CSTNode, value: Node) -> None:
             old, index = expressions.lower(b, container), expressions.subscript_index(b, target)
             is_keyed = old.op == "mapping" or (isinstance(index.data, str) and index.op in ("const", "python"))
             if is_keyed:
-                b.node("sink", target, [value], data="a stored value")
-                if index.op == "const":
-                    b.set_attribute(old, str(index.data), value)
-                elif old.op == "mapping":
-                    effects.disturb(b, old, target)
+                _store_entry(b, old, index, value, target)
             else:
                 effects.write_back(b, container, b.node("store", target, [old, index, value]))
+
+
+def _store_entry(b: Builder, mapping: Node, key: Node, value: Node, syntax: cst.CSTNode) -> None:
+    sink = b.node("sink", syntax, [value], data="a stored value")
+    b.unfollowed.stores[sink] = Attribute(mapping, str(key.data), value)
+    if key.op == "const":
+        b.set_attribute(mapping, str(key.data), value)
+    elif mapping.op == "mapping":
+        effects.disturb(b, mapping, syntax)
+    else:
+        b.gap(syntax, [mapping])
 
 
 def store_attribute(b: Builder, owner: Node, name: str, value: Node, syntax: cst.CSTNode) -> None:
@@ -54,7 +62,11 @@ def store_attribute(b: Builder, owner: Node, name: str, value: Node, syntax: cst
     b.set_attribute(owner, name, value)
     if owner.op == "layer_object" and name not in ("weight", "bias") and value.op == "const":
         effects.disturb(b, owner, syntax, b.node(owner.op, syntax, owner.raw, owner.named | {name: value}, owner.data))
-    b.node("sink", syntax, [value], data="a stored value")
+    if owner.op == "instance":
+        b.defer(syntax, [], partial(wrappers.note_store, b, owner, name, value, syntax))
+    if name == "requires_grad" and value.literal() is not True:
+        b.gap(syntax, scope=Scope.SWITCH)
+    b.unfollowed.stores[b.node("sink", syntax, [value], data="a stored value")] = Attribute(owner, name, value)
 
 
 def _unpack(b: Builder, targets: Sequence[cst.BaseElement], value: Node) -> None:
@@ -87,6 +99,8 @@ def _augmented(b: Builder, statement: cst.AugAssign) -> None:
     if isinstance(statement.target, cst.Name) and old.op != "const":
         # On a tensor this is in place and on a number it is not, so other names for it could hold either value.
         effects.disturb(b, old, statement)
+    elif old.op != "const":
+        effects.note_write(b, old, statement)
     assign(b, statement.target, new)
 
 
@@ -111,7 +125,8 @@ def _return(b: Builder, statement: cst.Return) -> None:
     leave(b, expressions.lower(b, statement.value) if statement.value else b.const(None, statement))
 
 
-def raise_error(b: Builder, _: cst.CSTNode) -> None:
+def raise_error(b: Builder, syntax: cst.CSTNode) -> None:
+    b.unfollowed.raises.append(b.node("mark", syntax))
     if not b.frame.loop_exits:
         b.frame.raises.append(b.branch_test(b.path, b.frame.entry_path))
     elif b.path is not None:
@@ -143,7 +158,7 @@ def branch(b: Builder, test: Node, then: Callable[[], None], otherwise: Callable
     if (known := truth(test, force=False)) is not None:
         (then if known else otherwise)()
         return
-    before, statement = b.snapshot(), b.frame.statement
+    before, statement, context = b.snapshot(), b.frame.statement, b.context
     survivors: dict[bool, State] = {}
     only_raises = True
     for holds, body in ((True, then), (False, otherwise)):
@@ -151,6 +166,9 @@ def branch(b: Builder, test: Node, then: Callable[[], None], otherwise: Callable
         b.assume(test, holds)
         exits = _exit_count(b)
         body()
+        if b.context != context:  # gradients were switched on this side only
+            b.gap(statement, scope=Scope.SWITCH)
+            b.context = context
         if b.alive:
             survivors[holds] = State(b.frame.variables, b.heap, b.path)
         else:
@@ -203,6 +221,7 @@ def _match(b: Builder, statement: cst.Match) -> None:
                 test = b.const(True, pattern)
             case _:
                 test = b.unknown(pattern, what="a match pattern")
+                b.gap(pattern, [subject, *b.frame.variables.values()])  # its guard and its captures are not lowered
         branch(b, test, lambda: run(b, rest[0].body.body), lambda: cases(rest[1:]))
 
     cases(statement.cases)
@@ -210,47 +229,49 @@ def _match(b: Builder, statement: cst.Match) -> None:
 
 def _try(b: Builder, statement: cst.Try | cst.TryStar) -> None:
     before, returns, raises = b.snapshot(), len(b.frame.returns), len(b.frame.raises)
+    start, caught = len(b.graph.nodes), False
     # Handlers are lowered for the hazards inside them. What they assign does not flow on.
     for handler in statement.handlers:
         b.assume(b.unknown(handler, what="an exception"), True)
+        exits = _exit_count(b)
         run(b, handler.body.body)
+        caught = caught or b.alive or _exit_count(b) > exits
         b.restore(before)
     for state, value in b.frame.returns[returns:]:
         b.node("sink", statement, [value], data="the result").path = state.path
     del b.frame.returns[returns:], b.frame.raises[raises:]
-    for part in (statement, statement.orelse, statement.finalbody):
+    exits = _exit_count(b)
+    for part in (statement, statement.orelse):
         if part is not None:
             run(b, part.body.body)
-
-
-def enter_context(b: Builder, manager: cst.BaseExpression) -> None:
-    """Apply what a `with` item or a decorator does to gradients and precision."""
-    function = manager.func if isinstance(manager, cst.Call) else manager
-    name = function.attr.value if isinstance(function, cst.Attribute) else getattr(function, "value", "")
-    if name in ("no_grad", "inference_mode", "enable_grad"):
-        b.context = b.context._replace(no_grad=name != "enable_grad")
-    elif name in ("autocast", "set_grad_enabled") and isinstance(manager, cst.Call):
-        args, named = calls.lower_arguments(b, manager)
-        enabled = named.get("enabled") or next((arg for arg in args if isinstance(arg.literal(), bool)), None)
-        is_on = enabled is None or enabled.literal() is not False
-        if name == "set_grad_enabled":
-            b.context = b.context._replace(no_grad=not is_on)
-            return
-        words = [node.data if node.op == "name" else node.literal("") for node in (*args, *named.values())]
-        device = "cpu" if "cpu" in words else "cuda"
-        dtypes = [DTYPES[word[6:]] for word in words if isinstance(word, str) and word[6:] in DTYPES]
-        dtype = dtypes[0] if dtypes else "bfloat16" if device == "cpu" or "dtype" in named else "float16"
-        b.context = b.context._replace(autocast=(device, dtype) if is_on and dtype != "float32" else None)
+    if caught:
+        b.gap(statement, b.concerned(start), what="try")
+    if statement.finalbody is not None:
+        if _exit_count(b) > exits:  # it runs before those exits too
+            b.gap(statement, [*b.frame.variables.values(), *b.concerned(start)], Scope.SWITCH, "finally")
+        run(b, statement.finalbody.body.body)
 
 
 def _with(b: Builder, statement: cst.With) -> None:
-    context = b.context
+    context, start, unknown = b.context, len(b.graph.nodes), []
     for item in statement.items:
-        enter_context(b, item.item)
+        if (manager := wrappers.enter(b, item.item)) is not None:
+            unknown.append(manager)
         if item.asname is not None:
-            assign(b, item.asname.name, b.unknown(item.item))
+            assign(b, item.asname.name, manager or b.unknown(item.item))
+    entered = b.context
     run(b, statement.body.body)
-    b.context = context
+    for manager in unknown:
+        b.gap(manager.site.syntax, b.concerned(start))
+    if entered != context:
+        b.context = context
+
+
+def _delete(b: Builder, statement: cst.Del) -> None:
+    targets = statement.target.elements if isinstance(statement.target, cst.Tuple | cst.List) else None
+    for target in [element.value for element in targets] if targets else [statement.target]:
+        if isinstance(target, cst.Subscript | cst.Attribute):
+            b.gap(statement, [expressions.lower(b, target.value)])
 
 
 def _import(b: Builder, statement: cst.Import | cst.ImportFrom) -> None:
@@ -280,6 +301,7 @@ _HANDLERS: dict[type, Callable[[Builder, Any], None]] = {
     cst.Expr: _expression,
     cst.Return: _return,
     cst.Raise: raise_error,
+    cst.Del: _delete,
     cst.Nonlocal: _nonlocal,
     cst.Assert: lambda b, s: require(b, expressions.lower(b, s.test)),
     cst.If: _if,

@@ -75,6 +75,12 @@ class Definition:
         start, end = self._positions[node].start, self._positions[node].end
         return Span(self._rows[start.line], start.column + 1, self._rows[end.line], end.column + 1)
 
+    def outer_span(self, node: cst.CSTNode) -> Span:
+        """Where a node is, with the parentheses around it."""
+        if not isinstance(node, cst.BaseExpression) or isinstance(node, cst.Tuple) or not node.lpar:
+            return self.span(node)
+        return Span(*self.span(node.lpar[0])[:2], *self.span(node.rpar[-1])[2:])
+
     def code(self, span: Span) -> str:
         line, column, end_line, end_column = span
         lines = self.file.lines[line - 1 : end_line]
@@ -118,8 +124,21 @@ class Site(NamedTuple):
         return self.definition.span(self.syntax)
 
     @property
+    def outer_span(self) -> Span:
+        return self.definition.outer_span(self.syntax)
+
+    @property
+    def is_in_parentheses(self) -> bool:
+        return bool(getattr(self.syntax, "lpar", ()))
+
+    @property
     def quote(self) -> str:
         return self.definition.quote(self.syntax)
+
+    @property
+    def statement_quote(self) -> str:
+        """The first line of the statement as it is written."""
+        return self.definition.file.lines[self.statement_lines[0] - 1].strip()[:_LONGEST_QUOTE]
 
     @property
     def statement_lines(self) -> tuple[int, int]:
@@ -148,9 +167,7 @@ class Site(NamedTuple):
         if isinstance(position, str) or position >= len(operands):
             return None
         expression, definition = operands[position], self.definition
-        inner = outer = definition.span(expression)
-        if expression.lpar and not isinstance(expression, cst.Tuple):
-            outer = Span(*definition.span(expression.lpar[0])[:2], *definition.span(expression.rpar[-1])[2:])
+        inner, outer = definition.span(expression), definition.outer_span(expression)
         is_atom = bool(expression.lpar) or isinstance(expression, cst.Name | cst.Attribute | cst.Call | cst.Subscript)
         return Written(outer, definition.code(outer), definition.code(inner), is_atom)
 
@@ -168,6 +185,21 @@ class Site(NamedTuple):
     @property
     def is_expression(self) -> bool:
         return isinstance(self.syntax, cst.BaseExpression)
+
+    @property
+    def callee(self) -> str | None:
+        """What a call names, such as `torch.log` or `.log` after any other receiver; None if this is not a call."""
+        if not isinstance(self.syntax, cst.Call):
+            return None
+        function, attributes = self.syntax.func, ""
+        while isinstance(function, cst.Attribute):
+            attributes = f".{function.attr.value}{attributes}"
+            function = function.value
+        return (function.value if isinstance(function, cst.Name) else "") + attributes
+
+    @property
+    def is_augmented(self) -> bool:
+        return isinstance(self.syntax, cst.AugAssign)
 
     @property
     def is_whole_value(self) -> bool:
@@ -204,10 +236,6 @@ class Site(NamedTuple):
                 before, after = lines[line - 1][: column - 1], lines[end_line - 1][end_column - 1 :]
                 return name if not before.strip() and after.strip()[:1] in ("", "#") else None
         return None
-
-    def later_mentions(self, variable: str) -> int:
-        later = self.definition.text.split("\n")[self.statement_lines[1] - self.definition.first_line + 1 :]
-        return len(re.findall(rf"(?<![\w.]){variable}\b", "\n".join(later)))
 
     def removal(self) -> Edit:
         """Delete the statement. A comment after it stays."""

@@ -54,11 +54,9 @@ def test_helpers_are_read_from_the_project(tmp_path, statement):
     assert str(tmp_path / "helpers.py") in result.dependencies
 
 
-def test_the_digest_follows_the_code_and_not_its_position():
-    body = "def f(probs):\n    return probs.log()\n"
-    [first], [moved] = findings("import torch\n" + body), findings("import torch\nx = 1\n\n" + body)
-    [changed] = findings("import torch\n" + body.replace("probs.log()", "probs.log() * 2"))
-    assert first.digest == moved.digest != changed.digest
+def test_an_epsilon_that_survives_is_not_said_to_be_lost():
+    [finding] = findings(source("f = lambda x: torch.div(x, x.abs().amax().clamp(min=1e-12) / 3e38)"))
+    assert "lost to rounding" not in finding.message
 
 
 def test_strict_reports_events_that_are_legal_but_not_ordinary():

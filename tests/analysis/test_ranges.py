@@ -109,7 +109,7 @@ BY_NAME = {
     "tensor as_tensor scalar_tensor": "torch.{}(2.5)",
     "new_tensor": "x.new_tensor(0.1)",
     "item": "x.max().item()",
-    "long int short byte": "x.clamp(0, 100).{}()",
+    "long int short byte char": "x.clamp(0, 100).{}()",
     "len": "len(x)",
     "shape ndim": "x.{}",
     "zeros_like ones_like empty_like rand_like randn_like": "torch.{}(x)",
@@ -128,6 +128,11 @@ BY_NAME = {
 FORMS = [
     *("x * x", "x ** 2", "x ** 3", "x ** 0.5", "x ** -1", "2 ** x", "x + 1e-7", "1 - x", "x * 0.1", "x / 3", "1 / x"),
     *("x - x.max()", "x.max() - x.min()", "x / x.norm()", "F.normalize(x) @ F.normalize(y).T", "x[keep]", "x // 2"),
+    *("x - y.max()", "x.max() - y.min()", "x - x.amax(1, keepdim=True)", "x - x.topk(2)[0][:, 1:]", "x - x.max(1)[0]"),
+    *("~index", "(index + 2) | 4", "index ^ 5", "x.clamp(0, 200).byte() + 100", "x.to(torch.float8_e5m2).float()"),
+    *("F.softplus(x, beta=10)", "F.elu(x, alpha=3.0)", "torch.maximum(x, other=y)", "torch.float_power(x, 2)"),
+    *("F.interpolate(x[None, None], 7, mode='bicubic')", "F.normalize(x, p=-1)", "torch.mm(input=x.abs(), mat2=y)"),
+    *("F.avg_pool2d(x[None], 2, divisor_override=1)", "x + torch.tensor(1e-7)"),
 ]
 DTYPES = ("float32", "float16", "bfloat16")
 ENDS = st.one_of(
@@ -181,6 +186,18 @@ def test_torch_stays_inside_the_predicted_range(expression, first, second, seed)
             continue  # the CPU has no half-precision kernel for it
         outside = [n for n in numbers_in(result) if not math.isnan(n) and not predicted.low <= n <= predicted.high]
         assert not outside, (dtype, predicted.low, predicted.high)
+
+
+@pytest.mark.parametrize(("step", "is_proved"), [("x = x - 5", False), ("x = x + a.abs()", True)])
+def test_a_loop_keeps_a_sign_only_if_each_pass_does(step, is_proved):
+    check = FileCheck(
+        f"{PRELUDE}def f(a):\n    x = a.abs()\n    for _ in range(3):\n        y = x.log1p()\n        {step}\n",
+        NOWHERE,
+        Options(),
+    )
+    facts, _ = check.examine(check.entry("f"))
+    operand = next(node for node in facts.graph.nodes if node.op == "log1p" and not node.discarded)[0]
+    assert (facts.of(operand).low >= 0) == is_proved
 
 
 @given(st.floats(allow_nan=False, width=32), st.sampled_from(DTYPES))

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from numlint.confirm.releases import INSTALLED
+from numlint.ops.versions import CHANGES
 from numlint.registry import all_rules
 
 from ..support import confirmed, findings, source
@@ -29,7 +31,8 @@ def stays_finite(program):
 
 @RULES
 def test_the_bad_example_fails_in_torch_and_is_reported(rule):
-    assert not stays_finite(source(rule.bad))
+    is_mended_in_torch = any(CHANGES[op] <= INSTALLED for op in rule.operations if op in CHANGES)
+    assert stays_finite(source(rule.bad)) == is_mended_in_torch
     assert [finding.rule for finding in findings(source(rule.bad))] == [rule.name]
 
 

@@ -3,6 +3,7 @@ import torch
 
 from numlint.confirm.printing import format_tensor
 from numlint.confirm.session import resolve_device
+from numlint.repro import CALLS_REAL_CODE
 
 from ..programs import PROGRAMS
 from ..support import confirmed, source
@@ -107,7 +108,7 @@ def test_the_cpu_gives_no_verdict_on_cuda_autocast():
 )
 def test_costly_source_is_not_run(costly):
     result = outcome(f"f = lambda x, mask: ({costly}).sum() / mask.sum()")
-    assert result.verdict == "not-run" or result.proof.assumptions
+    assert result.verdict == "not-run" or CALLS_REAL_CODE not in result.proof.script
 
 
 def test_nothing_outside_the_table_is_called(tmp_path, monkeypatch):

@@ -13,9 +13,14 @@ class Program(NamedTuple):
     expected: list
 
 
+def sections(file):
+    """The title and the body of each `### title` in a file."""
+    return re.findall(r"^### (.*)\n((?:(?!### ).*\n)*)", file.read_text(), re.MULTILINE)
+
+
 def _programs():
     for file in sorted(Path(__file__).parent.glob("*.txt")):
-        for title, body in re.findall(r"^### (.*)\n((?:(?!### ).*\n)*)", file.read_text(), re.MULTILINE):
+        for title, body in sections(file):
             lines = (PRELUDE + body).split("\n")
             marks = [(number, line.partition("# expect: ")[2]) for number, line in enumerate(lines, 1)]
             text = re.sub(r"  # expect: .*", "", "\n".join(lines))

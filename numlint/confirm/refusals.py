@@ -1,0 +1,103 @@
+"""Run the code beside the slice that could refuse a witness: `raise` statements, and operations that raise."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from numlint.analysis.reach import reads_only_form
+from numlint.analysis.relations import family
+from numlint.analysis.values import Kind
+from numlint.confirm.bench import Illegal, Stuck
+from numlint.confirm.doubts import Doubts
+from numlint.confirm.replay import Replay
+from numlint.confirm.slicing import is_leaf
+from numlint.ops.table import OPERATIONS
+from numlint.source.graph import Condition, Node, conditions, upstream
+
+# These raise on some values, whatever the shapes.
+_CHECK_VALUES = frozenset(
+    "multinomial cholesky inv inverse solve lstsq svd svdvals eig eigh eigvals eigvalsh pinv pinverse "
+    "binary_cross_entropy histc".split()
+)
+_NEED_AN_ELEMENT = frozenset("max min amax amin aminmax argmax argmin topk kthvalue quantile item".split())
+
+
+def refusals(doubts: Doubts, witness: Replay, control: Replay) -> Iterator[str]:
+    """A sentence for each piece of code that refuses the witness, or might."""
+    part, plan = doubts.part, witness.plan
+    for test in sorted(plan.waived, key=lambda test: test.id):
+        if doubts.tests_special(test) or test in doubts.deciding:
+            yield f"the test `{test.site.quote.partition(':')[0]}` cannot be run, and could be a guard"
+    if not plan.follows_result:
+        own = set(conditions(part.target.path))
+        later = [link.test for node in part.downstream for link in conditions(node.path) if link not in own]
+        if any(map(doubts.tests_special, [*later, *(node[0] for node in part.downstream if node.op == "branch")])):
+            yield "the code after the operation cannot be run, and tests the values that fail"
+    spare, ordinary = witness.again(), control.again()
+    for place in part.facts.graph.unfollowed.raises:
+        if doubts.is_on_the_way(place) and _may_reach(doubts, spare, place):
+            yield f"the code may refuse the input that fails, with `{place.site.statement_quote}`"
+    for node in sorted(doubts.dependents.all, key=lambda node: node.id):
+        if node in witness.done or not doubts.is_on_the_way(node) or not _can_raise(doubts, node):
+            continue
+        if not _runs(spare, node) and (_always_checks(doubts, node) or _runs(ordinary, node)):
+            yield f"`{node.site.quote}` may raise on the input that fails"
+
+
+def _may_reach(doubts: Doubts, replay: Replay, place: Node) -> bool:
+    own = set(conditions(doubts.part.target.path))
+    links = [link for link in conditions(place.path) if link not in own]
+    if not any(doubts.tests_special(link.test) or _tests_a_setting(doubts, link) for link in links):
+        return False
+    if place.loop is None:
+        return not any(_is_unmet(replay, link) for link in links)
+    try:
+        return replay.visit(place, lambda _: None) is None
+    except (Stuck, Illegal):
+        return True
+
+
+def _tests_a_setting(doubts: Doubts, link: Condition) -> bool:
+    """Whether the test that raises looks at the value of an input that decides the failure, such as an eps."""
+    steps = upstream(link.test, stop=lambda node: is_leaf(node) or reads_only_form(node) or node.op == "branch")
+    return not link.is_check and any(is_leaf(step) and step in doubts.read for step in steps)
+
+
+def _is_unmet(replay: Replay, link: Condition) -> bool:
+    """Whether a test certainly comes out the other way. One that needs a guess at a new input is not certain."""
+    known = set(replay.inputs)
+    try:
+        holds = bool(replay.value(link.test, replay.root))
+    except (Stuck, Illegal, RuntimeError):
+        return False
+    guessed = [replay.bench.leaves[name] for name in replay.inputs.keys() - known]
+    return holds != link.holds and all(leaf.op == "input" and leaf.data.default is not None for leaf in guessed)
+
+
+def _is_python_arithmetic(doubts: Doubts, node: Node) -> bool:
+    if node.op == "python":
+        return bool(node.data == "int")
+    raises = node.op in OPERATIONS and (OPERATIONS[node.op].singular or node.op in ("floor_divide", "remainder", "exp"))
+    return bool(raises) and doubts.facts.of(node).kind is Kind.NUMBER
+
+
+def _always_checks(doubts: Doubts, node: Node) -> bool:
+    is_emptied = node.op in _NEED_AN_ELEMENT and node[0] in doubts.dependents.resized
+    return node.op in _CHECK_VALUES or is_emptied or _is_python_arithmetic(doubts, node)
+
+
+def _can_raise(doubts: Doubts, node: Node) -> bool:
+    if _always_checks(doubts, node):
+        return True
+    is_computed = node.op in OPERATIONS or node.op in ("getitem", "store", "python", "layer")
+    takes_integers = node.op in ("getitem", "store", "floor_divide", "remainder", "fmod", "gather", "index_select")
+    return is_computed and (takes_integers or family(node) == "counts" or node in doubts.dependents.resized)
+
+
+def _runs(replay: Replay, node: Node) -> bool:
+    """Whether the node is computed without an error, or is not reached."""
+    try:
+        replay.visit(node, lambda scope: replay.value(node, scope))
+    except (Stuck, Illegal):
+        return False
+    return True

@@ -1,0 +1,51 @@
+"""Give an operation the gradient that it has in the project's release of torch, whichever release is installed."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from numlint.confirm.tape import Tape
+from numlint.ops.table import OPERATIONS
+from numlint.ops.versions import CHANGES, Release
+from numlint.source.graph import Node
+
+_MAJOR, _MINOR = torch.__version__.split(".")[:2]
+INSTALLED: Release = (int(_MAJOR), int(_MINOR))
+
+
+def imitate(tape: Tape, release: Release, node: Node, args: list[Any], named: dict[str, Any], result: Any) -> Any:
+    """`result`, or where the two releases differ, the same values with the gradient of `release`."""
+    change = CHANGES.get(node.op)
+    if change is None or (release < change) == (change > INSTALLED) or not isinstance(result, Tensor):
+        return result
+    if not result.is_floating_point():
+        return result
+    if node.op == "atan2":
+        return _atan2(tape, release < change, args[0], args[1], result)
+    given = dict(zip(OPERATIONS[node.op].params, args, strict=False)) | named
+    return _clamp(tape, release < change, args[0], given.get("min"), given.get("max"), result)
+
+
+def _clamp(tape: Tape, is_old: bool, values: Tensor, low: Any, high: Any, result: Tensor) -> Any:
+    if isinstance(low, Tensor) or isinstance(high, Tensor) or values.dtype is not result.dtype:
+        return result  # every release passes some gradient at a bound that is a tensor
+    call = partial(tape.call, "torch")
+    is_inside = call("eq", values, result)
+    for bound in () if is_old else (low, high):
+        if bound is not None:
+            is_inside = call("logical_and", is_inside, call("ne", values, bound))
+    return call("where", is_inside, values, tape.call("method", "detach", result))
+
+
+def _atan2(tape: Tape, is_old: bool, rise: Tensor, run: Tensor, result: Tensor) -> Any:
+    call = partial(tape.call, "torch")
+    if is_old:
+        # The gradient of `hypot` is NaN at the origin too, and elsewhere nothing is left of it.
+        return call("add", result, call("mul", call("hypot", rise, run), 0))
+    at_origin = call("logical_and", call("eq", rise, 0), call("eq", run, 0))
+    moved = call("atan2", rise, call("where", at_origin, 1.0, run))
+    return call("where", at_origin, tape.call("method", "detach", result), moved)

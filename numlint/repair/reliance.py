@@ -1,0 +1,171 @@
+"""Whether anything relies on a NaN or an Inf. If nothing does, taking it away changes no result that was finite."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+from numlint.analysis.facts import Facts
+from numlint.analysis.fate import is_finiteness_test
+from numlint.analysis.reach import memory_of, next_passes, reads_only_form
+from numlint.analysis.relations import family
+from numlint.callers import Callers
+from numlint.source.bindings import bindings_of
+from numlint.source.graph import Node, conditions, upstream
+from numlint.source.outline import Block
+from numlint.source.unfollowed import Gap, Scope
+
+_MOST_LEVELS = 3
+_MOST_CALLERS = 8
+# An element that is not finite comes out of these not finite, or is dropped whatever its value.
+_KEEPING = frozenset(
+    "add sub mul neg abs square sum cumsum mean matmul mm bmm item tolist float double half bfloat16 cpu cuda "
+    "cat stack sequence mapping star checked after carried element".split()
+)
+
+
+class Reliance(IntEnum):
+    NONE = 0  # each use keeps the bad value, as far as a result
+    POSSIBLE = 1  # some use could make it finite, or cannot be followed
+    SEEN = 2  # some use picks out the bad values
+
+
+def _picks_out(user: Node) -> bool:
+    skips_nan = family(user) in ("sum", "mean") and user.data[1].startswith("nan")
+    return skips_nan or family(user) == "repair" or (is_finiteness_test(user) and not user.site.only_checks)
+
+
+def _keeps(user: Node, value: Node) -> bool:
+    others = [operand for operand in user.operands if operand is not value]
+    if user.op in _KEEPING:
+        return "dtype" not in user.named
+    if user.op in ("branch", "where"):
+        return user[0] is not value
+    if user.op == "pow":
+        return user[0] is value and len(others) == 1 and others[0].op == "const" and others[0].data in (1, 2, 3, 4)
+    if user.op == "python":
+        return user.data in ("sum", "list", "tuple")
+    is_moved = family(user) == "view" and user.op not in ("sort", "unique", "interpolate")
+    is_first_only = user.operands[0] is value and len(others) == len(user.operands) - 1
+    return is_first_only and (is_moved or user.op in ("div", "getitem", "masked_fill", "masked_select"))
+
+
+def follow(start: Node) -> tuple[Reliance, bool]:
+    """The reliance on a node's bad values within its own graph, and whether they are returned."""
+    graph, record = start.graph, start.graph.unfollowed
+    graph.complete()
+    tests = {link.test.settled() for node in graph.nodes if not node.discarded for link in conditions(node.path)}
+    in_closures = {node for nodes in record.entered.values() for node in nodes}
+    unseen, carried = {gap.node for gap in record.gaps}, next_passes(graph)
+    worst, is_returned, order = Reliance.NONE, False, [start]
+    for node in order:
+        if node in tests:
+            worst = max(worst, Reliance.POSSIBLE)
+        for user in (*graph.users(node), *carried.get(node, ())):
+            if reads_only_form(user) or (user.op == "unknown" and user.data == "print" and user not in unseen):
+                continue
+            if user.op == "sink" and user not in record.stores and user not in in_closures:
+                is_returned |= user.data == "the result"
+                is_kept = user.data != "a stored value" or not graph.entry
+            else:
+                is_kept = _keeps(user, node) and not _picks_out(user)
+                order += [user] if user not in order and user.op != "unknown" and not _picks_out(user) else []
+            worst = max(worst, Reliance.SEEN if _picks_out(user) else Reliance.NONE if is_kept else Reliance.POSSIBLE)
+    return worst, is_returned
+
+
+def is_written_to(nodes: Sequence[Node]) -> bool:
+    """Whether the graph changes the memory of one of the nodes in place after making it."""
+    for write in nodes[0].graph.unfollowed.writes:
+        written = memory_of(write.changed, into_containers=not write.is_container)
+        if any(node.moment < write.node.moment and not written.isdisjoint(memory_of(node)) for node in nodes):
+            return True
+    return False
+
+
+def gap_around(node: Node, *, with_hooks: bool) -> Gap | None:
+    """Code that is not followed, and that could change the types of what `node` is computed from, or how it is run.
+
+    A wrapper or a handler can, and a plain call cannot. But a call can leave a hook that repairs the gradient.
+    """
+    sources = set(upstream(node))
+    for gap in node.graph.unfollowed.gaps:
+        matters = gap.node.op == "mark" or (with_hooks and gap.node.site.is_discarded)
+        is_near = gap.scope is Scope.EVERYTHING or not sources.isdisjoint(each.settled() for each in gap.reach)
+        if matters and is_near and not gap.node.discarded:
+            return gap
+    return None
+
+
+class Uses:
+    """The uses of an operation's result: in its own function, and in all that call it from the same file."""
+
+    def __init__(self, callers: Callers, node: Node, saved: Sequence[Node] = ()) -> None:
+        self._callers, self._node = callers, node
+        self._saved = saved  # what the new operation keeps for its gradient, which must not be changed in place
+
+    def in_own_function(self) -> Reliance:
+        return self._in_graph(self._node, list(self._saved))[0]
+
+    def in_callers(self) -> Reliance:
+        block = self._node.site.definition.block
+        return self._above(block, 1) if block is not None and follow(self._node)[1] else Reliance.NONE
+
+    def _in_graph(self, node: Node, saved: list[Node]) -> tuple[Reliance, bool]:
+        reliance, is_returned = follow(node)
+        return max(reliance, Reliance.POSSIBLE) if saved and is_written_to(saved) else reliance, is_returned
+
+    def _above(self, block: Block, level: int) -> Reliance:
+        names, callers, is_complete = self._callers_of(block)
+        worst = Reliance.NONE if is_complete and len(callers) <= _MOST_CALLERS else Reliance.POSSIBLE
+        if callers and level > _MOST_LEVELS:
+            return Reliance.POSSIBLE
+        for caller in callers[:_MOST_CALLERS]:
+            facts = self._callers.facts_of(caller, names)
+            facts.graph.complete()
+            twins = _twins(facts, self._node)
+            if not twins or any(node.op == "unknown" and node.data in names for node in facts.graph.nodes):
+                worst = max(worst, Reliance.POSSIBLE)
+            for twin in twins:
+                if gap_around(twin, with_hooks=True) is not None:
+                    worst = max(worst, Reliance.POSSIBLE)
+                saved = [each for node in self._saved for each in _twins(facts, node)]
+                reliance, is_returned = self._in_graph(twin, [*saved, *_arguments(facts, twin)] if saved else [])
+                worst = max(worst, reliance, self._above(caller, level + 1) if caller and is_returned else worst)
+        return worst
+
+    def _callers_of(self, block: Block) -> tuple[frozenset[str], list[Block | None], bool]:
+        """The names that call a function, the definitions that mention them, and whether each mention is a call."""
+        file, names = self._callers.file, self._callers.names_of(block) | {block.name}
+        bindings = bindings_of(file)
+        lines = {mention.lineno for name in names for mention in bindings.mentions(name)}
+        is_complete = all(map(bindings.is_only_called, names))
+        if block.owner is not None and (block.name == "forward" or block.name.endswith("__")):
+            # Whoever makes an object may call it, and so may its own methods.
+            lines |= self._callers.other_uses_of(block.owner)
+            lines |= {member.last for member in block.owner.members.values() if "self(" in file.code_of(member)}
+        functions = file.outline.functions
+        callers = [
+            next((each for each in functions if each.first <= line <= each.last), None) for line in sorted(lines)
+        ]
+        return names, list(dict.fromkeys(callers)), is_complete
+
+
+def _twins(facts: Facts, node: Node) -> list[Node]:
+    """The nodes of another graph that come from the same piece of source."""
+    return [
+        other
+        for other in facts.graph.nodes
+        if other.site.syntax is node.site.syntax and other.op == node.op and not other.discarded
+    ]
+
+
+def _arguments(facts: Facts, twin: Node) -> list[Node]:
+    """What a caller passes in that the operation may be computed from directly."""
+    inside = [node for node in facts.graph.nodes if node.site.definition is twin.site.definition and not node.discarded]
+    return [
+        operand
+        for node in inside
+        for operand in node.operands
+        if operand.site.definition is not twin.site.definition and operand.op != "const"
+    ]

@@ -1,0 +1,54 @@
+from collections.abc import Iterator
+
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Point, Rule, Why, base, explain
+
+
+def check(facts: Facts, node: Node) -> Hit | None:
+    if len(node.raw) != 2:
+        return None
+    points = _both_zero(facts, node)
+    hazard = facts.hazard(node, node[0], points, lambda _: 0.0, node.args)
+    return Hit(hazard, explain(facts, hazard, "`atan2(0, 0)` has a NaN gradient")) if hazard else None
+
+
+def _both_zero(facts: Facts, node: Node) -> list[Point]:
+    """The events that take both coordinates to 0 at once."""
+    rises, runs = (facts.reaching(node, side, lambda point: point.value == 0) for side in node.args)
+    shared = [rise for rise in rises if any(not rise.events.isdisjoint(run.events) for run in runs)]
+    are_parts_of_one = base(node[0]) is base(node[1]) or all(base(side).op == "sub" for side in node.args)
+    if not are_parts_of_one:
+        return [point for point in shared if point.cause]
+    return [point.moved(node[0]).because(Why.ZERO, "and the other coordinate can both be 0") for point in shared]
+
+
+def repairs(editor: Editor) -> Iterator[Fix | None]:
+    node = editor.node
+    rise, run = (editor.repeatable(node, side) for side in node.args)
+    if rise and run:
+        call = f"masked_fill(({rise} == 0) & ({run} == 0), 1)"
+        yield editor.fix("take the angle of a zero vector as 0", editor.call_on(node, node[1], call))
+
+
+RULE = Rule(
+    name="angle-at-origin",
+    summary="`atan2` of two coordinates that can both be zero, before torch 2.10.",
+    explanation="""
+    `atan2(0, 0)` is 0, so the forward pass looks healthy. Up to torch 2.9 its gradient is 0/0: a silent frame's phase
+    or the heading of a point at rest is enough. From 2.10 the gradient is 0, and nothing is reported.
+    """,
+    advice="Move the origin onto an axis before taking the angle, or require torch 2.10.",
+    bad="""
+    def f(flow):
+        return torch.atan2(flow[..., 1], flow[..., 0])
+
+    ARGS = (torch.zeros(3, 2),)
+    """,
+    good="""
+    def f(flow):
+        y, x = flow[..., 1], flow[..., 0]
+        return torch.atan2(y, x.masked_fill((y == 0) & (x == 0), 1))
+    """,
+    operations=("atan2",),
+    check=check,
+    repairs=repairs,
+)

@@ -1,0 +1,73 @@
+"""A proof holds for the real code, and for the reason that the message gives."""
+
+from pathlib import Path
+
+import pytest
+
+from ..programs import PRELUDE, sections
+from ..support import confirmed, source
+
+GUARDED = dict(sections(Path(__file__).with_name("guarded.txt")))
+
+
+@pytest.mark.parametrize("title", GUARDED)
+def test_guarded_code_is_not_confirmed(title):
+    assert "confirmed" not in [finding.outcome.verdict for finding in confirmed(PRELUDE + GUARDED[title])]
+
+
+@pytest.mark.parametrize(
+    "bystander",
+    [
+        "print(mask)",
+        "report(other)",
+        "assert other.dim() == 2",
+        "assert (mask >= 0).all()",
+        "other.mul_(2)",
+        "with torch.no_grad(): size = mask.sum()",
+    ],
+)
+def test_code_that_cannot_guard_costs_no_proof(bystander):
+    text = f"{PRELUDE}def f(loss, mask, other):\n    {bystander}\n    return (loss * mask).sum() / mask.sum()\n"
+    assert [finding.outcome.verdict for finding in confirmed(text)] == ["confirmed"]
+
+
+def test_the_reason_names_the_code_that_was_not_followed():
+    [finding] = confirmed(PRELUDE + GUARDED["a method of an argument"])
+    assert "`batch.validate()`" in finding.outcome.reason
+
+
+def proof(body):
+    return confirmed(source(body))[-1].outcome.proof
+
+
+def test_the_witness_shows_the_event_that_the_message_names():
+    inputs = proof("f = lambda logits, w: torch.log(torch.softmax(logits, -1) * w)").inputs
+    assert [name for name, _ in inputs] == ["logits"]
+
+
+def test_a_result_that_is_said_to_stay_finite_does():
+    found = proof("""
+        def f(loss, labels):
+            kept = labels > 0
+            return ((loss * kept).sum(1) / kept.sum(1)).nanmean()
+        """)
+    assert found.effect == "NaN in the gradient of loss"
+
+
+def test_another_hazards_input_is_no_witness():
+    found = proof("""
+        def f(chosen_logps, rejected_logps, completion_mask):
+            margin = (chosen_logps - rejected_logps).sum(-1) / completion_mask.sum(-1)
+            return -torch.log(torch.sigmoid(margin)).mean()
+        """)
+    assert "completion_mask" not in dict(found.inputs)
+
+
+def test_only_the_assumptions_that_the_witness_needs_are_listed():
+    found = proof("""
+        class Loss(nn.Module):
+            def forward(self, x, y, tokens):
+                terms = self.weight * self.first(x) + self.second(y)
+                return terms.sum() / (tokens == self.answer_token).sum()
+        """)
+    assert found.assumptions in ((), ("`self.answer_token` can be 0",))
