@@ -1,0 +1,119 @@
+"""Put programs through numlint and the four checks, and shrink those that show a violation."""
+
+import multiprocessing
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from numlint.finding import Options
+from numlint.ops.versions import TorchVersions
+
+from .. import support
+from .check_cache import check_cache, edit_of
+from .check_fixes import check_fix
+from .check_proofs import check_proof
+from .check_ranges import check_ranges, claimed_ranges
+from .choices import DIMENSIONS, simplest
+from .compose import generate
+from .program import MAIN, Program, Unchecked, Violation, write_files
+from .running import describe
+
+_BATCH = 250  # programs that share the command's start-up in the check of the cache
+# Verdicts are costly, so cached ones are checked for each program with a sibling, and for one in this many of the rest.
+_CONFIRMED_IN_CACHE = 20
+_RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
+OPTIONS = {"torch": TorchVersions(_RELEASE, _RELEASE)}  # only claims about the torch that is here can be checked
+
+
+@dataclass
+class Result:
+    program: Program
+    findings: int = 0
+    confirmed: int = 0
+    rewritten: int = 0
+    problems: list[Violation | Unchecked] = field(default_factory=list)
+
+    @property
+    def violations(self):
+        return [problem for problem in self.problems if isinstance(problem, Violation)]
+
+    @property
+    def unchecked(self):
+        return [problem for problem in self.problems if isinstance(problem, Unchecked)]
+
+
+def examine(program):
+    """What numlint makes of one program, and the problems with its proofs, fixes and ranges."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_files(Path(folder), program.files)
+        path = Path(folder) / MAIN
+        try:
+            findings = support.confirmed(program.text, path, **OPTIONS)
+            unconfirmed = support.findings(program.text, path, confirming=False, **OPTIONS)
+            ranges = {target: claimed_ranges(program, path, Options(**OPTIONS), target) for target in program.targets}
+        except Exception as error:
+            return Result(program, problems=[Violation("crash: numlint raises", describe(error))])
+        confirmed = [finding for finding in findings if finding.outcome.verdict == "confirmed"]
+        shown = [finding for finding in (*findings, *unconfirmed) if finding.outcome.verdict != "not-reproduced"]
+        fixed = dict.fromkeys(support.fixed(program.text, each) for each in shown if each.fix and each.fix.equivalent)
+        problems = [check_proof(program, path, finding) for finding in confirmed]
+        problems += [check_fix(program, text) for text in fixed]
+        problems += [check_ranges(program, target, claimed) for target, claimed in ranges.items()]
+    return Result(program, len(findings), len(confirmed), len(fixed), list(filter(None, problems)))
+
+
+def examine_batch(seed, indices, *, shrinks=False):
+    """The result of all four checks for each index."""
+    sys.setrecursionlimit(10_000)  # as the command does for its workers
+    sys.dont_write_bytecode = True
+    torch.set_num_threads(1)
+    results = {index: examine(generate(seed, index)) for index in indices}
+    edits = {index: edit_of(seed, index) for index in indices}
+    sampled = {
+        index: edit
+        for index, edit in edits.items()
+        if results[index].program.sibling or index % _CONFIRMED_IN_CACHE == 0
+    }
+    stale = {}
+    for group, confirm in (({at: edits[at] for at in edits if at not in sampled}, False), (sampled, True)):
+        with tempfile.TemporaryDirectory() as scratch:
+            stale |= check_cache(group, Path(scratch), confirm=confirm)
+    for index, result in results.items():
+        if index in stale:
+            kind, detail = stale[index]
+            result.problems.append(Violation(f"{kind} ({result.program.choices['edit']})", detail))
+        elif shrinks and result.problems:
+            result.program, result.problems = shrunk(seed, index, result.program, result.problems)
+    return list(results.values())
+
+
+def shrunk(seed, index, program, problems):
+    """The program and its problems, with each choice made the simplest that keeps the same kinds of problem."""
+    kinds, overrides = {problem.kind for problem in problems}, {}
+    for dimension in DIMENSIONS[::-1] * 2:  # dropping one choice can free another that was tried before it
+        if dimension != "edit" and program.choices[dimension] != simplest(dimension):
+            simpler = overrides | {dimension: simplest(dimension)}
+            candidate = generate(seed, index, **simpler)
+            found = problems if candidate.files == program.files else examine(candidate).problems
+            if {problem.kind for problem in found} == kinds:
+                overrides, program, problems = simpler, candidate, found
+    return program, problems
+
+
+def campaign(seed, count, jobs=1, *, shrinks=False):
+    """Yields the results for the first `count` programs of a seed, in order."""
+    size = max(1, min(_BATCH, -(-count // jobs)))
+    batches = [range(start, min(start + size, count)) for start in range(0, count, size)]
+    work = partial(examine_batch, seed, shrinks=shrinks)
+    if jobs == 1:
+        for batch in batches:
+            yield from work(batch)
+        return
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        for results in pool.map(work, batches):
+            yield from results

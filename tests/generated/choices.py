@@ -1,0 +1,96 @@
+"""Draw one option in each of the independent dimensions that make up a program."""
+
+import random
+from functools import cache
+
+from .catalogue import parts
+
+_TAME_SHARE = 0.45  # of programs that have no guard and nothing exotic
+_EXOTIC_DIMENSIONS = (1, 1, 1, 2, 2, 3, 4)  # one twist at a time is what most often gets past an analysis
+_COMMON_WEIGHT = 3
+
+# Dimensions whose options are the parts in a file.
+TABLES = {
+    "hazard": "hazards",
+    "source": "sources",
+    "imports": "imports",
+    "guard": "guards",
+    "route": "routes",
+    "between": "between",
+    "context": "contexts",
+    "consumer": "consumers",
+    "wrapper": "wrappers",
+    "caller": "callers",
+    "walk": "walks",
+}
+# The other dimensions: their tame options, then their exotic ones.
+_LISTED = {
+    "spelling": (
+        ("function", "method", "operator", "mixed"),
+        ("keyword", "layer", "layer on self", "local alias", "default argument", "in place"),
+    ),
+    "split": (
+        ("one expression", "every step", "some steps"),
+        ("one name", "annotated", "tuple", "walrus", "semicolons", "wrapped lines", "helper"),
+    ),
+    "shape": (("function", "module"), ("plain class", "static method", "private", "subclassed")),
+    "strength": (("effective",), ("weak",)),
+    "site": (("innermost", "outermost"), ()),
+    "helpers": (("above",), ("below", "sibling", "sibling module", "sibling star")),
+    "wrapping": (("decorator", "rebinding"), ()),
+    "joined": (("added", "feeding", "same line"), ()),
+    "edit": (
+        ("lines inserted", "file edited", "package made", "package unmade"),
+        ("sibling edited", "sibling created", "sibling deleted", "helpers moved in"),
+    ),
+}
+# How often each dimension is one of a program's exotic ones.
+_TWISTS = {"guard": 10, "between": 4, "consumer": 4, "source": 3, "context": 2, "walk": 2, "second": 2, "imports": 2}
+_TWISTS |= {"hazard": 2, "spelling": 2, "split": 2, "wrapper": 1, "caller": 1, "shape": 1}
+# How often the dimensions that only qualify others are exotic, in a program that is not tame.
+_QUALIFIERS = {"route": 0.5, "strength": 0.25, "helpers": 0.4}
+
+
+@cache
+def options(dimension):
+    """A dimension's tame options and its exotic ones. An option that is listed again is drawn more often."""
+    if dimension == "second":
+        return ("none",), tuple(name for name in options("hazard")[0] if not parts("hazards")[name].get("init"))
+    if dimension in _LISTED:
+        return _LISTED[dimension]
+    tame, exotic = [], []
+    for part in parts(TABLES[dimension]).values():
+        weight = _COMMON_WEIGHT if part.tags & {"common", "fixable"} else 1
+        (tame if "tame" in part.tags else exotic).extend([part.name] * weight)
+    return tuple(tame), tuple(exotic)
+
+
+DIMENSIONS = (*TABLES, "second", *_LISTED)
+
+
+def simplest(dimension):
+    """The option that adds least to a program."""
+    return options(dimension)[0][0]
+
+
+def choose(seed, index):
+    """The option in each dimension for one program. It depends on nothing but the arguments."""
+    draw = random.Random(f"{seed}/{index}")
+    exotic = set()
+    if draw.random() >= _TAME_SHARE:
+        exotic.update(draw.choices(list(_TWISTS), list(_TWISTS.values()), k=draw.choice(_EXOTIC_DIMENSIONS)))
+        exotic.update(dimension for dimension, share in _QUALIFIERS.items() if draw.random() < share)
+    if "guard" not in exotic:
+        exotic.discard("route")
+    if "helpers" in exotic:
+        exotic.add("edit")
+    choices = {dimension: draw.choice(options(dimension)[dimension in exotic]) for dimension in DIMENSIONS}
+    if suitable := parts("sources")[choices["source"]].get("hazards"):
+        choices |= {"hazard": draw.choice(suitable.split("\n")), "second": "none"}
+    return choices
+
+
+def twists(choices):
+    """The hazard and the exotic choices that shape the program, each as `dimension=option`."""
+    exotic = [name for name in DIMENSIONS if name == "hazard" or choices[name] not in options(name)[0]]
+    return [f"{name}={choices[name]}" for name in exotic if name != "edit"]

@@ -1,0 +1,116 @@
+"""Put a function's body into files: its class, wrapper, caller, helpers and imports."""
+
+import ast
+import builtins
+import re
+from textwrap import indent
+from typing import NamedTuple
+
+from .catalogue import parts
+from .inputs import ROLES
+from .program import Program
+
+_LIBRARIES = {name: f"import {name}" for name in "contextlib dataclasses functools itertools math operator".split()}
+_LIBRARIES |= {"sys": "import sys", "types": "import types", "np": "import numpy as np"}
+_MODULES = {"torch": "torch", "F": "torch.nn.functional", "nn": "torch.nn"}
+_TORCH_NAME = re.compile(r"(?<![\w.])(torch|F|nn)\.(\w+)")
+_SUBCLASS = """\
+class Variant(Loss):
+    def __init__(self):
+        super().__init__()
+        self.sigmoid = self.softmax = self.tanh = nn.Softplus()"""
+
+
+class Function(NamedTuple):
+    body: str
+    parameters: list[str]
+    annotations: dict[str, str]
+    packed: str
+
+
+def lay_out(function, draft, choices, caller):
+    """The program that holds `function`, the draft's definitions, and the part `caller` if that has a body."""
+    wrapper, imports = parts("wrappers")[choices["wrapper"]], parts("imports")[choices["imports"]]
+    draft.define_all(wrapper)
+    draft.define_all(caller)
+    shape = choices["shape"]
+    if shape != "subclassed" and ("self." in function.body or draft.definitions["init"]):
+        shape = "module"
+    is_method = shape not in ("function", "private")
+    name = "forward" if is_method else "_f" if shape == "private" and caller.get() else "f"
+    target = f"Loss.{name}" if is_method else name
+    callee = f"Loss().{name}" if is_method else name
+
+    declared = [_declared(parameter, function.annotations) for parameter in function.parameters]
+    own = ["self"] if is_method and shape != "static method" else []
+    code = _def(name, own + declared + draft.definitions["parameters"][:1], function.body)
+    is_rebound = choices["wrapping"] == "rebinding" and shape != "static method"
+    if wrapper.get("wrapper") and not is_rebound:
+        code = f"@{wrapper.get('wrapper')}\n{code}"
+    blocks, targets = [_class(code, shape, draft) if is_method else code], [] if name == "_f" else [target]
+    if wrapper.get("wrapper") and is_rebound:
+        blocks.append(f"{target} = {wrapper.get('wrapper')}({target})")
+    if shape == "subclassed":
+        blocks.append(_SUBCLASS)
+        targets.append("Variant.forward")
+    if caller.get():
+        blocks.append(_def("outer", declared, caller.filled(call=f"{callee}({', '.join(function.parameters)})").get()))
+        targets.append("outer")
+
+    helpers, place = "\n\n\n".join(draft.definitions["helpers"]), choices["helpers"]
+    if place == "below" and not wrapper.get("wrapper"):
+        blocks.append(helpers)
+    elif not place.startswith("sibling"):
+        blocks.insert(0, helpers)
+    text = "\n\n\n".join(filter(None, [*draft.definitions["top"], *blocks]))
+    sibling = link = ""
+    if helpers and place.startswith("sibling"):
+        sibling = _with_imports(helpers, parts("imports")["usual"])
+        text, link = _linked(text, helpers, place)
+    examples = [ROLES[parameter].example for parameter in function.parameters]
+    example = f"{callee}({', '.join(examples)})" if all(examples) else "pass"
+    return Program(_with_imports(text, imports.filled(example=example), link), sibling, tuple(targets), function.packed)
+
+
+def _declared(name, annotations):
+    annotation = "bool" if name == "flag" else annotations.get(name)
+    return f"{name}: {annotation}" if annotation else name
+
+
+def _def(name, parameters, body):
+    return f"def {name}({', '.join(parameters)}):\n{indent(body, '    ')}"
+
+
+def _class(method, shape, draft):
+    members = ["@staticmethod\n" + method if shape == "static method" else method, *draft.definitions["methods"]]
+    if draft.definitions["init"]:
+        body = "\n".join(["super().__init__()", *draft.definitions["init"]])
+        members.insert(0, _def("__init__", ["self", *draft.definitions["constructor"]], body))
+    header = "class Loss:" if shape in ("plain class", "static method") else "class Loss(nn.Module):"
+    return header + "\n" + indent("\n\n".join(members), "    ")
+
+
+def _linked(text, helpers, place):
+    """The text as it is written when `helpers` are in the sibling module, and the import that it then needs."""
+    names = [getattr(node, "name", None) or node.targets[0].id for node in ast.parse(helpers).body]
+    if place == "sibling module":
+        return re.sub(rf"(?<![\w.])({'|'.join(names)})\b", r"support.\1", text), "import support"
+    return text, f"from support import {'*' if place == 'sibling star' else ', '.join(dict.fromkeys(names))}"
+
+
+def _with_imports(text, style, link=""):
+    """A whole file: `text` with torch's names written in the given style, and all the imports that it needs."""
+    prefixes, imported = dict(zip(_MODULES, style.get("prefixes").split(), strict=True)), set()
+
+    def respell(found):
+        module, name = found.groups()
+        if prefixes[module] != "-":
+            return prefixes[module] + name
+        local = f"torch_{name}" if hasattr(builtins, name) else name
+        imported.add(f"from {_MODULES[module]} import {name}" + ("" if local == name else f" as {local}"))
+        return local
+
+    text = "\n\n\n".join(filter(None, [_TORCH_NAME.sub(respell, text), style.get("footer")]))
+    libraries = [line for name, line in _LIBRARIES.items() if re.search(rf"(?<![\w.]){name}\.", text)]
+    header = style.filled(imported="\n".join(sorted(imported))).get("header")
+    return ("\n".join(filter(None, [*libraries, link, header])) + f"\n\n\n{text}\n").lstrip("\n")
