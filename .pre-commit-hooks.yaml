@@ -4,7 +4,7 @@
   name: numlint
   description: Find operations that give NaN or Inf in PyTorch code, and confirm each one in torch.
   entry: numlint check --force-exclude
-  language: python
+  language: python  # with no `language_version`, which pre-commit refuses once a user sets `language: system`
   additional_dependencies: ["torch>=2.6"]
   types_or: [python, jupyter]
   require_serial: true
@@ -14,5 +14,6 @@
   description: Find operations that give NaN or Inf in PyTorch code, without installing torch.
   entry: numlint check --force-exclude --no-confirm
   language: python
+  language_version: python3  # the one that runs pre-commit, since a project's `default_language_version` can be too old
   types_or: [python, jupyter]
   require_serial: true

@@ -15,7 +15,7 @@ inputs:
     description: Whether to install torch and confirm each finding, "true" or "false".
     default: "true"
   torch:
-    description: The torch requirement to install.
+    description: The torch that confirms findings. The version that your code runs on is read from its requirements.
     default: torch>=2.6
   torch-index-url:
     description: The package index to take torch from. The default has the small CPU builds. Empty means pip's own.
@@ -39,6 +39,7 @@ runs:
     # Inputs reach the scripts only through the environment, so that none can become shell code.
     # -I keeps Python from importing anything out of the checked repository.
     - name: Install numlint
+      id: install
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
@@ -50,23 +51,30 @@ runs:
           echo '::error::The input "confirm" must be "true" or "false".'
           exit 2
         fi
+        # That Python finds libpython by itself only in the tool cache of GitHub's own runners, and not in a container.
+        libraries="$(dirname "$PYTHON")/../lib"
+        export LD_LIBRARY_PATH="$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         "$PYTHON" -I -m venv "$RUNNER_TEMP/numlint"
-        PATH="$RUNNER_TEMP/numlint/bin:$RUNNER_TEMP/numlint/Scripts:$PATH"
-        python -I -m pip install --quiet "$GITHUB_ACTION_PATH"
+        programs="$RUNNER_TEMP/numlint/bin"
+        [[ -d $programs ]] || programs="$RUNNER_TEMP/numlint/Scripts"
+        "$programs/python" -I -m pip install --quiet "$GITHUB_ACTION_PATH"
         if [[ $CONFIRM == true ]]; then
-          python -I -m pip install --quiet ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"} -- "$TORCH"
+          "$programs/python" -I -m pip install --quiet ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"} -- "$TORCH"
         fi
+        printf 'numlint=%s\nlibraries=%s\n' "$programs/numlint" "$libraries" >> "$GITHUB_OUTPUT"
 
     - name: Run numlint
       shell: bash
       working-directory: ${{ inputs.working-directory }}
       env:
+        NUMLINT: ${{ steps.install.outputs.numlint }}
+        LIBRARIES: ${{ steps.install.outputs.libraries }}
         PATHS: ${{ inputs.paths }}
         ARGS: ${{ inputs.args }}
         CONFIRM: ${{ inputs.confirm }}
       run: |
-        PATH="$RUNNER_TEMP/numlint/bin:$RUNNER_TEMP/numlint/Scripts:$PATH"
-        command=(numlint check --output-format github)
+        export LD_LIBRARY_PATH="$LIBRARIES${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        command=("$NUMLINT" check --output-format github)
         [[ $CONFIRM == true ]] || command+=(--no-confirm)
         set -f
         # shellcheck disable=SC2206 # split on spaces, with globbing off

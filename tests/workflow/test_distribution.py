@@ -23,6 +23,13 @@ from .support import (
 
 pytestmark = [needs_git, needs_linux]
 
+STAND_IN_PYTHON = """\
+[ "${LD_LIBRARY_PATH%%:*}" -ef "$(dirname "$0")/../lib" ] || exit 127
+mkdir -p "$4/Scripts"
+printf '#!/bin/sh\\necho "$@"' > "$4/Scripts/python"
+chmod +x "$4/Scripts/python"
+ln -s "$REAL" "$4/Scripts/numlint"
+"""
 PUBLISHED = ("numlint", "rules", "pyproject.toml", "README.md", "LICENSE", ".pre-commit-hooks.yaml")
 
 
@@ -71,6 +78,8 @@ def test_a_wheel_built_from_a_git_url_has_every_module_and_works_without_torch(p
 def test_pre_commit_refuses_a_hazard_and_passes_its_fix(project, repository, tmp_path, hook, verdict):
     project.env["PRE_COMMIT_HOME"] = str(tmp_path / "pre-commit")
     hooks = {"repos": [{"repo": str(repository), "rev": "v1", "hooks": [hook]}]}
+    if "language" not in hook:
+        hooks["default_language_version"] = {"python": "python3.10"}  # too old for numlint
     project.write(".pre-commit-config.yaml", json.dumps(hooks))
     project.configure('extend-exclude = ["vendored"]')
     project.write("vendored/loss.py", MASKED_MEAN)
@@ -89,12 +98,23 @@ def test_pre_commit_refuses_a_hazard_and_passes_its_fix(project, repository, tmp
     assert commit(SAFE_MEAN).returncode == 0
 
 
-def test_the_action_passes_its_inputs_on_as_text(project, tmp_path):
-    script = yaml.safe_load((CHECKOUT / "action.yml").read_text())["runs"]["steps"][-1]["run"]
+def test_the_action_installs_numlint_and_passes_its_inputs_on_as_text(project, repository, tmp_path):
+    _, install, check = yaml.safe_load((CHECKOUT / "action.yml").read_text())["runs"]["steps"]
+    outputs = tmp_path / "outputs"
+    # Stands in for a Python outside its own tool cache, and makes an environment that records what pip is asked.
+    python = project.write("../cache/bin/python", f"#!/bin/sh\n{STAND_IN_PYTHON}")
+    python.chmod(0o755)
+    (tmp_path / "cache/lib").mkdir()
+    project.env |= {"RUNNER_TEMP": str(tmp_path / "D:temp"), "GITHUB_OUTPUT": str(outputs), "CONFIRM": "false"}
+    inputs = {"PYTHON": str(python), "GITHUB_ACTION_PATH": str(repository), "REAL": str(PROGRAMS / "numlint")}
+    installed = project.run("bash", "-eo", "pipefail", "-c", install["run"], env=inputs)
+    assert (installed.returncode, installed.stdout) == (0, f"-I -m pip install --quiet {repository}\n")
+
     project.write("my src/loss.py", MASKED_MEAN + LOG_SIGMOID)
     project.write("other.py", MASKED_MEAN)
-    inputs = {"PATHS": "my src\n$(touch marker)\n", "ARGS": f"--select\n{COUNT} --exclude *.pyi", "CONFIRM": "false"}
-    done = project.run("bash", "-eo", "pipefail", "-c", script, env={"RUNNER_TEMP": str(tmp_path), **inputs})
+    inputs = {name.upper(): value for name, value in (line.split("=", 1) for line in outputs.read_text().splitlines())}
+    inputs |= {"PATHS": "my src\n$(touch marker)\n", "ARGS": f"--select\n{COUNT} --exclude *.pyi"}
+    done = project.run("bash", "-eo", "pipefail", "-c", check["run"], env=inputs)
     annotated = [line.partition(",")[0] for line in done.stdout.splitlines() if line.startswith("::")]
     assert (done.returncode, annotated) == (1, ["::error file=$(touch marker)", "::warning file=my src/loss.py"])
     assert not (project.root / "marker").exists()
