@@ -59,13 +59,14 @@ class _Converter:
             shell.decorator_list = [ast.increment_lineno(e.value, line - 1) for e in written if isinstance(e, ast.Expr)]
         if isinstance(body := getattr(node, "body", None), cst.BaseSuite):
             shell.body = self.statements(body.body)
-        if isinstance(otherwise := getattr(node, "orelse", None), cst.If):
-            shell.orelse = self._converted(otherwise)
-        elif isinstance(otherwise, cst.Else):
-            shell.orelse = self.statements(otherwise.body.body)
+        match getattr(node, "orelse", None):
+            case cst.Else(body=suite):
+                shell.orelse = self.statements(suite.body)
+            case cst.If() as next_branch:
+                shell.orelse = self._converted(next_branch)
         if isinstance(node, cst.Try | cst.TryStar):
-            for handler, written_handler in zip(shell.handlers, node.handlers, strict=True):
-                handler.body = self.statements(written_handler.body.body)
+            for index, handler in enumerate(shell.handlers):
+                handler.body = self.statements(node.handlers[index].body.body)
             shell.finalbody = self.statements(node.finalbody.body.body) if node.finalbody else []
         return shell
 

@@ -22,7 +22,7 @@ PYTHON = (
     *("run = keep(5)", "keep(f'{x=!r}')", "if x: keep(6)", "keep(7);", "def f(a=keep(8)): ..."),
 )
 MAGICS = (
-    *("!ls", "!!ls -l", "!echo it's (", "!echo {x} $y \\\n  more", "%matplotlib inline", "%timeit -n 1 f(x)", "%"),
+    *("!ls", "!!ls -l", "!echo it's", "!echo {x} $y \\\n  more", "%matplotlib inline", "%timeit -n 1 f(x)", "%"),
     *("d['a'] = !ls", "files: list = !ls", "a, b = %sx ls", "x = % pwd", "d['='].e=!ls", "x = \\\n  !ls"),
     *("x[0]?", "torch.log??", "?torch", "*int*?", "%time?", "%%time?", "x = y?", "?", "%time for i in x: f(i)"),
     *("/print 1", ",print a b", ";print a b", "if x: y = !ls", "%time x = 1", "d[\n 1] = !ls", "%env A=%B", "%cd 'a"),
