@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from importlib import import_module
 
 from numlint.finding import Options, Span
@@ -85,4 +86,7 @@ class _ScanStore:
 
 
 def _slot(document: Document) -> object:
-    return "scan", document.path, document.settings.options
+    return "scan", document.path, _spelled(document.settings.options)
+
+
+_spelled = lru_cache(repr)  # spelling the same options again for each file is a noticeable part of a warm run
