@@ -23,7 +23,10 @@ def tensors(value, depth=0):
 
 
 def report(result, inputs):
-    outputs, inputs = tensors(result), tensors(inputs)
+    result = list(result) if isinstance(result, types.GeneratorType) else result
+    stored = tensors([each for each in inputs if not isinstance(each, torch.Tensor)])
+    outputs = tensors(result) + [x for x in stored if not isinstance(x, torch.nn.Parameter)]
+    inputs = tensors(inputs)
     for output in outputs:
         if output.requires_grad:
             weights = torch.linspace(1, 2, output.numel()).view(output.shape).to(output)
@@ -99,7 +102,8 @@ def render(finding: Finding, source: Path | None) -> str:
         repr(finding.message),
         *(f"Assumes {text!r}" for text in proof.assumptions),
     ]
-    imports = ["import contextlib", *(["import importlib.util"] if is_real else []), "import sys", "import traceback"]
+    imports = ["import contextlib", *(["import importlib.util"] if is_real else []), "import sys"]
+    imports += ["import traceback", "import types"]
     if "inf" in body or "nan" in body:
         imports.append("from math import inf, nan")
     helpers = [

@@ -142,7 +142,7 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
 
 @lru_cache(maxsize=64)
 def _used_as_masks(text: str) -> frozenset[str]:
-    return frozenset(re.findall(r"(?:~|masked_fill_?\(|_mask=)(\w+)\b(?![.(])", text))
+    return frozenset(re.findall(r"(?:~|(?<!torch)\.masked_fill_?\(|_mask=)(\w+)\b(?![.(])", text))
 
 
 def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from numlint.analysis.relations import family
 from numlint.ops.table import COPYING_VIEWS, OPERATIONS
@@ -95,16 +95,19 @@ def next_passes(graph: Graph) -> dict[Node, list[Node]]:
 
 
 class Dependents:
-    """The nodes whose elements or size change with those of some inputs."""
+    """The nodes whose elements or size change with those of some inputs. Of unknown code, only `through` counts."""
 
-    def __init__(self, graph: Graph, changed: Iterable[Node], resized: Iterable[Node] = ()) -> None:
+    def __init__(
+        self, graph: Graph, changed: Iterable[Node], resized: Iterable[Node], through: Container[Node]
+    ) -> None:
         self.resized, self.all = set(resized), {*changed, *resized}
         next_pass = next_passes(graph)
         pending = list(self.all)
         while pending:
             node = pending.pop()
             for user in (*graph.users(node), *next_pass.get(node, ())):
-                if user.op in ("unknown", "sink") or (reads_only_form(user) and node not in self.resized):
+                is_end = user.op == "sink" or (user.op == "unknown" and user not in through)
+                if is_end or (reads_only_form(user) and node not in self.resized):
                     continue
                 is_resized = node in self.resized or _selects_by(user, node)
                 if user not in self.all or (is_resized and user not in self.resized):

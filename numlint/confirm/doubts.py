@@ -13,6 +13,7 @@ from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.reach import Dependents, memory_of, reads_only_form, within_reach
 from numlint.analysis.relations import base
 from numlint.analysis.values import Kind, Point, Why
+from numlint.confirm.purity import only_computes
 from numlint.confirm.slicing import Slice, is_leaf
 from numlint.engine import FileCheck
 from numlint.ops.dtypes import HALVES
@@ -41,7 +42,8 @@ class Doubts:
     ) -> None:
         self.part, self.facts, self.graph = part, part.facts, part.facts.graph
         self.special, self.cuts = set(special), set(cuts)
-        self.dependents = Dependents(self.graph, self.special, resized)
+        self._computed = {gap.node for gap in self.graph.unfollowed.gaps if only_computes(gap)}
+        self.dependents = Dependents(self.graph, self.special, resized, self._computed)
         self._callees = {gap.node: gap.callee for gap in self.graph.unfollowed.gaps if gap.callee is not None}
 
     def is_on_the_way(self, node: Node) -> bool:
@@ -95,7 +97,7 @@ class Doubts:
         return callee is not None and not is_tensor_method and self.is_from_outside(callee)
 
     def reasons(self) -> Iterator[str]:
-        yield from meddling(self.graph)
+        yield from meddling(self.graph, self.read.union(upstream(*self.deciding, stop=is_leaf)))
         if self.depends_on_switches:
             yield from switches_at_top(self.part.target.site.definition.file)
         yield from self.in_the_code()
@@ -121,26 +123,39 @@ class Doubts:
     def _touches(self, gap: Gap) -> bool:
         if gap.scope is Scope.EVERYTHING:
             return True
-        handed = list(gap.reach)
-        callee = gap.callee and gap.callee.settled()
-        if callee is not None and callee.op == "input" and callee.data.owner is not None:
-            handed += [] if callee in gap.node.args else [callee.data.owner]  # it may be a method of its owner
-        is_outside = callee is not None and self.is_from_outside(gap.node)
-        if is_outside and self.part.hazard.cause.why is not Why.UNINITIALISED:
-            # To be handed the bad value is to have it passed on.
-            handed = [node for node in handed if node.settled() not in self.part.downstream]
-        reach = within_reach(self.graph, handed)
+        if gap.node in self._computed:
+            return not self.dependents.resized.isdisjoint(gap.node.operands)  # it may need an element
+        is_outside = gap.callee is not None and self.is_from_outside(gap.node)
+        reach = within_reach(self.graph, self._handed(gap, is_outside))
         if self.depends_on_switches and self._may_switch(gap, reach):
             return True
+        is_late = self._comes_too_late(gap)
         if not reach.isdisjoint(self.dependents.all):
-            return True
-        if is_outside:  # a layer's weights are learned anyway, and a number cannot be changed in place
-            reach = {node for node in reach if node.op != "layer_object" and self._may_be_tensor(node)}
-        return not self._held(reach, gap).isdisjoint(self.read)
+            return not (is_late and is_outside and reach.isdisjoint(self.part.downstream))
+        if is_late:
+            return False
+        # A number cannot be changed in place, but an object's own code can set another. Weights are learned anyway.
+        settings = set() if is_outside else reach.difference(node.settled() for node in gap.reach)
+        tensors = [
+            node for node in reach if self._may_be_tensor(node) and not (is_outside and node.op == "layer_object")
+        ]
+        return not self.read.isdisjoint(memory_of(*tensors) | settings)
 
-    def _held(self, reach: set[Node], gap: Gap) -> set[Node]:
-        """The memory within reach, and the constants that the reach of an object includes."""
-        return memory_of(*reach) | {node for node in reach if node.op == "const" and node not in gap.reach}
+    def _handed(self, gap: Gap, is_outside: bool) -> list[Node]:
+        handed, callee = list(gap.reach), gap.callee and gap.callee.settled()
+        if callee is not None and callee.op == "input" and callee.data.owner is not None:
+            handed += [] if callee in gap.node.args else [callee.data.owner]  # it may be a method of its owner
+        if is_outside and self.part.hazard.cause.why is not Why.UNINITIALISED:
+            # To be handed the bad value is to have it passed on.
+            return [node for node in handed if node.settled() not in self.part.downstream]
+        return handed
+
+    def _comes_too_late(self, gap: Gap) -> bool:
+        """Whether a call that is made for its result comes after the operation has run, and has read its operands."""
+        node, target = gap.node, self.part.target
+        if node.op != "unknown" or node.site.is_discarded or self.part.hazard.cause.why is Why.UNINITIALISED:
+            return False
+        return node.moment > target.moment
 
     def _may_be_tensor(self, node: Node) -> bool:
         return node.op != "const" and self.facts.of(node).kind is not Kind.NUMBER
@@ -181,6 +196,10 @@ class Doubts:
     def _about_stand_ins(self) -> Iterator[str]:
         """A fresh input stands in fairly only for a value that is free."""
         tested = set(upstream(*self.deciding, stop=lambda node: is_leaf(node) or reads_only_form(node)))
+        checks = upstream(*(link.test for link in conditions(self.part.target.path)), stop=self._ends_reading)
+        for node in checks:
+            if node in self._computed and node in self.dependents.all:
+                yield f"the test of `{node.site.quote}` cannot be run, and could be a guard"
         for node in sorted(self.read | tested, key=lambda node: node.id):
             is_special, quote = node in self.special, node.site.quote
             if node.op == "unknown" and node.data == CHANGED:
@@ -191,12 +210,14 @@ class Doubts:
             elif node in self.cuts:
                 if node in self.dependents.all and not (is_special and self._is_free(node)):
                     yield f"`{quote}` could not be run, and may not be able to give the value that fails"
+            elif node in self._computed and node in self.dependents.all and not is_special:
+                yield f"`{quote}` cannot be run, and could be a guard"
             elif is_leaf(node) and not self.is_from_outside(node) and self._matters(node, tested):
                 yield f"numlint cannot see what `{node.label or quote}` can be"
 
     def _matters(self, leaf: Node, tested: set[Node]) -> bool:
         """Whether the failure rests on a leaf, which is not just a tensor that is held at an ordinary value."""
-        if leaf in self.special or leaf.op == "input":
+        if leaf in self.dependents.all or leaf.op == "input":
             return True
         branches = [node[0] for node in self.read if node.op == "branch"]
         return leaf in tested or (self.facts.of(leaf).kind is Kind.NUMBER and leaf not in upstream(*branches))

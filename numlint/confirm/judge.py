@@ -37,6 +37,8 @@ def severity(value: Any) -> int:
         return max(map(severity, value.values() if isinstance(value, dict) else value), default=0)
     if not isinstance(value, Tensor) or not (value.is_floating_point() or value.is_complex()):
         return 0
+    if value.element_size() == 1:  # float8 has no such tests
+        value = value.float()
     return 0 if value.isfinite().all() else 1 + bool(value.isnan().any())
 
 

@@ -36,21 +36,7 @@ _SYMBOLS = {
 }
 _SYMBOLS |= {"and_": "&", "or_": "|", "xor": "^", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _RESERVED = frozenset(
-    {
-        "torch",
-        "module",
-        "model",
-        "result",
-        "report",
-        "seeded",
-        "load",
-        "sys",
-        "inf",
-        "nan",
-        "tensors",
-        "main",
-        *dir(builtins),
-    }
+    {*"torch module model result report seeded load require_torch_before inf nan DEVICE".split(), *dir(builtins)}
 )
 
 
@@ -196,7 +182,7 @@ class _Writer:
                 value = replay.inputs[known[parameter]]
             elif parameter.data.origin == "constructor" and (is_size_name(name) or "int" in parameter.data.annotation):
                 value = replay.plan.size
-            elif parameter.graph.users(parameter):
+            elif _is_used(parameter):
                 raise _Unwritable
             else:
                 value = None
@@ -249,6 +235,12 @@ class _Writer:
                 name = self.names[id(value)]
                 passed = re.sub(rf"(?<![\w'\"]){name}(?=,|$)", f"{name}.clone()", passed)
         self.lines += [f"result = {callee}({passed})", f"return report(result, [{', '.join(checked)}])"]
+
+
+def _is_used(parameter: Node) -> bool:
+    record = parameter.graph.unfollowed
+    is_called = any(parameter in gap.reach for gap in record.gaps)
+    return is_called or bool(parameter.graph.users(parameter)) or any(read.owner is parameter for read in record.reads)
 
 
 def _held(node: Node) -> str:

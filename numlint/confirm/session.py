@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
@@ -19,7 +20,7 @@ from numlint.confirm.plan import Plan
 from numlint.confirm.proof import differences, proof_of, stand_ins
 from numlint.confirm.refusals import refusals
 from numlint.confirm.replay import Replay
-from numlint.confirm.search import Search
+from numlint.confirm.search import Result, Search
 from numlint.confirm.slicing import Slice, is_leaf
 from numlint.confirm.trial import FixTrial
 from numlint.engine import FileCheck, Suspect
@@ -101,40 +102,35 @@ def _confirm(check: FileCheck, suspect: Suspect, finding: Finding, device: str) 
     outcome = Outcome("not-run")
     for start in _plans(bench):
         try:
-            outcome = _try_plan(check, bench, fit(bench, start), finding, device)
+            outcome, has_failed = _try_plan(check, bench, fit(bench, start), finding, device)
         except (Unfit, Stuck) as obstacle:
-            outcome = outcome if outcome.reason else Outcome("not-run", str(obstacle))
-        except _Doubted as doubted:
-            return Outcome("not-run", str(doubted))
-        if outcome.verdict == "confirmed":
+            outcome, has_failed = outcome if outcome.reason else Outcome("not-run", str(obstacle)), False
+        if has_failed:
             return outcome
     if outcome.verdict == "not-reproduced":
         # The shapes were a guess. Before the finding is hidden, it gets a second one.
-        try:
-            return _try_plan(check, bench, fit(bench, Plan(size=4, rank=3)), finding, device)
-        except _Doubted as doubted:
-            return Outcome("not-run", str(doubted))
-        except (Unfit, Stuck):
-            pass
+        with contextlib.suppress(Unfit, Stuck):
+            return _try_plan(check, bench, fit(bench, Plan(size=4, rank=3)), finding, device)[0]
     return outcome
 
 
-class _Doubted(Exception):
-    """The slice fails, but the real code may not. The message says why."""
-
-
-def _try_plan(check: FileCheck, bench: Bench, plan: Plan, finding: Finding, device: str) -> Outcome:
+def _try_plan(check: FileCheck, bench: Bench, plan: Plan, finding: Finding, device: str) -> tuple[Outcome, bool]:
+    """The outcome, and whether the slice failed, so that no other plan need be tried."""
     probe = Replay(bench, plan.changed(), strict=False).run()
     if probe.needs_cuda and not device.startswith("cuda"):
-        return Outcome("not-run", "it runs under CUDA autocast, which the CPU does not imitate")
+        return Outcome("not-run", "it runs under CUDA autocast, which the CPU does not imitate"), False
     result = Search(bench, device).run(plan)
     if result.witness and result.control:
+        trials = FixTrial(check, bench, result.witness, result.control).of_each(finding.fixes)
         if doubt := next(_doubts(check, result.witness.replay, result.control.replay), None):
-            raise _Doubted(doubt)
-        trial, trials = FixTrial(check, bench, result.witness, result.control), []
-        for fix in finding.fixes:
-            trials.append(False if True in trials else trial.passes(fix))
-        return Outcome("confirmed", proof=proof_of(result.witness, result.control.replay), fix_trials=tuple(trials))
+            # The fixes were tried on the same slice, and do no harm if something unseen guards it too.
+            return Outcome("not-run", doubt, fix_trials=trials), True
+        return Outcome("confirmed", proof=proof_of(result.witness, result.control.replay), fix_trials=trials), True
+    return _without_witness(bench, probe, result), False
+
+
+def _without_witness(bench: Bench, probe: Replay, result: Result) -> Outcome:
+    plan = probe.plan
     if result.control is None:
         return Outcome("not-run", "found no ordinary input that passes the guards and stays finite")
     if result.fails_otherwise:

@@ -10,6 +10,7 @@ from numlint.analysis.fate import is_exit, mask_of, onward, passed_through
 from numlint.analysis.relations import family
 from numlint.analysis.values import Origin
 from numlint.confirm.events import claims_of
+from numlint.confirm.purity import is_container, only_computes
 from numlint.source.graph import Node, upstream
 
 _MOST_EXITS = 4
@@ -88,7 +89,9 @@ class Slice:
         """Whether a value that gets to this exit stays out: it is not only printed, nor stored and then taken back."""
         record = self.facts.graph.unfollowed
         if leaving.op == "unknown":
-            return any(gap.node is leaving for gap in record.gaps)
+            if is_container(leaving):
+                return any(user.op in _HANDING_ON for user in onward(leaving))
+            return any(gap.node is leaving and not only_computes(gap) for gap in record.gaps)
         if leaving not in record.stores:
             return True
         owner, _, value = record.stores[leaving]

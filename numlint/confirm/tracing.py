@@ -94,7 +94,8 @@ def _any(flags: list[Tensor], blank: Tensor) -> Tensor:
 
 def screen(replay: Replay, batch: dict[str, Tensor]) -> Screen | None:
     """None if the slice cannot be batched: its shapes depend on the data, or one bad candidate raises for all."""
-    if replay.tape.reads_values:
+    is_float8 = any(tensor.is_floating_point() and tensor.element_size() == 1 for tensor in replay.tape.tensors())
+    if replay.tape.reads_values or is_float8:
         return None
     interpreter = _Interpreter(torch.nn.Module(), garbage_collect_values=False, graph=trace(replay, list(batch)))
     interpreter.extra_traceback = False

@@ -55,6 +55,13 @@ class FixTrial:
     def __init__(self, check: FileCheck, bench: Bench, witness: Judgement, control: Judgement) -> None:
         self.check, self.bench, self.witness, self.control = check, bench, witness, control
 
+    def of_each(self, fixes: Sequence[Fix]) -> tuple[bool | None, ...]:
+        """The result of each trial. Once a fix has passed, the later ones are not wanted."""
+        results: list[bool | None] = []
+        for fix in fixes:
+            results.append(False if True in results else self.passes(fix))
+        return tuple(results)
+
     def passes(self, fix: Fix) -> bool | None:
         """None if the patched code could not be run."""
         part = self.bench.part

@@ -106,7 +106,7 @@ class Editor:
         near = [step for step in upstream(result, most=_MOST_STEPS) if step.op in OPERATIONS]
         if odd := next((step.data[1] for step in near if bindings.takes_interest_in(step.data[1])), None):
             assumptions.append(f"`{odd}` is torch's own, and nothing looks for it")
-        if any(meddling(graph)):
+        if any(meddling(graph, set(upstream(result)))):
             assumptions.append("the names in it are not bound to anything else")
         if saved and bindings.mentions("autocast"):
             assumptions.append("autocast may give the result in another precision")

@@ -87,7 +87,7 @@ class Bindings:
 
     @cached_property
     def altered(self) -> set[str]:
-        """The dotted names that the file stores into, changes in place, or hands to a call at its top level."""
+        """The dotted names that the file stores into, or changes in place."""
         found = set()
         for node in self._everything:
             match node:
@@ -98,7 +98,7 @@ class Bindings:
                 case ast.Call(func=ast.Attribute(value=receiver, attr=method), args=args):
                     if method in CONTAINER_WRITES or (method.endswith("_") and not method.endswith("__")):
                         found.update(map(dotted_name, [receiver, *args[: method.endswith("_")]]))
-        return found | {dotted_name(arg) for call in self.calls_at_top for arg in call.args}
+        return found
 
     @cached_property
     def calls_at_top(self) -> list[ast.Call]:

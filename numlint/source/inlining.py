@@ -42,7 +42,7 @@ def lower_entry(
             graph.lower_constructor = cache(partial(calls.note_object, b, graph.instance))
         if block.owner is not None and any(base.endswith("Function") for base in block.owner.bases):
             b.context = b.context._replace(no_grad=True)
-        b.unfollowed.globals.add((file, block.qualified_name.partition(".")[0]))
+        b.unfollowed.globals[file, block.qualified_name.partition(".")[0]] = None
         _enter(b, function, graph.arguments)
     for closure in b.closures:
         if not closure.called:

@@ -25,7 +25,7 @@ _MATH = frozenset("sqrt log log2 log10 log1p exp pow floor ceil sin cos tan tanh
 # Functions that neither change nor refuse what they are given.
 _ONLY_LOOK = frozenset(
     "print repr str id type warnings.warn time.time time.perf_counter torch.save torch.manual_seed "
-    "torch.cuda.synchronize torch.cuda.empty_cache".split()
+    "torch.cuda.synchronize torch.cuda.empty_cache torch.cuda.set_device torch.nn.Module.__init__".split()
 )
 _TENSOR_TYPES = re.compile(r"torch(\.cuda)?\.(Float|Double|Half)?Tensor")
 
@@ -120,6 +120,8 @@ def library_call(b: Builder, dotted: str, args: list[Node], named: dict[str, Nod
 
 
 def _unknown_call(b: Builder, dotted: str, args: list[Node], named: dict[str, Node], syntax: cst.CSTNode) -> Node:
+    if dotted in ("locals", "vars", "eval", "exec", "globals"):
+        b.gap(syntax, list(b.frame.variables.values()))
     if dotted in _ONLY_LOOK or dotted.startswith("logging."):
         return b.node("unknown", syntax, [*args, *named.values()], data=dotted)
     return b.unknown(syntax, [*args, *named.values()], dotted, callee=b.node("name", syntax, data=dotted))

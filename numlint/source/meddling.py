@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from numlint.ops.layers import LAYERS
 from numlint.ops.table import canonical
 from numlint.source.bindings import Function, bindings_of
 from numlint.source.files import Project, SourceFile
-from numlint.source.graph import Graph
+from numlint.source.graph import Graph, Node
 from numlint.source.outline import dotted_name
 
 _SWITCHES = ("set_grad_enabled", "__enter__", "set_default_dtype", "set_default_tensor_type", "set_detect_anomaly")
 
 
-def meddling(graph: Graph) -> Iterator[str]:
-    """A sentence for each name that the graph uses, and that is bound again or changed from outside."""
+def meddling(graph: Graph, used: Container[Node]) -> Iterator[str]:
+    """A sentence for each function, and each value among `used`, whose name is bound again or changed from outside."""
     entry_file, entry = graph.nodes[0].site.definition.file, graph.nodes[0].site.definition.block
     if entry is not None and entry.owner is not None and entry.owner.members[entry.name].kind == "value":
         yield f"`{entry.name}` is bound again, perhaps to a wrapper that guards it"
-    for file, name in sorted(graph.unfollowed.globals, key=lambda each: (each[0].path, each[1])):
+    for (file, name), node in graph.unfollowed.globals.items():
+        if node is not None and not _bears_on(node.settled(), used):
+            continue
         bindings = bindings_of(file)
         is_entry = file is entry_file and name == graph.entry.partition(".")[0].rstrip("'")
         are_definitions = all(isinstance(node, Function | ast.ClassDef) for node in bindings.at_top.get(name, ()))
@@ -28,8 +30,15 @@ def meddling(graph: Graph) -> Iterator[str]:
             yield f"`{name}` is bound more than once, and numlint cannot tell to what"
         elif bindings.may_be_replaced(name):
             yield f"a later `import *` could bind `{name}`"
-        elif any(_alters(file, dotted, name) for dotted in bindings.altered):
+        elif any(_alters(file, dotted, name) for dotted in bindings.altered) or _is_handed_over(file, name):
             yield f"`{name}` is changed elsewhere in its file"
+
+
+def _bears_on(node: Node, used: Container[Node]) -> bool:
+    if node.op in ("function", "module") or (node.op == "name" and node.data.partition(".")[0] == "torch"):
+        return True
+    is_held = any(read.owner.settled() is node and read.value.settled() in used for read in node.graph.unfollowed.reads)
+    return node in used or is_held or node.op in ("mapping", "sequence")
 
 
 def _alters(file: SourceFile, dotted: str, name: str) -> bool:
@@ -39,6 +48,13 @@ def _alters(file: SourceFile, dotted: str, name: str) -> bool:
         last = dotted.rpartition(".")[2]  # of a library, only the functions that are run matter
         return "." in dotted and (canonical(last) is not None or last in LAYERS)
     return name in file.outline.names or name in file.outline.imports
+
+
+def _is_handed_over(file: SourceFile, name: str) -> bool:
+    """Whether the top level hands a value or a class to a call that is made for its effect."""
+    block = file.outline.names.get(name)
+    arguments = (dotted_name(arg) for call in bindings_of(file).calls_at_top for arg in call.args)
+    return block is not None and block.kind != "function" and name in arguments
 
 
 def switches_at_top(file: SourceFile) -> Iterator[str]:

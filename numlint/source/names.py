@@ -100,8 +100,14 @@ def _once(b: Builder, key: tuple[object, str], syntax: cst.CSTNode, origin: str)
 
 
 def global_name(b: Builder, file: SourceFile, name: str, syntax: cst.CSTNode, hops: int = 0) -> Node | None:
+    node = _global_name(b, file, name, syntax, hops)
+    if node is not None:
+        b.unfollowed.globals.setdefault((file, name), node)
+    return node
+
+
+def _global_name(b: Builder, file: SourceFile, name: str, syntax: cst.CSTNode, hops: int) -> Node | None:
     outline = file.outline
-    b.unfollowed.globals.add((file, name))
     if name in outline.rebound or name in file.declared_global:
         return _once(b, (file, name), syntax, "global")
     if name in outline.names:

@@ -197,6 +197,11 @@ class Site(NamedTuple):
             function = function.value
         return (function.value if isinstance(function, cst.Name) else "") + attributes
 
+    def has_keyword(self, *names: str) -> bool:
+        """Whether this is a call that passes one of these keywords, or may do so through `**`."""
+        arguments = self.syntax.args if isinstance(self.syntax, cst.Call) else ()
+        return any(each.star == "**" or (each.keyword and each.keyword.value in names) for each in arguments)
+
     @property
     def is_augmented(self) -> bool:
         return isinstance(self.syntax, cst.AugAssign)

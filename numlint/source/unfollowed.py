@@ -64,5 +64,7 @@ class Unfollowed:
     withdrawn: set[Node] = field(default_factory=set)  # stored values that were replaced or changed afterwards
     stateful: set[Node] = field(default_factory=set)  # attributes that code in view sets, at a time that is not known
     networks: set[Node] = field(default_factory=set)  # the results of modules that are too large to lower
-    globals: set[tuple[SourceFile, str]] = field(default_factory=set)  # each file and top-level name that was read
+    globals: dict[tuple[SourceFile, str], Node | None] = field(
+        default_factory=dict
+    )  # top-level names, as they were read
     entered: dict[Function, list[Node]] = field(default_factory=dict)  # closures that nothing was seen to call

@@ -20,7 +20,7 @@ SWITCHES = (*_GRADIENT_SWITCHES, "autocast")
 _INERT = frozenset(
     "staticmethod classmethod property functools.cached_property functools.lru_cache functools.cache functools.wraps "
     "functools.total_ordering abc.abstractmethod typing.override typing.final typing.no_type_check "
-    "typing_extensions.override typing_extensions.final dataclasses.dataclass "
+    "typing_extensions.override typing_extensions.final dataclasses.dataclass typing.runtime_checkable "
     "torch.compile torch.compiler.disable torch._dynamo.disable torch.fx.wrap "
     "torch.jit.script torch.jit.script_if_tracing torch.jit.export torch.jit.unused torch.jit.ignore "
     "open contextlib.nullcontext torch.device torch.cuda.device torch.cuda.stream torch.cuda.nvtx.range "
@@ -93,7 +93,7 @@ def around_methods(b: Builder, file: SourceFile, block: Block) -> list[str]:
     found = []
     has_forward = names.member(b, file, block, "forward") is not None
     for home, owner in names.ancestry(b, file, block):
-        b.unfollowed.globals.add((home, owner.name))
+        b.unfollowed.globals[home, owner.name] = None
         special = [name for name in owner.members if name.startswith("__") and name.endswith("__")]
         found += [
             f"{owner.name}.{name}"

@@ -82,7 +82,7 @@ class Witness(NamedTuple):
     @classmethod
     def of(cls, finding):
         tree, values = ast.parse(repro.render(finding, None)), {}
-        namespace = {"DEVICE": "cpu"}
+        namespace = {"DEVICE": "cpu", "torch": torch}
         preamble = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef)]
         exec(compile(ast.Module(preamble, []), "script", "exec"), namespace)
         for node in ast.walk(tree):
