@@ -11,6 +11,7 @@ from typing import Protocol
 
 from numlint.finding import Edit
 from numlint.report.listing import Listing
+from numlint.workflow.cache import digest
 from numlint.workflow.modules import Module
 from numlint.workflow.paths import shown
 from numlint.workflow.problems import FILE_TOO_LARGE, MOST_NOTEBOOK_BYTES, MOST_SOURCE_BYTES, UNREADABLE_FILE, Refusal
@@ -61,6 +62,10 @@ class Document:
     @cached_property
     def shown_path(self) -> str:
         return shown(self.path)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.data)
 
     @cached_property
     def source(self) -> Source:

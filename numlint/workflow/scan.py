@@ -13,7 +13,6 @@ class Flagged(NamedTuple):
     finding: Finding
     code: str = ""  # the flagged source, free of formatting
     neighbours: Sequence[str] = ()  # the other rules that could report this operation
-    surroundings: str = ""  # a digest of the code in the same file that can bear on the verdict
 
 
 class Scan(NamedTuple):

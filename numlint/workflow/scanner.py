@@ -9,7 +9,6 @@ from pathlib import Path
 from numlint import engine
 from numlint.finding import Analysis, Options, SourceError, Span
 from numlint.report.listing import Listing
-from numlint.source.files import SourceFile
 from numlint.source.outline import outline_of
 from numlint.workflow.document import Source, decode, module_path
 from numlint.workflow.modules import Module
@@ -18,7 +17,6 @@ from numlint.workflow.normalising import normalised
 from numlint.workflow.problems import SYNTAX_ERROR, Refusal
 from numlint.workflow.scan import Flagged, Scan
 from numlint.workflow.suppression import Suppression, read_suppressions
-from numlint.workflow.surroundings import Surroundings
 
 _LONGEST_QUOTED_LINE = 200
 
@@ -32,10 +30,9 @@ def scan(path: str, data: bytes, options: Options) -> Scan:
     suppressions: list[Suppression] = []
     dependencies: list[str] = []
     for whole in source.modules:
-        place = Path(module_path(path, whole))
-        module, analysis, errors = _analysed(whole, place, options)
+        module, analysis, errors = _analysed(whole, Path(module_path(path, whole)), options)
         flagged += [_syntax_error(path, source.listing, error) for error in errors]
-        flagged += _hazards(source, module, place, analysis)
+        flagged += _hazards(source, module, analysis)
         suppressions += read_suppressions(module.text)
         dependencies += analysis.dependencies
     return Scan(flagged, suppressions, dependencies)
@@ -75,14 +72,11 @@ def _syntax_error(path: str, listing: Listing, error: SourceError) -> Flagged:
     return Flagged(SYNTAX_ERROR.at(path, message, span), line or error.message)
 
 
-def _hazards(source: Source, module: Module, path: Path, analysis: Analysis) -> Iterator[Flagged]:
-    is_confirmed = any(finding.digest for finding in analysis.findings)
-    surroundings = Surroundings(SourceFile(module.text, path)) if is_confirmed else None
+def _hazards(source: Source, module: Module, analysis: Analysis) -> Iterator[Flagged]:
     for finding in analysis.findings:
         placed = [(fix, source.placed(fix.edits, module)) for fix in finding.fixes]
         yield Flagged(
             replace(finding, fixes=tuple(replace(fix, edits=edits) for fix, edits in placed if edits is not None)),
             normalised(source.listing.excerpt(finding.span)),
             neighbours(finding.rule, finding.operation),
-            surroundings.of(finding) if surroundings else "",
         )

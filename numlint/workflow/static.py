@@ -8,7 +8,7 @@ from functools import lru_cache
 from importlib import import_module
 
 from numlint.finding import Options, Span
-from numlint.workflow.cache import Cache, digest
+from numlint.workflow.cache import Cache
 from numlint.workflow.decoding import finding_from
 from numlint.workflow.document import Document
 from numlint.workflow.problems import INTERNAL_ERROR
@@ -82,7 +82,7 @@ class _ScanStore:
             self._cache.put(_slot(document), (states, scan), self._key(document))
 
     def _key(self, document: Document) -> object:
-        return digest(document.data), self._states.layout(os.path.dirname(document.path))
+        return document.digest, self._states.layout(os.path.dirname(document.path))
 
 
 def _slot(document: Document) -> object:

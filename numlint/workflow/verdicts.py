@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from numlint.finding import Finding, Options, Outcome
 from numlint.ops.versions import OLDEST_SUPPORTED
-from numlint.workflow.cache import Cache, digest, installed_build
+from numlint.workflow.cache import Cache, installed_build
 from numlint.workflow.config import too_old
 from numlint.workflow.decoding import outcome_from
 from numlint.workflow.document import Document, module_path
@@ -71,7 +71,7 @@ class Confirmer:
         return [known[index] for index in range(len(requests))]
 
     def _cached(self, requests: Sequence[Request]) -> dict[int, Outcome]:
-        entries = (self._cache.get(self._slot(request)) for request in requests)
+        entries = (self._cache.get(self._slot(request), self._key(request)) for request in requests)
         return {
             index: outcome_from(entry["outcome"])
             for index, entry in enumerate(entries)
@@ -80,7 +80,7 @@ class Confirmer:
 
     def _store(self, request: Request, outcome: Outcome, other_files: Sequence[str]) -> None:
         if self._cache.is_on and (states := self._states.to_store(other_files)) is not None:
-            self._cache.put(self._slot(request), {"states": states, "outcome": outcome})
+            self._cache.put(self._slot(request), {"states": states, "outcome": outcome}, self._key(request))
 
     def _run(self, requests: Sequence[Request], known: dict[int, Outcome]) -> dict[int, Outcome]:
         from numlint.workflow.workers import FORKS, Failure, Pool, Task
@@ -139,12 +139,12 @@ class Confirmer:
 
     def _slot(self, request: Request) -> object:
         document, finding = request.document, request.flagged.finding
-        source = (finding.digest, request.flagged.surroundings)
-        if not finding.digest:
-            source = (digest(document.data), str(finding.span))
-        claim = (finding.rule, finding.message, [edit.text for fix in finding.fixes for edit in fix.edits])
-        place = (document.path, self._states.layout(os.path.dirname(document.path)))
-        return "verdict", claim, source, place, document.settings.options, self._device_slot()
+        return "verdict", document.path, finding.rule, finding.span, document.settings.options, self._device_slot()
+
+    def _key(self, request: Request) -> object:
+        """The whole file, since any of it can bear on a verdict, and the finding, which other files can change."""
+        document = request.document
+        return document.digest, self._states.layout(os.path.dirname(document.path)), request.flagged.finding
 
 
 def _import_torch() -> None:

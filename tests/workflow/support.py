@@ -29,7 +29,7 @@ import torch
 import torch.nn.functional as F
 
 
-def preference(logits):
+def preference(logits: torch.FloatTensor):
     return -torch.log(torch.sigmoid(logits)).mean()
 """
 

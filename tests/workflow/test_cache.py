@@ -1,11 +1,4 @@
 import subprocess
-from pathlib import Path
-
-import pytest
-
-from numlint.finding import Finding, Span
-from numlint.source.files import SourceFile
-from numlint.workflow.surroundings import Surroundings
 
 from .support import LOG_SIGMOID, MASKED_MEAN, PROGRAMS, SAFE_MEAN, needs_linux
 
@@ -31,12 +24,12 @@ def test_a_second_run_prints_the_same_and_loads_nothing_heavy(project):
     assert sorted(path.name for path in project.root.iterdir()) == ["a.py", "b.py"]
 
 
-def test_an_edit_elsewhere_in_the_file_keeps_the_verdict(project):
+def test_an_edit_to_another_file_keeps_the_verdict(project):
     project.write("loss.py", MASKED_MEAN)
     project.check(confirm=True)
-    project.write("loss.py", MASKED_MEAN.replace("def ", "def other():\n    pass\n\n\ndef "))
+    project.write("other.py", SAFE_MEAN)
     report, loaded = heavy_imports(project)
-    assert ("loss.py:9:12" in report, "1 confirmed" in report, loaded) == (True, True, {"libcst"})
+    assert ("1 confirmed" in report, loaded) == (True, {"libcst"})
 
 
 def test_torch_is_not_loaded_with_nothing_to_confirm(project):
@@ -127,27 +120,6 @@ def test_a_verdict_rests_on_files_that_only_confirmation_reads(project):
     for text in ("first = 1", "second = 2"):
         project.write("base.py", text)
         assert f"not run: {text}" in project.run(*project.sabotaged(reading, "loss.py")).stdout
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "bears"),
-    [
-        ("EPS = 0", "EPS = 1", True),
-        ("import torch", "import numpy as torch", True),
-        ("floor(x): return", "floor(x): return -", True),
-        ("Loss().cache = 1", "Loss().cache = 2", True),
-        ("def unrelated(x): return x", "def unrelated(x): return floor(x)", True),
-        ("def unrelated(x): return x", "# moved\n\ndef unrelated(y): return y\nOTHER = 1", False),
-    ],
-)
-def test_which_edits_bear_on_a_verdict(old, new, bears):
-    text = (
-        "import torch\nEPS = 0\ndef unrelated(x): return x\ndef floor(x): return x + EPS\n"
-        "class Loss:\n    def forward(self, x): return 1 / floor(x)\ndef use(): Loss().cache = 1\n"
-    )
-    finding = Finding("rule", "a.py", Span(6, 1, 6, 2), "", function="Loss.forward")
-    before, after = (Surroundings(SourceFile(each, Path("a.py"))) for each in (text, text.replace(old, new)))
-    assert (before.of(finding) != after.of(finding)) == bears
 
 
 def test_a_chosen_cache_folder_keeps_the_files_of_the_user(project):

@@ -51,8 +51,8 @@ def test_an_unsafe_fix_needs_its_flag_and_a_passed_test(project):
 
 
 def test_fixes_on_one_line_take_several_rounds(project):
-    twice = LOG_SIGMOID.replace("(logits):", "(logits, other):").replace(".mean()", " - torch.log(other.sigmoid())")
-    project.write("loss.py", twice)
+    twice = LOG_SIGMOID.replace("):", ", other: torch.FloatTensor):")
+    project.write("loss.py", twice.replace(".mean()", " - torch.log(other.sigmoid())"))
     assert project.check("--fix").stdout.startswith("Fixed 2 findings.")
     assert project.read("loss.py").endswith("-F.logsigmoid(logits) - F.logsigmoid(other)\n")
 

@@ -141,7 +141,7 @@ def test_fixes_reach_pasted_cells_and_written_files_beside_a_broken_cell(project
 
 @pytest.mark.parametrize("magic", ["%timeit p.sum()", "!echo {p}", "p?"])
 def test_a_fix_keeps_a_variable_that_a_magic_reads(project, magic):
-    kept_lines = f"def f(x):\n    p = torch.sigmoid(x)\n    {magic}\n"
+    kept_lines = f"def f(x: torch.FloatTensor):\n    p = torch.sigmoid(x)\n    {magic}\n"
     imports = "import torch\nimport torch.nn.functional as F"
     project.write("nb.ipynb", notebook(imports, f"{kept_lines}    return -torch.log(p).mean()"))
     assert project.found("rule") == [SIGMOID]
