@@ -12,7 +12,7 @@ from numlint.analysis.relations import base, family
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, event, pruned
 from numlint.ops.dtypes import rounded
 from numlint.source.constants import truth
-from numlint.source.graph import Node, upstream
+from numlint.source.graph import EXCEPTION, Node, upstream
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
@@ -81,6 +81,9 @@ def select(ranges: Ranges, node: Node) -> Value:
         known = by_default if any(map(_SAFETY_SWITCH.search, switches)) else None
     if known is not None:
         return ranges.of(node.raw[1 if known else 2])
+    if test.op == "unknown" and test.data == EXCEPTION:
+        handled, normal = ranges.of(node[1]), ranges.of(node[2])
+        return replace(normal, low=min(normal.low, handled.low), high=max(normal.high, handled.high))
     options = [
         (holds, ranges.of(option)) for holds, option in ((True, node[1]), (False, node[2])) if not option.is_none
     ]

@@ -16,6 +16,7 @@ from numlint.source.graph import CHANGED, Node
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges
+    from numlint.source.syntax import Definition
 
 # Stand-ins for numbers that the source does not show. They are chosen to be harmless.
 TYPICAL_SETTING, TYPICAL_SIZE, TYPICAL_EPSILON = 0.37, 8.0, 0.01
@@ -141,8 +142,10 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
 
 
 @lru_cache(maxsize=64)
-def _used_as_masks(text: str) -> frozenset[str]:
-    return frozenset(re.findall(r"(?:~|(?<!torch)\.masked_fill_?\(|_mask=)(\w+)\b(?![.(])", text))
+def _used_as_masks(definition: Definition) -> frozenset[str]:
+    uses = re.findall(r"(?:~|(\w*)\.masked_fill_?\(|_mask=)(\w+)\b(?![.(])", definition.text)
+    # In `torch.masked_fill(x, mask, 0)` the mask is not the first argument.
+    return frozenset(name for receiver, name in uses if receiver not in definition.file.outline.imports)
 
 
 def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
@@ -157,7 +160,7 @@ def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
         return replace(known, low=0, high=1, points=(), has_gradient=False)
     known.has_gradient &= _RAW_INPUT.search(node.label) is None
     known.has_gradient &= _RECORDED.search(node.label) is None or "loss" in node.site.definition.file.text.lower()
-    if node.label in _used_as_masks(node.site.definition.text):
+    if node.label in _used_as_masks(node.site.definition):
         return by_role(node, Role.MASK, known)
     is_rotation = node.label == "R" or (words & {"matrix", "r", "mat"} and _ROTATING.search(node.graph.entry))
     return by_role(node, Role.ROTATION if is_rotation else role_of(node.label), known)

@@ -256,7 +256,8 @@ def _python(ranges: Ranges, node: Node) -> Value:
             return Value(0 if inner.low >= 0 else -inf, inf, kept, Kind.NUMBER, origin=inner.origin)
         if node.data == "sum":
             kept = tuple(point.moved(node) for point in inner.points if point.value == 0 and not point.partial)
-            return replace(inner, low=0 if inner.low >= 0 else -inf, high=inf, points=kept, empty=None)
+            is_positive = all(ranges.of(operand).low >= 0 for operand in node.operands)
+            return replace(inner, low=0 if is_positive else -inf, high=inf, points=kept, empty=None)
         return inner
     return Value(kind=Kind.FOREIGN if node.data == "format" else Kind.NUMBER)
 

@@ -41,6 +41,7 @@ class Frame:
     loop_exits: list[list[tuple[State, bool]]] = field(default_factory=list)  # True for a `break`
     arguments: list[Node] = field(default_factory=list)
     mutated: dict[Node, Node] = field(default_factory=dict)  # the arguments changed in place, and what they became
+    declared_global: set[str] = field(default_factory=set)
     loop_checks: list[Node] = field(default_factory=list)  # tests that raise inside the loop being lowered
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 #   lazy: how to lower it, replaced by `alias` on first use
 
 
+EXCEPTION = "an exception"  # the data of the `unknown` test that is true if a statement raised
 CHANGED = "a change in place"  # the data of an `unknown` that was written to in a way that cannot be followed
 
 

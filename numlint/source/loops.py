@@ -20,7 +20,9 @@ def lower_loop(b: Builder, statement: cst.For | cst.While) -> None:
         statements.run(b, statement.body.body)
 
     b.frame.variables.setdefault("<returned>", b.const(False, statement))
-    start = len(b.graph.nodes)
+    broke = _broke_flag(len(b.frame.loop_exits) + 1)
+    if statement.orelse is not None:
+        b.frame.variables[broke] = b.const(False, statement)
     unreturned = b.frame.variables["<returned>"]
     if isinstance(statement, cst.For):
         iterate(b, statement, statement.target, expressions.lower(b, statement.iter), body)
@@ -31,8 +33,13 @@ def lower_loop(b: Builder, statement: cst.For | cst.While) -> None:
     if variables["<returned>"] is not unreturned:
         statements.branch(b, variables["<returned>"], lambda: statements.leave(b, variables["<result>"]), lambda: None)
     if statement.orelse is not None:
-        statements.run(b, statement.orelse.body.body)
-        b.gap(statement.orelse, b.concerned(start), what="else")  # a `break` skips it
+        otherwise = statement.orelse.body.body
+        statements.branch(b, b.frame.variables.pop(broke), lambda: None, lambda: statements.run(b, otherwise))
+
+
+def _broke_flag(depth: int) -> str:
+    """The hidden variable that says whether a loop with an `else` was left by `break`."""
+    return f"<broke {depth}>"
 
 
 def _note_checks(b: Builder, statement: cst.CSTNode) -> None:
@@ -49,6 +56,8 @@ def _note_checks(b: Builder, statement: cst.CSTNode) -> None:
 
 
 def exit_pass(b: Builder, stops: bool) -> None:
+    if stops and (broke := _broke_flag(len(b.frame.loop_exits))) in b.frame.variables:
+        b.frame.variables[broke] = b.const(True, b.frame.statement)
     if b.frame.loop_exits:
         b.frame.loop_exits[-1].append((b.snapshot(), stops))
     b.alive = False

@@ -8,7 +8,7 @@ from typing import Any
 
 import libcst as cst
 
-from numlint.source import calls, effects, expressions, loops, names, wrappers
+from numlint.source import calls, effects, expressions, handlers, loops, names, wrappers
 from numlint.source.builder import Builder, State
 from numlint.source.constants import truth
 from numlint.source.graph import CHANGED, Node, conditions
@@ -28,6 +28,8 @@ def run(b: Builder, body: Sequence[cst.CSTNode]) -> None:
 
 def assign(b: Builder, target: cst.CSTNode, value: Node) -> None:
     match target:
+        case cst.Name(value=name) if name in b.frame.declared_global:
+            b.node("sink", target, [value], data="a stored value")  # any call may replace it, so it is not kept
         case cst.Name(value=name):
             value.name_as(name)
             b.frame.variables[name] = value
@@ -164,7 +166,7 @@ def branch(b: Builder, test: Node, then: Callable[[], None], otherwise: Callable
     for holds, body in ((True, then), (False, otherwise)):
         b.restore(before)
         b.assume(test, holds)
-        exits = _exit_count(b)
+        exits = exit_count(b)
         body()
         if b.context != context:  # gradients were switched on this side only
             b.gap(statement, scope=Scope.SWITCH)
@@ -172,7 +174,7 @@ def branch(b: Builder, test: Node, then: Callable[[], None], otherwise: Callable
         if b.alive:
             survivors[holds] = State(b.frame.variables, b.heap, b.path)
         else:
-            only_raises = _exit_count(b) == exits
+            only_raises = exit_count(b) == exits
     b.frame.statement = statement
     if len(survivors) == 2:
         _join(b, test, before, survivors[True], survivors[False])
@@ -184,7 +186,7 @@ def branch(b: Builder, test: Node, then: Callable[[], None], otherwise: Callable
             b.assume(link.test, link.holds, link.is_check)
 
 
-def _exit_count(b: Builder) -> int:
+def exit_count(b: Builder) -> int:
     return len(b.frame.returns) + sum(map(len, b.frame.loop_exits))
 
 
@@ -227,46 +229,6 @@ def _match(b: Builder, statement: cst.Match) -> None:
     cases(statement.cases)
 
 
-def _try(b: Builder, statement: cst.Try | cst.TryStar) -> None:
-    before, returns, raises = b.snapshot(), len(b.frame.returns), len(b.frame.raises)
-    start, caught = len(b.graph.nodes), False
-    # Handlers are lowered for the hazards inside them. What they assign does not flow on.
-    for handler in statement.handlers:
-        b.assume(b.unknown(handler, what="an exception"), True)
-        exits = _exit_count(b)
-        run(b, handler.body.body)
-        caught = caught or b.alive or _exit_count(b) > exits
-        b.restore(before)
-    for state, value in b.frame.returns[returns:]:
-        b.node("sink", statement, [value], data="the result").path = state.path
-    del b.frame.returns[returns:], b.frame.raises[raises:]
-    exits = _exit_count(b)
-    for part in (statement, statement.orelse):
-        if part is not None:
-            run(b, part.body.body)
-    if caught:
-        b.gap(statement, b.concerned(start), what="try")
-    if statement.finalbody is not None:
-        if _exit_count(b) > exits:  # it runs before those exits too
-            b.gap(statement, [*b.frame.variables.values(), *b.concerned(start)], Scope.SWITCH, "finally")
-        run(b, statement.finalbody.body.body)
-
-
-def _with(b: Builder, statement: cst.With) -> None:
-    context, start, unknown = b.context, len(b.graph.nodes), []
-    for item in statement.items:
-        if (manager := wrappers.enter(b, item.item)) is not None:
-            unknown.append(manager)
-        if item.asname is not None:
-            assign(b, item.asname.name, manager or b.unknown(item.item))
-    entered = b.context
-    run(b, statement.body.body)
-    for manager in unknown:
-        b.gap(manager.site.syntax, b.concerned(start))
-    if entered != context:
-        b.context = context
-
-
 def _delete(b: Builder, statement: cst.Del) -> None:
     targets = statement.target.elements if isinstance(statement.target, cst.Tuple | cst.List) else None
     for target in [element.value for element in targets] if targets else [statement.target]:
@@ -302,13 +264,14 @@ _HANDLERS: dict[type, Callable[[Builder, Any], None]] = {
     cst.Return: _return,
     cst.Raise: raise_error,
     cst.Del: _delete,
+    cst.Global: lambda b, s: b.frame.declared_global.update(item.name.value for item in s.names),
     cst.Nonlocal: _nonlocal,
     cst.Assert: lambda b, s: require(b, expressions.lower(b, s.test)),
     cst.If: _if,
     cst.Match: _match,
-    cst.Try: _try,
-    cst.TryStar: _try,
-    cst.With: _with,
+    cst.Try: lambda b, s: handlers.lower_try(b, s),
+    cst.TryStar: lambda b, s: handlers.lower_try(b, s),
+    cst.With: lambda b, s: handlers.lower_with(b, s),
     cst.For: lambda b, s: loops.lower_loop(b, s),
     cst.While: lambda b, s: loops.lower_loop(b, s),
     cst.Break: lambda b, _: loops.exit_pass(b, stops=True),

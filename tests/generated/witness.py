@@ -126,8 +126,15 @@ class Attempt(NamedTuple):
 
 def attempts(program, witness, target):
     """The real calls of `target` that the witness could mean."""
+    # A field of `batch` and an argument of the same name are given one value, so each has its turn.
+    fields = {name.removeprefix("batch_"): value for name, value in witness.values.items() if name.startswith("batch_")}
+    others = {name: value for name, value in witness.values.items() if not name.startswith("batch_")}
+    readings = [others | fields, fields | others] if fields.keys() & others.keys() else [others | fields]
+    return [attempt for known in readings for attempt in _attempts_with(program, witness, target, known)]
+
+
+def _attempts_with(program, witness, target, known):
     parameters = program.parameters(target)
-    known = {name.removeprefix("batch_"): value for name, value in witness.values.items()}
     missing = [name for name in names_to_fill(program, parameters) if name not in known]
     placed = {*(parameter.name for parameter in parameters), program.packed, "self_log_scale"}
     spare = [name for name, value in known.items() if name not in placed and torch.is_tensor(value)]
