@@ -8,7 +8,7 @@ from itertools import takewhile
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import onward
 from numlint.analysis.relations import family
-from numlint.finding import Note
+from numlint.finding import MASKED_TOO_LATE, Note
 from numlint.ops.dtypes import HALVES
 from numlint.source.graph import Node
 
@@ -58,11 +58,15 @@ def consequence(hazard: Hazard, value: str, gradient: str = "the gradient is inf
     """What goes wrong: `value` if the result itself escapes, or else what is left for the gradient."""
     if hazard.phase == "value":
         return value
-    if hazard.masked_by is not None:
-        is_absorbed = family(hazard.masked_by) in ("arithmetic", "pointwise", "softmax", "extreme")
-        remedy = "the next operations make" if is_absorbed else "masking it afterwards keeps"
-        return f"{value}; {remedy} the result finite, but the gradient is NaN"
-    return gradient
+    return value + masking_remark(hazard) if hazard.masked_by is not None else gradient
+
+
+def masking_remark(hazard: Hazard) -> str:
+    """The part of a message that says that the bad value itself does not get out."""
+    assert hazard.masked_by is not None
+    is_absorbed = family(hazard.masked_by) in ("arithmetic", "pointwise", "softmax", "extreme")
+    remedy = "the next operations make" if is_absorbed else "masking it afterwards keeps"
+    return f"; {remedy} the result finite, but the gradient is NaN"
 
 
 def explain(facts: Facts, hazard: Hazard, effect: str) -> str:
@@ -82,7 +86,7 @@ def notes(hazard: Hazard) -> tuple[Note, ...]:
     ):
         steps.append((operand, f"then this is {value:g}" if value.is_integer() and abs(value) <= 1 else ""))
     if hazard.masked_by is not None and hazard.masked_by.op != "branch":
-        steps.append((hazard.masked_by, "masked here, too late for the gradient"))
+        steps.append((hazard.masked_by, MASKED_TOO_LATE))
     file = hazard.node.site.definition.file
     shown = {
         node.site.span: text

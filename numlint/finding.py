@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from numlint.ops.versions import TorchVersions
 
 Verdict = Literal["confirmed", "not-reproduced", "not-run"]
 Phase = Literal["value", "gradient"]
+
+MASKED_TOO_LATE = "masked here, too late for the gradient"  # the text of a note
 
 
 class Span(NamedTuple):
@@ -64,6 +66,7 @@ class Outcome:
     reason: str = ""  # why it was not run
     proof: Proof | None = None
     fix_trials: tuple[bool | None, ...] = ()  # for each of `Finding.fixes`: passed, failed, or could not be run
+    message: str = ""  # replaces the finding's, if the bad value got out although the source suggested otherwise
 
 
 @dataclass(frozen=True)
@@ -78,9 +81,14 @@ class Finding:
     notes: tuple[Note, ...] = ()  # the cause first
     fixes: tuple[Fix, ...] = ()  # untested candidates, the best first
     entries: tuple[str, ...] = ()  # the definitions from which confirmation can reach the operation
-    digest: str = ""  # of all the source that the outcome depends on; unchanged when lines only move
     outcome: Outcome = Outcome("not-run", "confirmation is off")
     operation: str = ""  # the table's name for what is flagged, which tells the rules that could report it too
+
+    def with_outcome(self, outcome: Outcome) -> Finding:
+        if not outcome.message:
+            return replace(self, outcome=outcome)
+        notes = tuple(note for note in self.notes if note.text != MASKED_TOO_LATE)
+        return replace(self, outcome=outcome, message=outcome.message, notes=notes)
 
     @property
     def fix(self) -> Fix | None:
@@ -99,7 +107,7 @@ class Options:
 
     dtype: str = "float32"
     strict: bool = False
-    confirming: bool = True  # findings need a digest only if they will be confirmed
+    confirming: bool = True
     torch: TorchVersions = TorchVersions()  # noqa: RUF009 - a tuple cannot change
 
 

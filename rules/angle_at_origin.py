@@ -14,11 +14,17 @@ def check(facts: Facts, node: Node) -> Hit | None:
 def _both_zero(facts: Facts, node: Node) -> list[Point]:
     """The events that take both coordinates to 0 at once."""
     rises, runs = (facts.reaching(node, side, lambda point: point.value == 0) for side in node.args)
-    shared = [rise for rise in rises if any(not rise.events.isdisjoint(run.events) for run in runs)]
-    are_parts_of_one = base(node[0]) is base(node[1]) or all(base(side).op == "sub" for side in node.args)
-    if not are_parts_of_one:
-        return [point for point in shared if point.cause]
-    return [point.moved(node[0]).because(Why.ZERO, "and the other coordinate can both be 0") for point in shared]
+    if runs and _are_one_vector(*node.args):
+        return [rise.moved(node[0]).because(Why.ZERO, "and the other coordinate can both be 0") for rise in rises]
+    return [rise for rise in rises if any(not rise.events.isdisjoint(run.events) for run in runs)]
+
+
+def _are_one_vector(rise: Node, run: Node) -> bool:
+    """Whether the two are a whole vector. Two columns of a wider table, such as a box's heading, are not."""
+    if rise.op == run.op == "getitem":
+        last = {(side[1].args[-1] if side[1].op == "sequence" else side[1]).literal() for side in (rise, run)}
+        return base(rise) is base(run) and last == {0, 1}
+    return (rise.is_argument and run.is_argument) or {rise.op, run.op} in ({"sub"}, {"real", "imag"})
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:

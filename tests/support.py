@@ -1,5 +1,4 @@
 import textwrap
-from dataclasses import replace
 from pathlib import Path
 
 from numlint.confirm.session import confirm
@@ -23,7 +22,7 @@ def findings(text, path=NOWHERE, **options):
 def confirmed(text, path=NOWHERE, device="cpu", **options):
     """The findings, with their outcomes."""
     return [
-        replace(finding, outcome=confirm(text, path, Options(**options), finding, device))
+        finding.with_outcome(confirm(text, path, Options(**options), finding, device))
         for finding in findings(text, path, **options)
     ]
 

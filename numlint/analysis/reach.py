@@ -53,11 +53,15 @@ def reads_only_form(node: Node) -> bool:
     )
 
 
-def within_reach(graph: Graph, handed: Iterable[Node]) -> set[Node]:
-    """`handed`, with what its containers and objects hold and what its functions capture."""
+def within_reach(graph: Graph, handed: Iterable[Node], *, with_calls: bool = True) -> set[Node]:
+    """`handed`, with what its containers and objects hold and what its functions capture.
+
+    `with_calls` adds the arguments and the results of its objects' calls.
+    """
     order = list(dict.fromkeys(node.settled() for node in handed))
     found = set(order)
     attributes = [*graph.unfollowed.reads, *graph.unfollowed.stores.values()]
+    attributes += graph.unfollowed.calls if with_calls else []
     held_by: dict[Node, list[Node]] = {}
     for owner, _, value in attributes:
         held_by.setdefault(owner.settled(), []).append(value)

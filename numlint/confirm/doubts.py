@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -24,6 +25,7 @@ from numlint.source.meddling import meddling, switches_at_top
 from numlint.source.unfollowed import Gap, Scope, Write
 from numlint.source.wrappers import is_switch
 
+_SETTER = re.compile(r"\._*(set|enable|disable|use)_")  # how torch names the functions that change its global state
 _MERGES = ("after", "checked")
 
 
@@ -90,6 +92,8 @@ class Doubts:
             return Project.may_hold(node.data) and not hasattr(builtins, node.data)
         if node.op == "python":
             return node.data in ("zip", "enumerate", "list", "tuple") and any(map(self.is_from_outside, node.args))
+        if node.op == "unknown" and node.data == "hasattr":
+            return node[0] is self.graph.instance or self.is_from_outside(node[0])
         if node in self.graph.unfollowed.networks:
             return True
         callee = self._callees.get(node)
@@ -126,7 +130,9 @@ class Doubts:
         if gap.node in self._computed:
             return not self.dependents.resized.isdisjoint(gap.node.operands)  # it may need an element
         is_outside = gap.callee is not None and self.is_from_outside(gap.node)
-        reach = within_reach(self.graph, self._handed(gap, is_outside))
+        # Code from outside that is handed a module gets at its state. To see its calls it would have to leave a hook.
+        sees_calls = not is_outside or "hook" in str(gap.node.data)
+        reach = within_reach(self.graph, self._handed(gap, is_outside), with_calls=sees_calls)
         if self.depends_on_switches and self._may_switch(gap, reach):
             return True
         is_late = self._comes_too_late(gap)
@@ -151,9 +157,10 @@ class Doubts:
         return handed
 
     def _comes_too_late(self, gap: Gap) -> bool:
-        """Whether a call that is made for its result comes after the operation has run, and has read its operands."""
+        """Whether a call that is not made as a check comes after the operation has run, and has read its operands."""
         node, target = gap.node, self.part.target
-        if node.op != "unknown" or node.site.is_discarded or self.part.hazard.cause.why is Why.UNINITIALISED:
+        may_check = node.site.is_discarded and node.data not in ("append", "extend")
+        if node.op != "unknown" or may_check or self.part.hazard.cause.why is Why.UNINITIALISED:
             return False
         return node.moment > target.moment
 
@@ -166,7 +173,7 @@ class Doubts:
         if gap.callee is None or not gap.node.site.is_discarded:
             return False
         is_torch = gap.callee.op == "name" and gap.callee.data.startswith("torch.")
-        return gap.callee.op == "function" or (is_torch and not any(map(self._may_be_tensor, gap.node.args)))
+        return gap.callee.op == "function" or (is_torch and _SETTER.search(gap.callee.data) is not None)
 
     def _is_read_stale(self, write: Write) -> bool:
         """Whether the slice reads memory after it was written, through a node that stands for what it held before."""

@@ -8,7 +8,8 @@ from numlint.source.graph import CHANGED, Node
 from numlint.source.unfollowed import Gap
 
 _NAMESPACES = ("torch", "torch.nn.functional", "torch.special", "torch.fft", "math", "numpy")
-_BUILTINS = ("dict", "set", "hasattr", "callable", "format", "slice")
+_BUILTINS = ("dict", "set", "format", "slice")
+_ONLY_KEEP = ("hasattr", "callable", "retain_grad", "save_for_backward")  # these do not look at values at all
 _METHODS = ("get", "keys", "values", "items", "format", "join", "astype", "startswith", "endswith")
 # torch's functions that raise on some values, run a callback or change how a tensor is differentiated.
 _ACTIVE = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -24,10 +25,12 @@ from numlint.confirm.search import Result, Search
 from numlint.confirm.slicing import Slice, is_leaf
 from numlint.confirm.trial import FixTrial
 from numlint.engine import FileCheck, Suspect
+from numlint.explain import masking_remark
 from numlint.finding import Finding, Options, Outcome
 from numlint.ops.table import OPERATIONS
 from numlint.source.graph import Node, upstream
 
+_FAILS_OTHERWISE = "the inputs that broke it did so for another reason than this"
 _LARGEST_WHOLE_SLICE = 120
 _LEAST_FREE_MEMORY = 256 * 2**20
 
@@ -95,8 +98,20 @@ def _plans(bench: Bench) -> list[Plan]:
 
 
 def _confirm(check: FileCheck, suspect: Suspect, finding: Finding, device: str) -> Outcome:
-    suspect.facts.graph.complete()
-    bench = Bench(Slice(suspect.facts, suspect.hazard))
+    facts, hazard = suspect.facts, suspect.hazard
+    facts.graph.complete()
+    outcome = _outcome_of(check, Slice(facts, hazard), finding, device)
+    if outcome.reason != _FAILS_OTHERWISE or hazard.masked_by is None:
+        return outcome
+    # What looked like a mask may let the bad value through. Then that is what the message has to say.
+    unmasked = _outcome_of(check, Slice(facts, replace(hazard, phase="value", masked_by=None)), finding, device)
+    if unmasked.proof is None or unmasked.proof.phase != "value":
+        return outcome
+    return replace(unmasked, message=finding.message.replace(masking_remark(hazard), ""))
+
+
+def _outcome_of(check: FileCheck, part: Slice, finding: Finding, device: str) -> Outcome:
+    bench = Bench(part)
     if (doubt := _only_assumes_the_bad_value(bench.part)) is not None:
         return Outcome("not-run", doubt)
     outcome = Outcome("not-run")
@@ -134,7 +149,7 @@ def _without_witness(bench: Bench, probe: Replay, result: Result) -> Outcome:
     if result.control is None:
         return Outcome("not-run", "found no ordinary input that passes the guards and stays finite")
     if result.fails_otherwise:
-        return Outcome("not-run", "the inputs that broke it did so for another reason than this")
+        return Outcome("not-run", _FAILS_OTHERWISE)
     is_whole = plan.follows_result and not (stand_ins(probe) or plan.waived or probe.layers or probe.skips_dropout)
     if not is_whole or bench.part.hazard.cause.node not in probe.done:
         return Outcome("not-run", "only part of the code could be run, and that part did not fail")

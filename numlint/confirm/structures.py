@@ -96,12 +96,10 @@ def _branch(run: Replay, node: Node, scope: Pass) -> Any:
         except Stuck as stuck:
             stuck.guard = stuck.guard or test
             raise
-        if (
-            wanted is None
-            and (node[1] in run.part.downstream) != (node[2] in run.part.downstream)
-            and node.loop is None
-        ):
-            wanted = node[1] in run.part.downstream
+        for way in (run.part.downstream, run.part.trail) if wanted is None and node.loop is None else ():
+            if (node[1] in way) != (node[2] in way):
+                wanted = node[1] in way
+                break
         if wanted not in (None, holds) and not run.strict and not run.reads_data(test):
             unmet = Stuck(test, "a condition on the way is not met", wanted)
             unmet.guard = test

@@ -305,7 +305,7 @@ def _layer_call(b: Builder, layer: Node, args: list[Node], named: Keywords, synt
     in_place = options.pop("inplace", None)
     spelling = ("method" if op == "clone" else "torch.nn.functional", op)
     result = libraries.operation(b, op, spelling, args, options | named, syntax)
-    b.unfollowed.reads.append(Attribute(layer, "forward", result))
+    b.unfollowed.calls.append(Attribute(layer, "forward", result))
     if args and in_place is not None and in_place.literal(True):
         effects.note_write(b, args[0], syntax, result)
     return result

@@ -103,6 +103,8 @@ def write_back(b: Builder, target: cst.CSTNode, new: Node) -> None:
             write_back(b, tensor, new)
         case cst.Call() if new.raw:
             disturb(b, new.raw[0], target, new)
+        case cst.BinaryOperation() | cst.UnaryOperation() | cst.Comparison():
+            pass  # a fresh tensor, which nothing else refers to
         case _:
             b.gap(target, [new, *new.raw])
 

@@ -207,7 +207,7 @@ def inline(
     b.heap = heap
     for owner in function.bound:
         if owner is not b.graph.instance:  # whatever intercepts this object's calls has these within its reach
-            b.unfollowed.reads += [Attribute(owner, function.name, node) for node in (result, *args, *named.values())]
+            b.unfollowed.calls += [Attribute(owner, function.name, node) for node in (result, *args, *named.values())]
     if with_effects:
         for before, after in frame.mutated.items():
             is_certain = len(frame.returns) == 1 and after.path is frame.entry_path and after.loop is b.loop

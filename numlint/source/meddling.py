@@ -20,7 +20,7 @@ def meddling(graph: Graph, used: Container[Node]) -> Iterator[str]:
     entry_file, entry = graph.nodes[0].site.definition.file, graph.nodes[0].site.definition.block
     if entry is not None and entry.owner is not None and entry.owner.members[entry.name].kind == "value":
         yield f"`{entry.name}` is bound again, perhaps to a wrapper that guards it"
-    for (file, name), node in graph.unfollowed.globals.items():
+    for (file, name), node in list(graph.unfollowed.globals.items()):
         if node is not None and not _bears_on(node.settled(), used):
             continue
         bindings = bindings_of(file)

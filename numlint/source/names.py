@@ -39,7 +39,7 @@ _PLAIN_BASES = (
     "typing.NamedTuple",
 )
 # Through these, code can repair a tensor's gradient or replace a module's attributes.
-_BACK_DOORS = ("grad", "grad_fn", "__dict__", "__class__", "_parameters", "_buffers", "_modules")
+_BACK_DOORS = ("grad", "grad_fn", "__dict__", "_parameters", "_buffers", "_modules")
 _MOST_REEXPORTS = 6
 _MOST_STAR_IMPORTS = 24
 

@@ -33,6 +33,8 @@ class Gap(NamedTuple):
     @property
     def name(self) -> str:
         """What to call it in a message."""
+        if self.node.data == "get_ipython":  # what a notebook's magic is read as
+            return "%magic"
         return str(self.node.data) if self.node.op == "mark" and self.node.data else self.node.site.quote
 
 
@@ -59,6 +61,7 @@ class Unfollowed:
     writes: list[Write] = field(default_factory=list)
     raises: list[Node] = field(default_factory=list)  # a node for each `raise`, on the path that leads to it
     reads: list[Attribute] = field(default_factory=list)
+    calls: list[Attribute] = field(default_factory=list)  # what goes into and comes out of each object's methods
     stores: dict[Node, Attribute] = field(default_factory=dict)  # by the sink of the store
     unheard: list[Attribute] = field(default_factory=list)  # stores in a call that was put off, lost to its caller
     withdrawn: set[Node] = field(default_factory=set)  # stored values that were replaced or changed afterwards

@@ -27,9 +27,9 @@ _INERT = frozenset(
     "torch.profiler.record_function torch.autograd.profiler.record_function torch.random.fork_rng".split()
 )
 # The special methods that run only when asked for. Any other takes a hand in how the class or its objects work.
-_ON_REQUEST = frozenset(
-    "init post_init repr str len iter next getitem setitem contains bool eq hash enter exit getstate setstate "
-    "copy deepcopy reduce add sub mul truediv matmul neg slots constants annotations doc".split()
+_ON_REQUEST = re.compile(
+    r"__(init|post_init|del|repr|str|len|iter|next|[gs]etitem|contains|bool|hash|enter|exit|[gs]etstate|(deep)?copy"
+    r"|reduce|eq|ne|[gl][te]|neg|abs|[ri]?(add|sub|mul|(true|floor)?div|matmul|pow|mod|and|or|xor))__"
 )
 
 
@@ -94,11 +94,11 @@ def around_methods(b: Builder, file: SourceFile, block: Block) -> list[str]:
     has_forward = names.member(b, file, block, "forward") is not None
     for home, owner in names.ancestry(b, file, block):
         b.unfollowed.globals[home, owner.name] = None
-        special = [name for name in owner.members if name.startswith("__") and name.endswith("__")]
+        methods = [name for name, member in owner.members.items() if member.kind == "function" or name == "__call__"]
         found += [
             f"{owner.name}.{name}"
-            for name in special
-            if name.strip("_") not in _ON_REQUEST and (has_forward or name != "__call__")
+            for name in methods
+            if name.endswith("__") and not _ON_REQUEST.fullmatch(name) and (has_forward or name != "__call__")
         ]
         for dotted in owner.wrappers:
             wrapper = names.resolve(b, home, dotted)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from numlint.finding import Finding
@@ -55,7 +54,7 @@ class Checker:
             requests = [Request(result.document, result.flagged[index], result.failures) for result, index in slots]
             for (result, index), outcome in zip(slots, self._confirmer.outcomes(requests), strict=True):
                 each = result.flagged[index]
-                result.flagged[index] = each._replace(finding=replace(each.finding, outcome=outcome))
+                result.flagged[index] = each._replace(finding=each.finding.with_outcome(outcome))
         return results
 
     def _filtered(self, document: Document, scan: Scan) -> Checked:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ..programs import PRELUDE, sections
-from ..support import confirmed, source
+from ..support import confirmed, findings, source
 
 GUARDED = dict(sections(Path(__file__).with_name("guarded.txt")))
 
@@ -52,6 +52,17 @@ def test_a_result_that_is_said_to_stay_finite_does():
             return ((loss * kept).sum(1) / kept.sum(1)).nanmean()
         """)
     assert found.effect == "NaN in the gradient of loss"
+
+
+def test_the_message_gives_way_if_the_bad_value_gets_out_after_all():
+    text = source("""
+        def f(x, mask, keep):
+            mean = (x * mask).sum(1) / mask.sum(1)
+            return torch.where(torch.ones_like(keep).bool(), mean, 0)
+        """)
+    assert "keeps the result finite" in findings(text)[0].message
+    [finding] = confirmed(text)
+    assert (finding.outcome.proof.effect, "finite" in finding.message) == ("NaN in the result", False)
 
 
 def test_another_hazards_input_is_no_witness():
