@@ -15,15 +15,19 @@ _REPORT = """
 def tensors(value, depth=0):
     value = torch.tensor(value) if isinstance(value, float) else value
     if isinstance(value, torch.Tensor):
-        return [value] if value.is_floating_point() else []
+        return [value] if value.is_floating_point() or value.is_complex() else []
     if not isinstance(value, (dict, list, tuple)):
         value = {} if isinstance(value, type) else getattr(value, "__dict__", {})
     items = value.values() if isinstance(value, dict) else value
     return [tensor for item in items if depth < 8 for tensor in tensors(item, depth + 1)]
 
 
+def drained(generator):
+    yield (yield from generator)
+
+
 def report(result, inputs):
-    result = list(result) if isinstance(result, types.GeneratorType) else result
+    result = list(drained(result)) if isinstance(result, types.GeneratorType) else result
     stored = tensors([each for each in inputs if not isinstance(each, torch.Tensor)])
     outputs = tensors(result) + [x for x in stored if not isinstance(x, torch.nn.Parameter)]
     inputs = tensors(inputs)

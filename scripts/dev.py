@@ -8,39 +8,48 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-VENV = ROOT / ".venv"
-PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
-TORCH = "torch==2.13.0"
+TORCH = "2.13.0"
 
 
-def run(program: str, *arguments: str) -> None:
-    print("$", program, *arguments, flush=True)
-    environment = {**os.environ, "PATH": f"{PROGRAMS}{os.pathsep}{os.environ.get('PATH', '')}"}
-    if status := subprocess.call([PROGRAMS / program, *arguments], cwd=ROOT, env=environment):
-        sys.exit(status)
+class Environment:
+    """A virtual environment with one version of torch."""
 
+    def __init__(self, torch: str) -> None:
+        self.torch = torch
+        self.folder = ROOT / (".venv" if torch == TORCH else f".venv-{torch}")
+        self.programs = self.folder / ("Scripts" if os.name == "nt" else "bin")
 
-def install(project: str) -> None:
-    if not any(PROGRAMS.glob("pip*")):
-        venv.create(VENV, with_pip=True)
-    run("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", TORCH, "--editable", project)
+    def run(self, program: str, *arguments: str) -> None:
+        print("$", program, *arguments, flush=True)
+        variables = {**os.environ, "PATH": f"{self.programs}{os.pathsep}{os.environ.get('PATH', '')}"}
+        if status := subprocess.call([self.programs / program, *arguments], cwd=ROOT, env=variables):
+            sys.exit(status)
+
+    def install(self, project: str) -> None:
+        if not any(self.programs.glob("pip*")):
+            venv.create(self.folder, with_pip=True)
+        options = ("--quiet", "--disable-pip-version-check")
+        self.run("python", "-m", "pip", "install", *options, f"torch=={self.torch}", "--editable", project)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--torch", default=TORCH, help="another version of torch, which gets an environment of its own")
     parser.add_argument("job", choices=["examples", "test"], help="`test` runs Ruff, mypy and pytest")
     parser.add_argument("options", nargs=argparse.REMAINDER, help="passed on to numlint or to pytest")
     arguments = parser.parse_args()
     if sys.version_info < (3, 11):  # noqa: UP036 - nothing has checked `requires-python` yet
         sys.exit("numlint needs Python 3.11 or later.")
+    environment = Environment(arguments.torch)
     if arguments.job == "examples":
-        install(".")
-        run("numlint", "check", "--exit-zero", "examples/", *arguments.options)
-    else:
-        install(".[dev]")
-        run("ruff", "check", ".")
-        run("mypy")
-        run("pytest", *arguments.options)
+        environment.install(".")
+        environment.run("numlint", "check", "--exit-zero", "examples/", *arguments.options)
+        return
+    environment.install(".[dev]")
+    if arguments.torch == TORCH:  # mypy reads torch's own annotations, which differ between versions
+        environment.run("ruff", "check", ".")
+        environment.run("mypy")
+    environment.run("pytest", "--numprocesses", "auto", "--maxprocesses", "4", *arguments.options)
 
 
 if __name__ == "__main__":

@@ -261,6 +261,8 @@ def _bound(ranges: Ranges, node: Node) -> Value:
     for limit, pick in limits:
         bites = low < limit.high if pick is max else high > limit.low
         low, high = (rounded(pick(own, its), value.dtype) for own, its in ((low, limit.low), (high, limit.high)))
+        if node.data[1] in ("fmax", "fmin"):  # where one side is NaN, these give the other
+            low, high = min(source.low, limit.low), max(source.high, limit.high)
         if (typical := limit.typical) is None:
             both = pairs(node, Value(points=tuple(points)), limit, pick, value.dtype)
             points = [point for point in both if point is not None]

@@ -143,7 +143,7 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
 
 @lru_cache(maxsize=64)
 def _used_as_masks(definition: Definition) -> frozenset[str]:
-    uses = re.findall(r"(?:~|(\w*)\.masked_fill_?\(|_mask=)(\w+)\b(?![.(])", definition.text)
+    uses = re.findall(r"(?:~|(\w*)\.masked_fill_?\(|_mask=)(\w+)\b(?![.(]| *[=!<>]=?)", definition.text)
     # In `torch.masked_fill(x, mask, 0)` the mask is not the first argument.
     return frozenset(name for receiver, name in uses if receiver not in definition.file.outline.imports)
 

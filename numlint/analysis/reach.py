@@ -105,11 +105,15 @@ class Dependents:
         self, graph: Graph, changed: Iterable[Node], resized: Iterable[Node], through: Container[Node]
     ) -> None:
         self.resized, self.all = set(resized), {*changed, *resized}
-        next_pass = next_passes(graph)
+        read_later = next_passes(graph)
+        for owner, name, value in graph.unfollowed.stores.values():
+            for read in graph.unfollowed.reads:
+                if read.name == name and read.owner.settled() is owner.settled():
+                    read_later.setdefault(value.settled(), []).append(read.value.settled())
         pending = list(self.all)
         while pending:
             node = pending.pop()
-            for user in (*graph.users(node), *next_pass.get(node, ())):
+            for user in (*graph.users(node), *read_later.get(node, ())):
                 is_end = user.op == "sink" or (user.op == "unknown" and user not in through)
                 if is_end or (reads_only_form(user) and node not in self.resized):
                     continue

@@ -26,6 +26,7 @@ from numlint.source.unfollowed import Gap, Scope, Write
 from numlint.source.wrappers import is_switch
 
 _SETTER = re.compile(r"\._*(set|enable|disable|use)_")  # how torch names the functions that change its global state
+_COLLECTING = ("append", "extend")
 _MERGES = ("after", "checked")
 
 
@@ -137,7 +138,7 @@ class Doubts:
             return True
         is_late = self._comes_too_late(gap)
         if not reach.isdisjoint(self.dependents.all):
-            return not (is_late and is_outside and reach.isdisjoint(self.part.downstream))
+            return not (is_late and is_outside and gap.node.data in _COLLECTING)
         if is_late:
             return False
         # A number cannot be changed in place, but an object's own code can set another. Weights are learned anyway.
@@ -159,7 +160,7 @@ class Doubts:
     def _comes_too_late(self, gap: Gap) -> bool:
         """Whether a call that is not made as a check comes after the operation has run, and has read its operands."""
         node, target = gap.node, self.part.target
-        may_check = node.site.is_discarded and node.data not in ("append", "extend")
+        may_check = node.site.is_discarded and node.data not in _COLLECTING
         if node.op != "unknown" or may_check or self.part.hazard.cause.why is Why.UNINITIALISED:
             return False
         return node.moment > target.moment
@@ -205,7 +206,7 @@ class Doubts:
         tested = set(upstream(*self.deciding, stop=lambda node: is_leaf(node) or reads_only_form(node)))
         checks = upstream(*(link.test for link in conditions(self.part.target.path)), stop=self._ends_reading)
         for node in checks:
-            if node in self._computed and node in self.dependents.all:
+            if self._hides_a_dependence(node):
                 yield f"the test of `{node.site.quote}` cannot be run, and could be a guard"
         for node in sorted(self.read | tested, key=lambda node: node.id):
             is_special, quote = node in self.special, node.site.quote
@@ -217,10 +218,14 @@ class Doubts:
             elif node in self.cuts:
                 if node in self.dependents.all and not (is_special and self._is_free(node)):
                     yield f"`{quote}` could not be run, and may not be able to give the value that fails"
-            elif node in self._computed and node in self.dependents.all and not is_special:
+            elif self._hides_a_dependence(node):
                 yield f"`{quote}` cannot be run, and could be a guard"
             elif is_leaf(node) and not self.is_from_outside(node) and self._matters(node, tested):
                 yield f"numlint cannot see what `{node.label or quote}` can be"
+
+    def _hides_a_dependence(self, node: Node) -> bool:
+        """Whether a leaf is held at an ordinary value, although it would change with the witness."""
+        return is_leaf(node) and node in self.dependents.all and node not in self.special
 
     def _matters(self, leaf: Node, tested: set[Node]) -> bool:
         """Whether the failure rests on a leaf, which is not just a tensor that is held at an ordinary value."""

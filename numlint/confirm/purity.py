@@ -7,7 +7,7 @@ import torch
 from numlint.source.graph import CHANGED, Node
 from numlint.source.unfollowed import Gap
 
-_NAMESPACES = ("torch", "torch.nn.functional", "torch.special", "torch.fft", "math", "numpy")
+_NAMESPACES = ("torch", "torch.nn.functional", "torch.special", "torch.fft", "numpy")
 _BUILTINS = ("dict", "set", "format", "slice")
 _ONLY_KEEP = ("hasattr", "callable", "retain_grad", "save_for_backward")  # these do not look at values at all
 _METHODS = ("get", "keys", "values", "items", "format", "join", "astype", "startswith", "endswith")
@@ -21,6 +21,8 @@ _ACTIVE = (
 def only_computes(gap: Gap) -> bool:
     """Whether the call neither changes what it is given nor, at a given shape, raises on any of its values."""
     node, callee = gap.node, gap.callee and gap.callee.settled()
+    if node.op == "unknown" and node.data in _ONLY_KEEP:
+        return True
     if (
         node.op != "unknown"
         or node.data == CHANGED

@@ -51,6 +51,7 @@ def assign(b: Builder, target: cst.CSTNode, value: Node) -> None:
 def _store_entry(b: Builder, mapping: Node, key: Node, value: Node, syntax: cst.CSTNode) -> None:
     sink = b.node("sink", syntax, [value], data="a stored value")
     b.unfollowed.stores[sink] = Attribute(mapping, str(key.data), value)
+    b.defer(syntax, [], partial(wrappers.note_store, b, mapping, "__setitem__", value, syntax))
     if key.op == "const":
         b.set_attribute(mapping, str(key.data), value)
     elif mapping.op == "mapping":
@@ -64,7 +65,7 @@ def store_attribute(b: Builder, owner: Node, name: str, value: Node, syntax: cst
     b.set_attribute(owner, name, value)
     if owner.op == "layer_object" and name not in ("weight", "bias") and value.op == "const":
         effects.disturb(b, owner, syntax, b.node(owner.op, syntax, owner.raw, owner.named | {name: value}, owner.data))
-    if owner.op == "instance":
+    if owner.op in ("instance", "lazy", "alias"):
         b.defer(syntax, [], partial(wrappers.note_store, b, owner, name, value, syntax))
     if name == "requires_grad" and value.literal() is not True:
         b.gap(syntax, scope=Scope.SWITCH)
@@ -234,6 +235,8 @@ def _delete(b: Builder, statement: cst.Del) -> None:
     for target in [element.value for element in targets] if targets else [statement.target]:
         if isinstance(target, cst.Subscript | cst.Attribute):
             b.gap(statement, [expressions.lower(b, target.value)])
+        elif isinstance(target, cst.Name):
+            b.frame.variables[target.value] = b.unknown(target)
 
 
 def _import(b: Builder, statement: cst.Import | cst.ImportFrom) -> None:

@@ -109,10 +109,11 @@ def around_methods(b: Builder, file: SourceFile, block: Block) -> list[str]:
 
 def note_store(b: Builder, owner: Node, name: str, value: Node, syntax: cst.CSTNode) -> Node:
     """Leave a gap if a store into an object replaces a method, or goes through a property or another descriptor."""
-    found = names.member(b, owner.data.file, owner.data.block, name)
+    owner = owner.settled()
+    found = names.member(b, owner.data.file, owner.data.block, name) if owner.op == "instance" else None
     member = names.defined(b, *found, syntax).settled() if found else None
     if member is not None and member.op in ("function", "instance", "unknown"):
-        b.gap(syntax, [owner, value], Scope.EVERYTHING if owner is b.graph.instance else Scope.HANDED, f"self.{name}")
+        b.gap(syntax, [owner, value], Scope.EVERYTHING if owner is b.graph.instance else Scope.HANDED, name)
     return b.const(None, syntax)
 
 

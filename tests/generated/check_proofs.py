@@ -111,7 +111,8 @@ def _guesses_do_not_fit(program, witness, attempt):
 
 
 def _watch_for(finding):
-    return Watch(range(finding.span.line, finding.span.end_line + 1), inherits=finding.rule == _MISSING)
+    lines = range(finding.span.line, finding.span.end_line + 1)
+    return Watch(lines, inherits=finding.rule == _MISSING, clears_memory=finding.rule != _UNWRITTEN)
 
 
 def _effects(finding, done, watch):

@@ -44,11 +44,12 @@ class Watch(TorchFunctionMode):
     """Lists the births in a run, and follows the bad values that come from `lines`.
 
     With `inherits`, a NaN that an operation on those lines was handed counts as coming from there.
+    With `clears_memory`, fresh memory holds zeros, so that its NaN does not come before another hazard's.
     """
 
-    def __init__(self, lines=(), inherits=False):
+    def __init__(self, lines=(), inherits=False, clears_memory=False):
         super().__init__()
-        self.lines, self.inherits = lines, inherits
+        self.lines, self.inherits, self.clears_memory = lines, inherits, clears_memory
         self.births = []
         self._tainted = {}  # tensors by their memory, which stays in use while they are held here
         self._hooked = set()
@@ -62,6 +63,8 @@ class Watch(TorchFunctionMode):
         before = severity(*operands)
         is_tainted = any(map(self.came_from_lines, _tensors(operands)))
         result = function(*args, **kwargs)
+        if self.clears_memory and "empty" in name:
+            result.detach().zero_()
         results = _flat(args[0] if name == "__setitem__" else result)
         after = severity(*results)
         is_worse = after > before and "empty" not in name  # every layer is built from unwritten memory
