@@ -11,7 +11,10 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from numlint.live.supported import require_supported_torch
 from numlint.ops.table import canonical
+
+require_supported_torch()  # every live tool imports this module before it touches what an old torch lacks
 
 # Their schemas do not say that they only make another view, or do not touch values at all.
 _UNDECLARED_VIEWS = re.compile(r"_unsafe_view|unsafe_split.*|_reshape_alias|record_stream|set_|resize_(as_)?|sym_.*")
@@ -53,6 +56,23 @@ class Operator:
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return dict(zip(self.parameters, args, strict=False)) | dict(kwargs)
+
+    def with_tensors_for_numbers(self, args: Sequence[Any]) -> tuple[Any, ...] | None:
+        """The arguments with a tensor for each number that the operator refuses, or None if there is no such number.
+
+        TorchScript computes with sizes as tensors of a special kind, which a dispatch mode receives as numbers.
+        """
+        if torch._C._should_allow_numbers_as_tensors(self.overload._opname):
+            return None
+        changed, found = list(args), False
+        for index, (value, parameter) in enumerate(zip(args, self.overload._schema.arguments, strict=False)):
+            if "Tensor" not in str(parameter.type):
+                continue
+            if isinstance(value, int | float):
+                changed[index], found = torch.tensor(value), True
+            elif isinstance(value, list) and any(isinstance(item, int | float) for item in value):
+                changed[index], found = [item if item is None else torch.as_tensor(item) for item in value], True
+        return tuple(changed) if found else None
 
 
 def _is_composite(overload: OpOverload) -> bool:

@@ -19,7 +19,7 @@ def once_imported(name: str, callback: Callable[[], None]) -> Iterator[None]:
             if wanted != name:
                 return None
             later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-            others = (finder.find_spec(wanted, path, target) for finder in later)
+            others = (finder.find_spec(wanted, path, target) for finder in later if hasattr(finder, "find_spec"))
             spec = next(filter(None, others), None)
             if spec is not None and spec.loader is not None:
                 loader: Any = spec.loader

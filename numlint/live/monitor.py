@@ -16,7 +16,7 @@ from numlint.live.aten import Operator, tensors_in
 from numlint.live.origins import Origin
 from numlint.live.replay import replay
 from numlint.live.sites import Site, calling_site
-from numlint.live.tape import Tape, cell_of
+from numlint.live.tape import Entry, Tape, cell_of
 from numlint.live.tracker import Harm
 from numlint.live.training import Failure, TrainingObserver
 from numlint.live.values import dense_parts, has_storage, non_finite, unobserved
@@ -56,11 +56,13 @@ class TapeMonitor(TrainingObserver):
         self._warned: set[object] = set()
         self._steps: WeakKeyDictionary[Optimizer, Site] = WeakKeyDictionary()  # where each last stepped
 
-    def run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        result = self._tape.record(operator, self.locator.locate(operator), args, kwargs)
+    def before(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+        return self._tape.before(operator, site, args, kwargs)
+
+    def after(self, note: Entry, args: tuple[Any, ...], result: Any) -> None:
+        self._tape.after(note, args, result)
         if type(result) is float and math.isnan(result) and not self._skipping:
             self._read_nan(tensors_in(args))
-        return result
 
     def after_backward(self, failures: list[Failure], graph_kept: bool) -> None:
         self._skipping = bool(failures)
@@ -105,14 +107,16 @@ class TapeMonitor(TrainingObserver):
         self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """An optimizer's many small writes are not recorded. A closure, which holds a whole step, is."""
+        if not self.on_own_thread:
+            return args, kwargs
         self.pause()
 
         def recorded(closure: Any) -> Any:
-            def call() -> Any:
+            def call(*args: Any, **kwargs: Any) -> Any:
                 self._tape.restart()
                 self.resume()
                 try:
-                    return closure()
+                    return closure(*args, **kwargs)
                 finally:
                     self.pause()
 
@@ -122,9 +126,11 @@ class TapeMonitor(TrainingObserver):
         return args, {name: recorded(value) if name == "closure" else value for name, value in kwargs.items()}
 
     def _after_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._tape.restart()
-        self._steps[optimizer] = calling_site()
-        self.resume()
+        if self.on_own_thread:
+            self._tape.restart()
+            self.resume()
+            with self.contained():
+                self._steps[optimizer] = calling_site()
 
     def _replay(self, failures: list[Failure], *, excuse_scaling: bool = True) -> list[Harm] | None:
         for optimizer, site in self._steps.items():

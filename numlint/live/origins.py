@@ -63,6 +63,8 @@ class Origin:
             return None
 
         def widen(value: Any) -> Any:
+            if isinstance(value, torch.device) and value.type == "mps":
+                return torch.device("cpu")
             if isinstance(value, torch.dtype) and value.is_floating_point:
                 return torch.float64
             return map_tensors(_in_float64, value)
@@ -85,4 +87,6 @@ class Origin:
 
 
 def _in_float64(tensor: Tensor) -> Tensor:
+    if tensor.is_mps:  # it has no float64
+        tensor = tensor.cpu()
     return tensor.to(torch.float64, copy=True) if tensor.is_floating_point() else tensor.clone()

@@ -16,6 +16,7 @@ from numlint.analysis.roles import words_of
 from numlint.live.findings import LiveFinding, Report, findings_of
 from numlint.live.inputs import DISCRETE, Input, Range, infer_input
 from numlint.live.search import candidates
+from numlint.live.supported import require_supported_torch
 from numlint.live.trace import DEFAULT_IGNORE_INDEX, Trace
 from numlint.live.trials import Subject
 from numlint.report.plain import counted
@@ -24,6 +25,7 @@ from numlint.report.plain import counted
 _WORK = 3_000_000_000
 _FEWEST_TRIALS, _MOST_TRIALS = 48, 600
 _LOOKS_AT_ONE_FAILURE = 6  # trials that fail in the same way seldom have different causes
+_DEVICE_ERRORS = (torch.OutOfMemoryError, getattr(torch, "AcceleratorError", torch.OutOfMemoryError))
 _TARGET_WORDS = frozenset(
     ["target", "targets", "label", "labels", "truth", "true", "gt", "observed", "reference", "ref"]
 )
@@ -66,6 +68,7 @@ def probe(
     of runs, which is otherwise chosen from the cost of one. Parameters, buffers, gradients, train mode and the
     random state are left as they were.
     """
+    require_supported_torch()
     if not callable(function):
         raise TypeError(f"probe needs a function or a module, not {type(function).__name__}")
     if trials is not None and trials < 1:
@@ -162,7 +165,7 @@ def _search(subject: Subject, inputs: Sequence[Input], trace: Trace, budget: int
         failure: object
         try:
             failure = subject.screen(values)
-        except (torch.OutOfMemoryError, torch.AcceleratorError):
+        except _DEVICE_ERRORS:
             raise
         except Exception as error:  # the callable's own checks say which inputs are legal
             report.refused += 1

@@ -25,7 +25,7 @@ def replay(tape: Tape, failures: Sequence[Failure], site: Site, *, excuse_scalin
         try:
             player.play(_slice(tape.entries, {cell for view, _ in sinks for cell in _cells(view)}))
             again = [Failure(player.decode(view), sink) for view, sink in sinks]
-        except (RuntimeError, IndexError, KeyError):
+        except Exception:  # an operator may refuse its arguments in any way, if the record is incomplete
             return None
         again = [failure for failure in again if non_finite([failure.tensor])]
         for tensor, sink in again:
@@ -103,8 +103,8 @@ class _Player:
         return self._storages[cell]
 
     def _execute(self, entry: Entry) -> None:
-        operator, site, args, kwargs, cells, random = entry
-        decoded = tuple(self.decode(args)), {name: self.decode(value) for name, value in kwargs.items()}
+        operator, site, recorded, keywords, cells, random = entry
+        args, kwargs = tuple(self.decode(recorded)), {name: self.decode(value) for name, value in keywords.items()}
         with ExitStack() as stack:
             if random is not None:
                 generator, state = random
@@ -112,7 +112,9 @@ class _Player:
                 generator.set_state(state)
             # No graph is built, but without grad mode an RNN kernel leaves out what its backward needs.
             stack.enter_context(torch.set_grad_enabled(site.node is None))
-            result = self.tracker.execute(operator, site, *decoded)
+            call = self.tracker.before(operator, site, args, kwargs)
+            result = operator.overload(*args, **kwargs)
+            self.tracker.after(call, args, result)
         for cell, tensor in zip(cells, tensors_in(result), strict=False):
             if cell is not None:
                 self._storages[cell] = tensor.untyped_storage()

@@ -12,6 +12,7 @@ from types import ModuleType, TracebackType
 from typing import TYPE_CHECKING
 
 from numlint.live.imports import once_imported
+from numlint.live.supported import UnsupportedTorchError, require_supported_torch
 
 if TYPE_CHECKING:
     from numlint.live.session import Session
@@ -58,6 +59,10 @@ def main(argv: list[str]) -> int:
     sessions: list[Session] = []
 
     def start() -> None:
+        try:
+            require_supported_torch()
+        except UnsupportedTorchError as error:
+            parser.exit(2, f"error: {error}\n")
         from numlint.live.session import Session
 
         sessions.append(Session(every_operation=options.every_operation, save_to=save_to))

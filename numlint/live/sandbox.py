@@ -15,7 +15,8 @@ import torch
 from torch import Tensor, UntypedStorage, nn
 
 from numlint.live.aten import INVERTS, Operator, tensors_in
-from numlint.live.mode import Observer, uncompiled
+from numlint.live.compilers import uncompiled
+from numlint.live.mode import Observer
 from numlint.live.preconditions import PRECONDITIONS
 from numlint.live.sites import following_modules
 from numlint.live.values import can_be_non_finite, has_storage, non_finite, unobserved

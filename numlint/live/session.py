@@ -35,27 +35,38 @@ class Session(ExitStack):
         self.found_nan = False
         self._save_to = save_to
         self._monitor = CloseMonitor(self._stop) if every_operation else TapeMonitor(self._stop, self._warn)
+        self.callback(self._admit_lapses)
         self.enter_context(self._monitor.hooks())
         self.enter_context(self._monitor)
-        os.register_at_fork(after_in_child=self._monitor.pause)  # a DataLoader's workers
+        if hasattr(os, "register_at_fork"):  # Windows has no fork
+            os.register_at_fork(after_in_child=self._monitor.pause)  # a DataLoader's workers
 
     def explain(self, error: BaseException) -> None:
         """When the script fails, say where the NaNs in its variables began: they may be why."""
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         values = [value for frame in frames for value in frame.f_locals.values() if issubclass(type(value), Tensor)]
-        with suppress(RuntimeError):  # the failure may have left the device unusable
+        with self._monitor.contained(), suppress(RuntimeError):  # the failure may have left the device unusable
             with unobserved():
                 tensors = [part for value in values for part in dense_parts(value)]
             harms = [h for h in self._monitor.harms_in(tensors) if h.origin.kind not in ("untraced", "uninitialised")]
             if harms:
                 self._report(harms, "warning", "the script failed while this was in its variables")
 
+    def _admit_lapses(self) -> None:
+        if self._monitor.lapses:
+            print(f"numlint: {self._monitor.lapse_notice}", file=sys.stderr)
+
     def _warn(self, harms: list[Harm]) -> None:
         self._report(harms, "warning", "no gradient depends on this, so the run goes on")
 
     def _stop(self, harms: list[Harm]) -> NoReturn:
         self.found_nan = True
-        self._report(harms, "error", "stopped the run" + ("" if rank() is None else f" on rank {rank()}"))
+        outcome = "stopped the run" + ("" if rank() is None else f" on rank {rank()}")
+        try:
+            self._report(harms, "error", outcome)
+        except Exception as error:
+            self._monitor.note_lapse(error)
+            print(f"numlint: {outcome} at a NaN or Inf in a {harms[0].sink}", file=sys.stderr)
         if harms[0].origin.kind == "remote":
             time.sleep(_GRACE_SECONDS)
         raise Stopped

@@ -9,18 +9,18 @@ import sys
 import sysconfig
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import nn
 
 from numlint.finding import Span
 from numlint.live.aten import Operator
+from numlint.live.patches import Function, wrapping
 
 Position = tuple[CodeType, int]  # and the offset of the instruction in it
 Modules = tuple["weakref.ref[nn.Module]", "Modules"] | None  # the running modules, the innermost first
@@ -49,14 +49,17 @@ class Site:
 
 class _Owners(dict[str, int]):
     def __missing__(self, path: str) -> int:
+        spelling = os.path.normcase(path)  # Windows writes both `Lib` and `lib`
         if path in _CALLERS:
             owner = _CALLER
-        elif path.startswith((*_INTERNALS, "<frozen")):
+        elif spelling.startswith((*map(os.path.normcase, _INTERNALS), "<frozen")):
             owner = _INTERNAL
-        elif "site-packages" in path or "dist-packages" in path or path.startswith("<eval_with_key>"):
+        elif "site-packages" in spelling or "dist-packages" in spelling or path.startswith("<eval_with_key>"):
             owner = _LIBRARY
+        elif spelling.startswith(os.path.normcase(sysconfig.get_path("stdlib") + os.sep)):
+            owner = _INTERNAL
         else:
-            owner = _INTERNAL if path.startswith(sysconfig.get_path("stdlib") + os.sep) else _USER
+            owner = _USER
         self[path] = owner
         return owner
 
@@ -69,23 +72,36 @@ _owners = _Owners()
 _running = _Running()
 
 
-@contextmanager
-def following_modules(on_call: Callable[[nn.Module], None] | None = None) -> Iterator[None]:
+def is_users(path: str) -> bool:
+    """Whether this source file is the user's own, and no part of Python or of an installed package."""
+    return _owners[path] == _USER
+
+
+def is_internal(path: str) -> bool:
+    """Whether this source file is part of Python, torch or numlint."""
+    return _owners[path] in (_INTERNAL, _CALLER)
+
+
+def following_modules(on_call: Callable[[nn.Module], None] | None = None) -> AbstractContextManager[None]:
     """Keep track of which modules are running. Hooks would do, but they turn off some of torch's fast paths."""
-    call: Callable[..., Any] = nn.Module._call_impl
+    thread = threading.get_ident()
 
-    def followed(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if on_call is not None:
-            on_call(module)
-        outer = _running.modules
-        _running.modules = (weakref.ref(module), outer)
-        try:
-            return call(module, *args, **kwargs)
-        finally:
-            _running.modules = outer
+    def follow(call: Function) -> Function:
+        def followed(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling():  # it would trace the lines below
+                return call(module, *args, **kwargs)
+            if on_call is not None and threading.get_ident() == thread:
+                on_call(module)
+            outer = _running.modules
+            _running.modules = (weakref.ref(module), outer)
+            try:
+                return call(module, *args, **kwargs)
+            finally:
+                _running.modules = outer
 
-    with mock.patch.object(nn.Module, "_call_impl", followed):
-        yield
+        return followed
+
+    return wrapping(nn.Module, "_call_impl", follow)
 
 
 def _positions(frame: FrameType | None) -> tuple[Position | None, Position | None]:

@@ -14,9 +14,10 @@ from torch import Tensor, UntypedStorage
 from torch.nn import Parameter
 
 from numlint.live.aten import Operator, tensors_in
+from numlint.live.devices import default_generator
 from numlint.live.origins import Kind
 from numlint.live.sites import Site
-from numlint.live.values import covers_storage, has_storage
+from numlint.live.values import covers_storage, has_storage, unobserved
 
 # A loop with no backward pass never ends its step, so the tape starts again when it grows past these.
 _MOST_ENTRIES = 100_000
@@ -70,10 +71,11 @@ class Tape:
         self.sources: dict[Cell, UntypedStorage | Blank] = {}  # what each cell from outside held at first
         self.first_writers: dict[Cell, tuple[Kind, Site | None]] = {}  # of the sources that this step wrote to
         self._borrowed: set[Cell] = set()  # sources that are the user's own storage, not a copy
+        self._trained: set[Cell] = set()  # sources that need a gradient
         self._unweighed_bytes = 0
 
-    def record(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Run an operation, and return its result."""
+    def before(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+        """The entry of an operation that is about to run. `after` completes it and puts it on the tape."""
         if self._unweighed_bytes > _MOST_PINNED_BYTES or len(self.entries) > _MOST_ENTRIES:
             self._shed()
         encode = self.encode
@@ -83,19 +85,20 @@ class Tape:
             self._before_writing(operator, site, operator.bind(args, kwargs))
         generator = _generator(args, kwargs) if operator.random else None
         state = None if generator is None else (generator, generator.get_state())
-        result = operator.call(*args, **kwargs)
-        cells: list[Cell | None]
+        return operator, site, recorded, keywords, [], state
+
+    def after(self, entry: Entry, args: tuple[Any, ...], result: Any) -> None:
+        operator, site, _, _, cells, _ = entry
         if operator.collective or operator.allocates:
             # Neither can be done again, and a custom kernel may fill fresh memory unseen.
             kind: Kind = "remote" if operator.collective else "uninitialised"
             filled = tensors_in([*args, result] if operator.collective else result)
-            cells = [self._borrow(tensor, kind, site) for tensor in filled]
+            cells += [self._borrow(tensor, kind, site) for tensor in filled]
         elif type(result) is Tensor:
-            cells = [self._new_cell(result, site)]
+            cells.append(self._new_cell(result, site))
         else:
-            cells = [self._new_cell(tensor, site) for tensor in tensors_in(result)]
-        self.entries.append((operator, site, recorded, keywords, cells, state))
-        return result
+            cells += [self._new_cell(tensor, site) for tensor in tensors_in(result)]
+        self.entries.append(entry)
 
     def encode(self, value: Any) -> Any:
         if type(value) is list:
@@ -113,6 +116,8 @@ class Tape:
                     return value
                 cell = _attach(storage, Cell(0, "parameter" if isinstance(value, Parameter) else "data", None))
             self._hold(cell, storage)
+            if value.requires_grad:
+                self._trained.add(cell)
         return View((cell, value.dtype, value.storage_offset(), value.shape, stride, value.is_conj()))
 
     def _hold(self, cell: Cell, storage: UntypedStorage) -> None:
@@ -148,7 +153,7 @@ class Tape:
                     self._borrowed.remove(cell)
                     # A backward pass adds to gradients, which the last check found finite.
                     forgettable = site.node is not None or (name in operator.unread and self._is_fresh(cell, tensor))
-                    self.sources[cell] = Blank(storage.nbytes(), storage.device) if forgettable else storage.clone()
+                    self.sources[cell] = Blank(storage.nbytes(), storage.device) if forgettable else _copy(storage)
                     self.first_writers[cell] = cell.kind, cell.site
                 if cell.kind != "uninitialised" or covers_storage(tensor):
                     cell.kind, cell.site = "earlier", site
@@ -157,21 +162,28 @@ class Tape:
     def _is_fresh(cell: Cell, tensor: Tensor) -> bool:
         return cell.kind == "uninitialised" and covers_storage(tensor)
 
+    def _is_pinned(self, cell: Cell, storage: UntypedStorage) -> bool:
+        """Whether only the tape keeps this source in memory."""
+        if not hasattr(torch._C, "_storage_Use_Count"):  # a CPU build of torch 2.6 cannot say
+            return cell not in self._trained
+        return torch._C._storage_Use_Count(storage._cdata) == 1
+
     def _shed(self) -> None:
-        held = [source for source in self.sources.values() if isinstance(source, UntypedStorage)]
-        pinned = sum(storage.nbytes() for storage in held if torch._C._storage_Use_Count(storage._cdata) == 1)
+        held = {cell: source for cell, source in self.sources.items() if isinstance(source, UntypedStorage)}
+        pinned = sum(storage.nbytes() for cell, storage in held.items() if self._is_pinned(cell, storage))
         self._unweighed_bytes = min(pinned, _MOST_PINNED_BYTES // 2)
         if pinned > _MOST_PINNED_BYTES or len(self.entries) > _MOST_ENTRIES:
             self.restart()
+
+
+def _copy(storage: UntypedStorage) -> UntypedStorage:
+    with unobserved():
+        copy: UntypedStorage = storage.clone()
+    return copy
 
 
 def _generator(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Generator | None:
     for value in (*args, *kwargs.values()):
         if isinstance(value, torch.Generator):
             return value
-    device = torch.device(kwargs.get("device") or next((t.device for t in tensors_in(args)), "cpu"))
-    if device.type == "cuda":
-        index = torch.cuda.current_device() if device.index is None else device.index
-        capturing = torch.cuda.is_current_stream_capturing()
-        return None if capturing else torch.cuda.default_generators[index]
-    return torch.default_generator if device.type == "cpu" else None
+    return default_generator(torch.device(kwargs.get("device") or next((t.device for t in tensors_in(args)), "cpu")))

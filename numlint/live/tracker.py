@@ -42,15 +42,16 @@ class _Taint:
 
 
 @dataclass
-class _Call:
+class Call:
     operator: Operator
     site: Site
     arguments: dict[str, Any]  # with copies of what the operation changes
+    written: list[Tensor]
     operands: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # each as it is, and as it was
 
 
 class Tracker:
-    """Runs operations, checks their results, and remembers the origins of the bad ones by storage."""
+    """Checks the results of operations, and remembers the origins of the bad ones by storage."""
 
     def __init__(self) -> None:
         self._taints: WeakKeyDictionary[UntypedStorage, _Taint] = WeakKeyDictionary()
@@ -65,9 +66,10 @@ class Tracker:
         """The cause first."""
         return sorted(self._harms.values(), key=lambda harm: harm.origin.order)
 
-    def execute(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def before(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """Note the operands of an operation that is about to run."""
         given = operator.bind(args, kwargs)
-        call = _Call(operator, site, dict(given))
+        call = Call(operator, site, dict(given), tensors_in([given.get(name) for name in operator.written]))
         for name, value in given.items():
             if name not in operator.unread:
                 if name in operator.written:
@@ -76,14 +78,18 @@ class Tracker:
                 call.operands += [pair for pair in pairs if can_be_non_finite(pair[0])]
         if operator.collective:
             self.send(tensor.untyped_storage() for tensor, _ in call.operands)
-        result = operator.overload(*args, **kwargs)
+        return call
+
+    def after(self, call: Call, args: tuple[Any, ...], result: Any) -> None:
+        """Check what the operation gave."""
+        operator, site = call.operator, call.site
         if operator.collective:  # it may still be in flight
             for tensor in filter(can_be_non_finite, tensors_in([*args, result])):
                 self.declare(tensor.untyped_storage(), "remote", site)
                 if (taint := self._taints.get(tensor.untyped_storage())) and not taint.written:
                     del self._taints[tensor.untyped_storage()]
-            return result
-        outputs = tensors_in([given.get(name) for name in operator.written]) or tensors_in(result)
+            return
+        outputs = call.written or tensors_in(result)
         if operator.allocates:
             for output in filter(can_be_non_finite, outputs):
                 origins = (Origin("uninitialised", site, operator),)
@@ -93,7 +99,6 @@ class Tracker:
         if isinstance(result, float) and not math.isfinite(result):
             for operand, _ in call.operands:
                 self.blame(operand, "number", site)
-        return result
 
     def declare(self, storage: UntypedStorage, kind: Kind, site: Site | None) -> None:
         """Say who filled a storage out of the tracker's sight."""
@@ -129,7 +134,7 @@ class Tracker:
                 )
                 self._harms[origin.key] = Harm(origin, sink, late)
 
-    def _examine(self, call: _Call, outputs: list[Tensor]) -> None:
+    def _examine(self, call: Call, outputs: list[Tensor]) -> None:
         operator = call.operator
         if operator.private_outputs:
             for private in filter(can_be_non_finite, outputs[1:]):
@@ -175,7 +180,7 @@ class Tracker:
                 if origin.kind == "computed" and origin.site.node is None:
                     self._masked.add(origin.key[:2])
 
-    def _explain(self, call: _Call, output: Tensor) -> list[Origin]:
+    def _explain(self, call: Call, output: Tensor) -> list[Origin]:
         """The origins of a result that is not finite: those of its operands, and perhaps this operation."""
         operator = call.operator
         spoiled = ~output.isfinite()
@@ -222,13 +227,13 @@ class Tracker:
         return [*faults, consequence]
 
     @staticmethod
-    def _operands_of(call: _Call, output: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def _operands_of(call: Call, output: Tensor) -> list[tuple[Tensor, Tensor]]:
         """An optimizer updates a whole list of tensors in one operation, each from the like-shaped ones."""
         if call.operator.overload._schema.name.startswith(_OVER_LISTS) and output.dim():
             return [pair for pair in call.operands if pair[0].shape in (output.shape, ())]
         return call.operands
 
-    def _origin(self, kind: Kind, call: _Call, output: Tensor, nan: bool, causes: tuple[Origin, ...] = ()) -> Origin:
+    def _origin(self, kind: Kind, call: Call, output: Tensor, nan: bool, causes: tuple[Origin, ...] = ()) -> Origin:
         if kind == "written":
             return Origin(kind, call.site, call.operator, nan=nan)
         arguments = {name: map_tensors(torch.clone, value) for name, value in call.arguments.items()}

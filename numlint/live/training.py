@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
-from unittest import mock
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
 from torch.amp.grad_scaler import GradScaler
 from torch.autograd.graph import Node
 from torch.optim import Optimizer
-from torch.utils.checkpoint import CheckpointError
 
-from numlint.live.aten import tensors_in
-from numlint.live.mode import Observer, uncompiled
+from numlint.live.aten import Operator, tensors_in
+from numlint.live.compilers import uncompiled
+from numlint.live.mode import Observer
 from numlint.live.origins import Sink
-from numlint.live.sites import Locator, following_modules
+from numlint.live.patches import Function, wrapping
+from numlint.live.rounding import usual_rounding
+from numlint.live.sites import Locator, Site, following_modules
 from numlint.live.values import dense_parts, has_storage, non_finite, unobserved
+from numlint.report.plain import counted
 
 _AccumulateGrad = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
-_ROUND_DIFFERENTLY = frozenset(
-    getattr(torch._C._functions, name)
-    for name in ("ProdBackward0", "ProdBackward1", "CumprodBackward0", "MaskedFillBackward1")
-)
 
 
 class Failure(NamedTuple):
@@ -36,7 +33,10 @@ class Failure(NamedTuple):
 
 
 class TrainingObserver(Observer):
-    """Calls `after_backward` with what is not finite, at the cost of one wait for the device."""
+    """Calls `after_backward` with what is not finite, at the cost of one wait for the device.
+
+    It runs each operation exactly once, whatever goes wrong in `before`, `after` or `after_backward`.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,10 +44,44 @@ class TrainingObserver(Observer):
         self._thread = threading.get_ident()
         self._scaler: GradScaler | None = None
         self._leaves: list[Tensor] = []
-        self._shards: list[weakref.ref[Tensor]] = []  # FSDP hands them their gradients outside the graph
+        self._sharded: WeakSet[Optimizer] = WeakSet()  # FSDP hands out their gradients outside the graph
+
+    def before(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Return what `after` needs to know of the operation that is about to run."""
+        raise NotImplementedError
+
+    def after(self, note: Any, args: tuple[Any, ...], result: Any) -> None:
+        raise NotImplementedError
 
     def after_backward(self, failures: list[Failure], graph_kept: bool) -> None:
         raise NotImplementedError
+
+    def run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:  # `contained` would do, but costs too much on every operation
+            note = self.before(operator, self.locator.locate(operator), args, kwargs)
+        except Exception as error:
+            self.note_lapse(error)
+            note = None
+        result = operator.call(*args, **kwargs)
+        if note is not None:
+            try:
+                self.after(note, args, result)
+            except Exception as error:
+                self.note_lapse(error)
+        return result
+
+    @property
+    def on_own_thread(self) -> bool:
+        """Modes do not reach the user's other threads."""
+        return threading.get_ident() == self._thread
+
+    @property
+    def lapse_notice(self) -> str:
+        """A sentence that says what went unchecked, or empty if nothing did."""
+        if not self.lapses:
+            return ""
+        skipped = counted(self.lapses, "check")
+        return f"{skipped} could not be made ({self.first_lapse}). Set NUMLINT_DEBUG=1 for a traceback to report."
 
     @property
     def scale_can_overflow(self) -> bool:
@@ -56,63 +90,88 @@ class TrainingObserver(Observer):
 
     @contextmanager
     def hooks(self) -> Iterator[None]:
-        run_backward = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
-        scale, update = GradScaler.scale, GradScaler.update
-        add_group = Optimizer.add_param_group
-
-        def checked_backward(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-            if threading.get_ident() != self._thread and torch._C._current_autograd_node() is None:
-                return run_backward(roots, *args, **kwargs)  # modes do not reach the user's other threads
-            return self._backward(run_backward, roots, args, kwargs)
-
-        def noted_scale(scaler: GradScaler, outputs: Any) -> Any:
-            if scaler.is_enabled():
-                self._scaler = scaler
-            with mock.patch.object(self.locator, "scaled", scaler.is_enabled()):
-                return scale(scaler, outputs)
-
-        def noted_update(scaler: GradScaler, *args: Any, **kwargs: Any) -> None:
-            self._scaler = None
-            update(scaler, *args, **kwargs)
-
-        def noted_group(optimizer: Optimizer, param_group: dict[str, Any]) -> None:
-            add_group(optimizer, param_group)
-            self._shards += [weakref.ref(p) for p in param_group["params"] if not has_storage(p)]
-
         with ExitStack() as stack:
             stack.enter_context(uncompiled())
             stack.enter_context(following_modules())
-            stack.enter_context(mock.patch.object(torch.autograd, "_engine_run_backward", checked_backward))
-            stack.enter_context(mock.patch.object(GradScaler, "scale", noted_scale))
-            stack.enter_context(mock.patch.object(GradScaler, "update", noted_update))
-            stack.enter_context(mock.patch.object(Optimizer, "add_param_group", noted_group))
+            stack.enter_context(wrapping(torch.autograd, "_engine_run_backward", self._checking_backward))
+            stack.enter_context(wrapping(GradScaler, "scale", self._noting_scale))
+            stack.enter_context(wrapping(GradScaler, "update", self._noting_update))
+            stack.enter_context(wrapping(Optimizer, "add_param_group", self._noting_shards))
             yield
 
-    def _backward(self, run: Any, roots: Sequence[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        losses = tensors_in(roots)
-        nested = torch._C._current_autograd_node() is not None  # as a reentrant checkpoint's is
-        nodes = nodes_below(losses)
-        leaves = leaves_of(nodes)
-        if nested:
-            self._leaves += leaves
-            return _with_usual_rounding(nodes, run, roots, *args, **kwargs)
-        self._leaves = leaves + [shard for reference in self._shards if (shard := reference()) is not None]
+    def _noting_scale(self, scale: Function) -> Function:
+        def noted(scaler: GradScaler, outputs: Any) -> Any:
+            if not (self.on_own_thread and scaler.is_enabled()):
+                return scale(scaler, outputs)
+            self._scaler = scaler
+            earlier, self.locator.scaled = self.locator.scaled, True
+            try:
+                return scale(scaler, outputs)
+            finally:
+                self.locator.scaled = earlier
+
+        return noted
+
+    def _noting_update(self, update: Function) -> Function:
+        def noted(scaler: GradScaler, *args: Any, **kwargs: Any) -> None:
+            if self.on_own_thread:
+                self._scaler = None
+            update(scaler, *args, **kwargs)
+
+        return noted
+
+    def _noting_shards(self, add_group: Function) -> Function:
+        def noted(optimizer: Optimizer, param_group: dict[str, Any]) -> None:
+            add_group(optimizer, param_group)
+            with self.contained(), unobserved():
+                # `swap_tensors`, which `Module.to` uses on subclasses, refuses a tensor that has a weak reference.
+                if not all(map(has_storage, param_group["params"])):
+                    self._sharded.add(optimizer)
+
+        return noted
+
+    def _checking_backward(self, run: Function) -> Function:
+        def checked(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+            nested = torch._C._current_autograd_node() is not None  # as a reentrant checkpoint's is
+            if not (nested or self.on_own_thread):
+                return run(roots, *args, **kwargs)
+            with ExitStack() as stack:
+                with self.contained():
+                    if not nested:
+                        self._begin_backward(stack)
+                    with unobserved():
+                        nodes = nodes_below(tensors_in(roots))
+                    self._leaves += leaves_of(nodes)
+                    stack.enter_context(usual_rounding(nodes, self))
+                result = run(roots, *args, **kwargs)
+                leaves = self._leaves
+            # Inside torch.func, tensors are wrappers with no values of their own.
+            if not nested and torch._C._functorch.peek_interpreter_stack() is None:
+                with self.contained():
+                    failures = self._failures(roots, leaves if kwargs.get("accumulate_grad") else None, result)
+                    self.after_backward(failures, graph_kept=bool(args[1]))
+            return result
+
+        return checked
+
+    def _begin_backward(self, stack: ExitStack) -> None:
+        def end() -> None:
+            self.locator.scaled = False
+            self._leaves = []
+
+        stack.callback(end)
         self.resume()  # in case an optimizer step raised while the observer was paused
         self.locator.scaled = self._scaler is not None
-        try:
-            result = _with_usual_rounding(nodes, run, roots, *args, **kwargs)
-        finally:
-            self.locator.scaled = False
-            leaves, self._leaves = self._leaves, []
-        if torch._C._functorch.peek_interpreter_stack() is not None:
-            return result  # inside torch.func, tensors are wrappers with no values of their own
-        gradients = tensors_in([leaf.grad for leaf in leaves] if kwargs.get("accumulate_grad") else result)
+        self._leaves = [p for optimizer in self._sharded for group in optimizer.param_groups for p in group["params"]]
+
+    @staticmethod
+    def _failures(roots: Sequence[Any], leaves: list[Tensor] | None, result: Any) -> list[Failure]:
+        """The bad losses and gradients. The gradients are in `leaves` if they were accumulated, or else in `result`."""
         with unobserved():
-            losses = [part for loss in losses for part in dense_parts(loss)]
+            gradients = tensors_in(result if leaves is None else [leaf.grad for leaf in leaves])
+            losses = [part for loss in tensors_in(roots) for part in dense_parts(loss)]
             bad = non_finite([*losses, *(part for gradient in gradients for part in dense_parts(gradient))])
-        failures = [Failure(t, "loss" if any(t is loss for loss in losses) else "gradient") for t in bad]
-        self.after_backward(failures, graph_kept=bool(args[1]))
-        return result
+        return [Failure(t, "loss" if any(t is loss for loss in losses) else "gradient") for t in bad]
 
 
 def nodes_below(tensors: Sequence[Tensor]) -> set[Node]:
@@ -129,21 +188,3 @@ def nodes_below(tensors: Sequence[Tensor]) -> set[Node]:
 def leaves_of(nodes: Iterable[Node]) -> list[Tensor]:
     """The tensors that would get a gradient."""
     return [node.variable for node in nodes if isinstance(node, _AccumulateGrad)]
-
-
-def _with_usual_rounding(nodes: Iterable[Node], run: Any, *args: Any, **kwargs: Any) -> Any:
-    """Under any dispatch mode, torch takes other formulas for a few gradients. Put the usual bits back."""
-    hooks = [node.register_hook(partial(_redo, node)) for node in nodes if type(node) in _ROUND_DIFFERENTLY]
-    try:
-        return run(*args, **kwargs)
-    finally:
-        for hook in hooks:
-            hook.remove()
-
-
-def _redo(node: Any, results: Sequence[Tensor | None], incoming: Sequence[Tensor | None]) -> None:
-    with unobserved(), suppress(CheckpointError):  # which gives out each saved tensor only once
-        usual = node(*incoming)
-        for result, exact in zip(results, usual if isinstance(usual, tuple) else [usual], strict=True):
-            if result is not None and has_storage(result) and all(result.stride()):
-                result.data.copy_(exact.sum_to_size(result.shape))

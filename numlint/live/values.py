@@ -28,9 +28,11 @@ def unobserved() -> Iterator[None]:
 
 
 def has_storage(tensor: Tensor) -> bool:
-    """False for sparse, nested, meta and fake tensors, and for subclasses that wrap others."""
+    """False for sparse, nested, meta and fake tensors, and for those that wrap others, as `vmap`'s do."""
     empty_shell = tensor.is_meta or tensor._is_zerotensor() or tensor._python_dispatch  # type: ignore[attr-defined]
-    return tensor.layout is torch.strided and not tensor.is_nested and not empty_shell
+    if empty_shell or tensor.layout is not torch.strided or tensor.is_nested:
+        return False
+    return torch._C._has_storage(tensor) and not torch._is_functional_tensor(tensor)
 
 
 def can_be_non_finite(tensor: Tensor) -> bool:

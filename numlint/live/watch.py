@@ -7,8 +7,9 @@ from typing import Any, Self
 
 from numlint.live.aten import Operator
 from numlint.live.findings import LiveFinding, Report, findings_of
-from numlint.live.sites import calling_site
-from numlint.live.tracker import Tracker
+from numlint.live.sites import Site, calling_site
+from numlint.live.supported import require_supported_torch
+from numlint.live.tracker import Call, Tracker
 from numlint.live.training import Failure, TrainingObserver
 from numlint.live.values import unobserved
 
@@ -20,8 +21,13 @@ class CloseObserver(TrainingObserver):
         super().__init__()
         self.tracker = Tracker()
 
-    def run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.tracker.execute(operator, self.locator.locate(operator), args, kwargs)
+    def before(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        with unobserved():
+            return self.tracker.before(operator, site, args, kwargs)
+
+    def after(self, note: Call, args: tuple[Any, ...], result: Any) -> None:
+        with unobserved():
+            self.tracker.after(note, args, result)
 
     def after_backward(self, failures: list[Failure], graph_kept: bool) -> None:
         if failures:
@@ -36,11 +42,15 @@ class Watch(Report):
         self._observer: CloseObserver | None = None
         self._stack = ExitStack()
         self._final: list[LiveFinding] = []
+        self._notice = ""
 
     @property
     def findings(self) -> list[LiveFinding]:
         """The cause first. Inside the block, those that have reached a loss, a gradient or `item()` so far."""
         return findings_of(self._observer.tracker.harms) if self._observer else self._final
+
+    def summary(self) -> str:
+        return f"{super().summary()} {self._notice}".rstrip()
 
     def __enter__(self) -> Self:
         if self._observer is not None:
@@ -52,10 +62,13 @@ class Watch(Report):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._stack.close()
-        if self._observer is not None:
-            with unobserved():
-                self._observer.tracker.blame_survivors("error" if kind else "result")
-            self._final, self._observer = self.findings, None
+        observer, self._observer, self._final = self._observer, None, []
+        if observer is not None:
+            with observer.contained(), unobserved():
+                observer.tracker.blame_survivors("error" if kind else "result")
+            with observer.contained():
+                self._final = findings_of(observer.tracker.harms)
+            self._notice = observer.lapse_notice
 
 
 def watch() -> Watch:
@@ -69,4 +82,5 @@ def watch() -> Watch:
 
     It reports those that reach a loss, a gradient or `item()`, or are in a tensor that outlives the block.
     """
+    require_supported_torch()
     return Watch()

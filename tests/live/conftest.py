@@ -1,5 +1,22 @@
+import sys
+import textwrap
+
 import pytest
 import torch
+
+from numlint.live.run import main
+
+SETUP = """\
+import sys
+import torch
+from torch import nn
+device = sys.argv[1]
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(inplace=True), nn.Dropout(0.3), nn.Linear(8, 3))
+model.to(device)
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+data = torch.randn(8, 6, 4, device=device)
+"""
 
 
 @pytest.fixture(autouse=True, scope="package")
@@ -9,3 +26,28 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True)
+def no_lapse_is_forgiven(monkeypatch):
+    """A failure of numlint's own bookkeeping, which a user's program never feels, fails the test."""
+    monkeypatch.setenv("NUMLINT_DEBUG", "1")
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(body, setup=SETUP):
+        path = tmp_path / "train.py"
+        path.write_text(setup + textwrap.dedent(body))
+        return str(path)
+
+    return write
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """`numlint run` in this process, which saves importing torch each time."""
+    monkeypatch.setattr(sys, "argv", sys.argv[:])
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    return lambda *arguments: (main(list(map(str, arguments))), *capsys.readouterr())

@@ -32,8 +32,8 @@ def rmse(estimate, measured, safe):
 
 
 def joint_angle(bone, parent, safe):
-    limit = 1 - 1e-6 * safe
-    return F.cosine_similarity(bone, parent).clamp(-limit, limit).acos()  # blame
+    cosine = F.cosine_similarity(bone, parent) * (1 - 1e-6 * safe)
+    return cosine.acos()  # blame
 
 
 def poisson_rate(log_rate, safe):

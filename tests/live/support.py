@@ -1,6 +1,9 @@
 import linecache
+import re
+from collections.abc import Mapping
 
 import pytest
+import torch
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -14,3 +17,20 @@ def blamed(report):
     assert report.findings, report
     assert source_line(report.findings[0]).endswith("# blame"), report
     return report.findings[0]
+
+
+def first_finding(report):
+    """Its rule, after checking that it is on the marked line."""
+    found = re.search(r"(?:error|warning)\[(.*?)\].*\n *--> (.*):(\d+):\d+", report)
+    assert found, report
+    assert linecache.getline(found[2], int(found[3])).endswith("# blame\n"), report
+    return found[1]
+
+
+def exactly(value):
+    """The value with each tensor spelt out, so that `==` compares every bit."""
+    if isinstance(value, torch.Tensor):
+        return value.dtype, value.requires_grad, repr(value.detach().to_dense().tolist())
+    if isinstance(value, Mapping):
+        return {key: exactly(item) for key, item in value.items()}
+    return [exactly(item) for item in value] if isinstance(value, list | tuple) else value

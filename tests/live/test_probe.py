@@ -89,7 +89,7 @@ def test_a_callable_that_cannot_be_traced_is_still_searched():
 def test_a_nan_that_makes_the_code_raise_is_found():
     def policy(x):
         unit = x / x.norm()  # blame
-        return torch.distributions.Categorical(logits=unit).entropy()
+        return torch.distributions.Categorical(logits=unit, validate_args=True).entropy()
 
     assert "raises an error" in blamed(numlint.probe(policy, torch.tensor(GRID))).effect
 

@@ -1,62 +1,20 @@
-import linecache
 import os
 import re
 import runpy
 import socket
 import subprocess
 import sys
-import textwrap
 
 import pytest
 import torch
 
 from numlint.live import tape
-from numlint.live.run import main
 
 from .programs import CASES
-from .support import DEVICES
+from .support import DEVICES, first_finding
 
 on_each_device = pytest.mark.parametrize("device", DEVICES)
 in_both_ways = pytest.mark.parametrize("options", [[], ["--every-operation"]], ids=["replay", "every-operation"])
-
-SETUP = """\
-import sys
-import torch
-from torch import nn
-device = sys.argv[1]
-torch.manual_seed(0)
-model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(inplace=True), nn.Dropout(0.3), nn.Linear(8, 3))
-model.to(device)
-optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-data = torch.randn(8, 6, 4, device=device)
-"""
-
-
-@pytest.fixture
-def script(tmp_path):
-    def write(body, setup=SETUP):
-        path = tmp_path / "train.py"
-        path.write_text(setup + textwrap.dedent(body))
-        return str(path)
-
-    return write
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    """`numlint run` in this process, which saves importing torch each time."""
-    monkeypatch.setattr(sys, "argv", sys.argv[:])
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
-    return lambda *arguments: (main(list(map(str, arguments))), *capsys.readouterr())
-
-
-def first_finding(report):
-    """Its rule, after checking that it is on the marked line."""
-    found = re.search(r"(?:error|warning)\[(.*?)\].*\n *--> (.*):(\d+):\d+", report)
-    assert found, report
-    assert linecache.getline(found[2], int(found[3])).endswith("# blame\n"), report
-    return found[1]
 
 
 @on_each_device
@@ -244,7 +202,7 @@ def test_a_nan_metric_gets_one_warning_and_the_run_goes_on(run, script):
 def test_a_crash_keeps_its_traceback_and_gains_the_origin_of_its_nan(options, run, script):
     body = """
         mean = model(data[0]).neg().abs().neg().sqrt()  # blame
-        torch.distributions.Normal(mean, 1.0)
+        torch.distributions.Normal(mean, 1.0, validate_args=True)
     """
     status, _, err = run(*options, script(body), "cpu")
     assert (status, first_finding(err)) == (1, "root-of-negative")
@@ -328,6 +286,8 @@ WRAPPERS = {
 
 @pytest.mark.parametrize("wrapper", WRAPPERS.values(), ids=WRAPPERS)
 def test_under_torchrun_the_report_names_the_guilty_rank(wrapper, script):
+    if "fully_shard" in wrapper and not hasattr(torch.cpu.Stream, "record_event"):
+        pytest.skip("this torch has no FSDP for the CPU")
     body = f"""
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard

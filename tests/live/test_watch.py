@@ -215,7 +215,7 @@ def test_an_error_passes_through_and_torch_is_left_as_it_was(device):
     before = nn.Module._call_impl, torch.autograd._engine_run_backward, torch.amp.GradScaler.scale
     with pytest.raises(ValueError, match="Expected parameter"), numlint.watch() as watched:
         mean = torch.zeros(2, device=device) / 0  # blame
-        torch.distributions.Normal(mean, 1.0)
+        torch.distributions.Normal(mean, 1.0, validate_args=True)
     blamed(watched)
     assert before == (nn.Module._call_impl, torch.autograd._engine_run_backward, torch.amp.GradScaler.scale)
     assert torch._C._len_torch_dispatch_stack() == 0
