@@ -45,6 +45,7 @@ class Operator:
     name: str  # the operation table's, where it has one
     parameters: tuple[str, ...]
     inert: bool  # computes nothing
+    composite: bool  # made of other operators, and so may return a view without saying so
     written: tuple[str, ...]  # parameters that it changes in place
     unread: tuple[str, ...]  # parameters whose old values do not matter
     statistics: tuple[str, ...]  # running averages, which batch norm changes without declaring it
@@ -77,7 +78,9 @@ class Operator:
 
 def _is_composite(overload: OpOverload) -> bool:
     """A mode sees these only in inference mode. Those that call themselves views, as `to` does, may copy."""
-    return torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), "CompositeImplicitAutograd")
+    name = overload.name()
+    is_dispatched = torch._C._dispatch_has_kernel(name)  # `prim::device` is not
+    return is_dispatched and torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
 
 
 def _describe(overload: OpOverload) -> Operator:
@@ -98,6 +101,7 @@ def _describe(overload: OpOverload) -> Operator:
         or torch.Tag.inplace_view in overload.tags
         or overload.namespace in ("profiler", "prim")
         or bool(_UNDECLARED_VIEWS.fullmatch(spelling)),
+        composite=_is_composite(overload),
         written=written,
         unread=unread,
         statistics=tuple(p for p in parameters if p in ("running_mean", "running_var") and "backward" not in spelling),

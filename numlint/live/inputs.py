@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from numlint.confirm.candidates import Domain
 Range = tuple[float, float]
 
 DISCRETE = (Role.MASK, Role.COUNT, Role.INDEX)
-# Signed noise with this many elements is seldom all in [0, 1], or all positive.
+# Signed noise with this many elements is seldom all in [0, 1], or all of one sign.
 _TELLING_FRACTIONS, _TELLING_POSITIVES = 3, 6
 
 
@@ -26,10 +26,15 @@ class Input:
     legalise: Callable[[Tensor], Tensor] = lambda value: value  # restores what a range cannot say, such as a sum of 1
 
 
+def named_role(name: str) -> Role:
+    """What the last part of a name such as `batch['mask']` suggests."""
+    return role_of(name.rstrip("']").rpartition("'")[2].rpartition(".")[2])
+
+
 def infer_input(name: str, example: Tensor, marks: Collection[float], stated: Range | None, beside_data: bool) -> Input:
     """`marks` are values that the code tests it for. `beside_data` says that another input holds varied numbers."""
     example = example.detach()
-    role = role_of(name.rstrip("']").rpartition("'")[2].rpartition(".")[2])
+    role = named_role(name)
     if example.is_complex() or not example.numel() or (example.itemsize == 1 and example.is_floating_point()):
         return Input(name, Domain(example.new_zeros(0), role, 0, 0), lambda _: example)
     if not example.is_floating_point():
@@ -49,6 +54,8 @@ def infer_input(name: str, example: Tensor, marks: Collection[float], stated: Ra
         low, high = _inward(stated, example.dtype)
     elif role in (Role.COUNT, Role.INDEX):
         low, high = 0, max(high, 1)
+    elif role is Role.REAL and low < high < 0 and ordinary.numel() >= _TELLING_POSITIVES:
+        low, high = min(low, role.low), 0
     elif role is not Role.EPSILON:
         low, high = min(low, role.low), max(high, role.high)
     domain = Domain(ordinary, role, low, high, special)
@@ -56,6 +63,13 @@ def infer_input(name: str, example: Tensor, marks: Collection[float], stated: Ra
         return Input(name, domain, lambda value: torch.where(gaps, example, value))
     constraint = None if stated or role in DISCRETE else _constraint(ordinary)
     return Input(name, domain, constraint) if constraint else Input(name, domain)
+
+
+def label_input(name: str, example: Tensor, marks: Collection[float]) -> Input:
+    """The targets of a loss, which are whole numbers whatever their dtype. `marks` include the labels it ignores."""
+    example = example.detach()
+    whole = example.long() if example.is_floating_point() else example
+    return Input(name, replace(_integer_domain(whole, Role.INDEX, marks, None), ordinary=example))
 
 
 def _integer_domain(example: Tensor, role: Role, marks: Collection[float], stated: Range | None) -> Domain:
@@ -127,6 +141,6 @@ def _constraint(example: Tensor) -> Callable[[Tensor], Tensor] | None:
 
 
 def _rescaled(value: Tensor, order: int, dim: int) -> Tensor:
-    wide = value.double()
+    wide = value.cpu().double()  # MPS has no float64
     wide = torch.where((wide == 0).all(dim, keepdim=True), 1, wide)
-    return torch.nn.functional.normalize(wide, order, dim, eps=0).to(value.dtype)
+    return torch.nn.functional.normalize(wide, order, dim, eps=0).to(value.dtype).to(value.device)

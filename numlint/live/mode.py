@@ -51,6 +51,11 @@ class Observer(TorchDispatchMode):
         except Exception as error:
             self.note_lapse(error)
 
+    @property
+    def aside(self) -> bool:
+        """Whether this is inside `observers_aside`, as it is during a probe."""
+        return self._paused_above is None and self not in _own_modes()
+
     def pause(self) -> None:
         """Step aside at no cost to the operations that follow."""
         modes = _own_modes()
@@ -86,9 +91,11 @@ class Observer(TorchDispatchMode):
     ) -> Any:
         operator = KNOWN.get(id(func))
         if operator is None:
-            if not isinstance(func, OpOverload):
+            if isinstance(func, OpOverload):
+                with self.contained():
+                    operator = operator_of(func)
+            if operator is None:
                 return func(*args, **(kwargs or {}))
-            operator = operator_of(func)
         if types and any(kind not in PLAIN_TYPES for kind in types):
             # A subclass such as DTensor comes back as operations on what it wraps. A fake tensor has no values.
             wraps = any(hasattr(kind, "__tensor_flatten__") for kind in types)

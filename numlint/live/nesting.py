@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,7 +19,7 @@ def _fields(value: Any) -> list[str]:
 
 def named_leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     """With names such as `batch['mask']` and `batch.mask`, in the order in which `rebuild` meets them."""
-    if isinstance(value, MutableMapping):
+    if isinstance(value, Mapping):
         children = [(f"[{key!r}]", item) for key, item in value.items()]
     elif isinstance(value, list | tuple):
         steps = [f".{field}" for field in getattr(value, "_fields", ())] or [f"[{i}]" for i in range(len(value))]
@@ -39,6 +39,8 @@ def rebuild(value: Any, change: Callable[[Any], Any]) -> Any:
         changed = copy.copy(value)
         for key, item in value.items():
             changed[key] = rebuild(item, change)
+    elif isinstance(value, Mapping):
+        changed = _read_only_mapping(type(value), {key: rebuild(item, change) for key, item in value.items()})
     elif fields := _fields(value):
         changed = copy.copy(value)
         for field in fields:
@@ -46,3 +48,12 @@ def rebuild(value: Any, change: Callable[[Any], Any]) -> Any:
     else:
         changed = change(value)
     return changed
+
+
+def _read_only_mapping(kind: Callable[..., Any], items: dict[Any, Any]) -> Any:
+    """One of the same type if that can be made from the items, or else the dictionary."""
+    try:
+        made = kind(items)
+    except TypeError:
+        return items
+    return made if list(made) == list(items) else items

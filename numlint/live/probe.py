@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-import inspect
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from numlint.analysis.roles import words_of
+from numlint.analysis.roles import Role, words_of
+from numlint.live.batches import Arguments, ways_to_call
+from numlint.live.child import can_fork, in_child
 from numlint.live.findings import LiveFinding, Report, findings_of
-from numlint.live.inputs import DISCRETE, Input, Range, infer_input
+from numlint.live.half import only_too_large, within_half_range
+from numlint.live.inputs import DISCRETE, Input, Range, infer_input, label_input, named_role
+from numlint.live.labels import ignored_labels
 from numlint.live.search import candidates
+from numlint.live.sites import calling_site
+from numlint.live.snapshot import RestoreError
 from numlint.live.supported import require_supported_torch
-from numlint.live.trace import DEFAULT_IGNORE_INDEX, Trace
+from numlint.live.survey import survey
+from numlint.live.trace import Trace
+from numlint.live.tracker import Harm
 from numlint.live.trials import Subject
 from numlint.report.plain import counted
 
@@ -25,7 +33,9 @@ from numlint.report.plain import counted
 _WORK = 3_000_000_000
 _FEWEST_TRIALS, _MOST_TRIALS = 48, 600
 _LOOKS_AT_ONE_FAILURE = 6  # trials that fail in the same way seldom have different causes
-_DEVICE_ERRORS = (torch.OutOfMemoryError, getattr(torch, "AcceleratorError", torch.OutOfMemoryError))
+_EXAMPLE_FAILED = "numlint.probe: this was raised on the example inputs, which must work"
+# These say nothing about the input, and end the search.
+_FATAL = (RestoreError, torch.OutOfMemoryError, getattr(torch, "AcceleratorError", torch.OutOfMemoryError))
 _TARGET_WORDS = frozenset(
     ["target", "targets", "label", "labels", "truth", "true", "gt", "observed", "reference", "ref"]
 )
@@ -65,32 +75,28 @@ def probe(
     """Call `function` on legal but awkward inputs like the examples, and report where NaN or Inf begins.
 
     `ranges` gives the lowest and highest legal value of tensor arguments, by name. `trials` replaces the number
-    of runs, which is otherwise chosen from the cost of one. Parameters, buffers, gradients, train mode and the
-    random state are left as they were.
+    of runs, which is otherwise chosen from the cost of one. A batch that is a mapping is passed as one
+    argument or as keywords, whichever `function` takes. What `function` can reach is left as it was.
     """
     require_supported_torch()
     if not callable(function):
         raise TypeError(f"probe needs a function or a module, not {type(function).__name__}")
     if trials is not None and trials < 1:
         raise ValueError(f"trials must be at least 1, not {trials}")
-    subject = Subject(function, args, kwargs)
-    _check_ranges(subject, ranges or {})
+    caller = calling_site().position
+    refusals = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns about the odd inputs, hundreds of times
-        try:
-            subject.screen(subject.examples)
-        except Exception as error:
-            error.add_note("numlint.probe: this was raised on the example inputs, which must work")
-            raise
-        trace = Trace(subject)
-        inputs = _inputs(subject, trace, ranges or {})
-        _choose_gradients(subject, inputs)
-        report = ProbeReport(inputs, trace.available)
-        budget = trials or min(max(_WORK // max(1, subject.sandbox.work), _FEWEST_TRIALS), _MOST_TRIALS)
-        _examine(subject, subject.examples, report, "seen with the example inputs")
-        if not report.findings:
-            _search(subject, inputs, trace, budget - 1, report)
-    return report
+        for arguments in ways_to_call(function, Arguments(args, kwargs)):
+            subject = Subject(function, arguments, caller)
+            work = partial(_probe, subject, ranges or {}, trials)
+            try:
+                return work() if subject.sandbox.snapshot.exact or not can_fork() else in_child(work)
+            except Exception as error:
+                if _EXAMPLE_FAILED not in getattr(error, "__notes__", ()):
+                    raise
+                refusals.append(error)
+    raise refusals[0]
 
 
 def assert_finite(
@@ -108,6 +114,28 @@ def assert_finite(
         raise AssertionError(f"legal inputs give NaN or Inf\n\n{report}")
 
 
+def _probe(subject: Subject, ranges: Mapping[str, Range], trials: int | None) -> ProbeReport:
+    with subject.sandbox.trials():
+        try:
+            subject.screen(subject.examples)
+        except Exception as error:
+            error.add_note(_EXAMPLE_FAILED)
+            raise
+        _check_ranges(subject, ranges)
+        has_parameters = bool(subject.parameters)
+        trace = Trace(subject)
+        inputs = _inputs(subject, trace, ranges)
+        if not has_parameters:
+            _choose_gradients(subject, inputs)
+        report = ProbeReport(inputs, trace.available)
+        harms = subject.examine(subject.examples)
+        budget = trials or min(max(_WORK // max(1, subject.sandbox.work), _FEWEST_TRIALS), _MOST_TRIALS)
+        _report(subject, subject.examples, harms, report, "seen with the example inputs")
+        if not report.findings:
+            _search(subject, inputs, trace, budget - 1, ranges, report)
+    return report
+
+
 def _check_ranges(subject: Subject, ranges: Mapping[str, Range]) -> None:
     for name, stated in ranges.items():
         if name not in subject.names:
@@ -121,28 +149,24 @@ def _check_ranges(subject: Subject, ranges: Mapping[str, Range]) -> None:
 
 def _inputs(subject: Subject, trace: Trace, ranges: Mapping[str, Range]) -> list[Input]:
     varied = any(x.is_floating_point() and x.numel() and bool(x.min() < x.max()) for x in subject.examples)
+    ordinary = survey(subject, subject.examples)
+    has_half_layers = ordinary.multiplies_in_half and subject.has_weights
     inputs = []
     for index, (name, example) in enumerate(zip(subject.names, subject.examples, strict=True)):
         marks = trace.marks(index)
-        # Every cross-entropy ignores -100. That makes it a legal label only for code that means to use it.
-        if not trace.compares(index, DEFAULT_IGNORE_INDEX) and not _mentions_ignoring(subject):
-            marks.discard(DEFAULT_IGNORE_INDEX)
-        inputs.append(infer_input(name, example, marks, ranges.get(name), varied))
+        if name in ranges:
+            inputs.append(infer_input(name, example, marks, ranges[name], varied))
+        elif named_role(name) is not Role.MASK and (ignored := ignored_labels(subject, index, ordinary)):
+            inputs.append(label_input(name, example, marks | ignored))
+        else:
+            item = infer_input(name, example, marks, None, varied)
+            inputs.append(within_half_range(item) if has_half_layers else item)
     return inputs
-
-
-def _mentions_ignoring(subject: Subject) -> bool:
-    owner = subject.owner
-    try:
-        source = inspect.getsource(owner if inspect.isroutine(owner) else type(owner))
-    except (OSError, TypeError):
-        return False
-    return "ignore_index" in source and not getattr(owner, "__module__", "").startswith("torch.")
 
 
 def _choose_gradients(subject: Subject, inputs: Sequence[Input]) -> None:
     """Where nothing at all needs a gradient, the callable is a loss or a layer whose inputs would in training."""
-    if any(subject.differentiable) or subject.sandbox.parameters or not torch.is_grad_enabled():
+    if any(subject.differentiable) or not torch.is_grad_enabled():
         return
     subject.differentiable = [
         example.is_floating_point() and item.domain.role not in DISCRETE and not _is_target(item.name)
@@ -158,28 +182,42 @@ def _is_target(name: str) -> bool:
     return not _TARGET_WORDS.isdisjoint(words_of(name))
 
 
-def _search(subject: Subject, inputs: Sequence[Input], trace: Trace, budget: int, report: ProbeReport) -> None:
+def _search(
+    subject: Subject,
+    inputs: Sequence[Input],
+    trace: Trace,
+    budget: int,
+    ranges: Mapping[str, Range],
+    report: ProbeReport,
+) -> None:
     looks: Counter[object] = Counter()
     for values in candidates(subject, inputs, trace, budget):
         report.trials += 1
         failure: object
         try:
             failure = subject.screen(values)
-        except _DEVICE_ERRORS:
+        except _FATAL:
             raise
         except Exception as error:  # the callable's own checks say which inputs are legal
             report.refused += 1
             failure = type(error), str(error)[:30]
         # An overflow in float16 can spoil a result and leave it finite, which screening does not see.
         failure = failure or (subject.sandbox.overflowed_half and "half")
-        looks[failure] += 1
-        if failure and looks[failure] <= _LOOKS_AT_ONE_FAILURE:
-            _examine(subject, values, report, "confirmed")
+        if not failure or looks[failure] >= _LOOKS_AT_ONE_FAILURE:
+            continue
+        harms = subject.examine(values)
+        # A range that the user has stated is no guess of numlint's, so any value in it is as good as the example.
+        named = zip(subject.names, values, subject.examples, strict=True)
+        vouched = [value if name in ranges else example for name, value, example in named]
+        if not only_too_large(harms, values, vouched):
+            looks[failure] += 1
+            _report(subject, values, harms, report, "confirmed")
 
 
-def _examine(subject: Subject, values: Sequence[Tensor], report: ProbeReport, verdict: str) -> None:
+def _report(
+    subject: Subject, values: Sequence[Tensor], harms: Sequence[Harm], report: ProbeReport, verdict: str
+) -> None:
     witness = {name: value.detach().clone() for name, value in zip(subject.names, values, strict=True)}
-    harms = subject.examine(values)
     for finding in findings_of(harms):
         where = [f"{value.device}" for value in values[:1]]
         report.add(replace(finding, witness=witness, effect=f"{' on '.join([verdict, *where])}: {finding.effect}"))

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-import random
-import sys
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -16,34 +12,41 @@ from torch import Tensor, UntypedStorage, nn
 
 from numlint.live.aten import INVERTS, Operator, tensors_in
 from numlint.live.compilers import uncompiled
-from numlint.live.mode import Observer
+from numlint.live.interrupts import Interrupts
+from numlint.live.mode import Observer, observers_aside
+from numlint.live.patches import Function, wrapping
 from numlint.live.preconditions import PRECONDITIONS
+from numlint.live.reach import Reach
+from numlint.live.settings import global_objects, modes_kept, seeded, setting_parts
 from numlint.live.sites import following_modules
+from numlint.live.snapshot import Snapshot, restore_parts
+from numlint.live.tensor_parts import copy_back
 from numlint.live.values import can_be_non_finite, has_storage, non_finite, unobserved
 
-_CONTAINERS = (dict, OrderedDict, list, set, deque)
 _WORK_OF_A_CALL = 20_000  # in elements: what an operation costs however small it is
 
 
 class Sandbox(Observer):
-    """Undoes writes to tensors that existed before, fills fresh memory with NaN, and refuses fatal arguments."""
+    """Undoes what a trial changes, fills fresh memory with NaN, and refuses fatal arguments.
 
-    def __init__(self, owners: Iterable[object]) -> None:
+    A snapshot holds the state of Python's objects. A tensor's numbers are copied only when they are first written to.
+    """
+
+    def __init__(self, roots: Iterable[object], home: Collection[str]) -> None:
         super().__init__()
         self.work = 0  # of the latest run
         self._divisors: list[Tensor] = []  # the largest magnitudes of its float16 ones
         self.written: list[Tensor] = []  # the older tensors that it has changed
+        self.called: list[nn.Module] = []  # the modules that it ran
         self._own: set[int] = set()  # storages that need no restoring, or are already saved
         self._undo: list[Callable[[], object]] = []
-        self._containers: list[tuple[Any, Any]] = []
-        self._leaves: dict[int, tuple[Tensor, Tensor, Tensor | None, bool]] = {}
-        self._owners: dict[int, object] = {}
-        for owner in owners:
-            self._remember(owner)
-
-    @property
-    def parameters(self) -> list[Tensor]:
-        return [leaf for leaf, *_ in self._leaves.values() if isinstance(leaf, nn.Parameter)]
+        self._interrupts = Interrupts()
+        self._trials = 0
+        self._reach = Reach(home)
+        self._reach.parts += setting_parts()
+        self._reach.add([*roots, *global_objects()])
+        self._late = Reach()  # of modules that the latest run made, or found where no walk goes
+        self.snapshot = Snapshot(self._reach)
 
     @property
     def overflowed_half(self) -> bool:
@@ -51,13 +54,29 @@ class Sandbox(Observer):
         return bool(non_finite(self._divisors))
 
     @contextmanager
+    def trials(self) -> Iterator[None]:
+        """Around all the trials. However the block ends, everything is as it was."""
+        with ExitStack() as stack:
+            stack.enter_context(self._interrupts.held())
+            stack.enter_context(observers_aside())  # these NaNs are on purpose, and no concern of `watch` or `run`
+            stack.enter_context(uncompiled())
+            stack.enter_context(self.snapshot.kept())
+            stack.callback(self._undo_writes)
+            yield
+
+    @contextmanager
     def trial(self) -> Iterator[None]:
-        self.work, self.written, self._divisors = 0, [], []
+        self._interrupts.deliver()
+        self.work, self.written, self._divisors, self.called = 0, [], [], []
+        self._late = Reach(known=self._reach.seen)
         with ExitStack() as stack:
             stack.callback(self._restore)
-            stack.enter_context(_seeded())
-            stack.enter_context(uncompiled())
-            stack.enter_context(following_modules(self._remember))
+            stack.enter_context(seeded())
+            stack.enter_context(modes_kept())
+            stack.enter_context(self.snapshot.keeping_imports())
+            stack.enter_context(following_modules(self._meet))
+            if self._reach.holds_graph:
+                stack.enter_context(wrapping(torch.autograd, "_engine_run_backward", _keeping_the_graph))
             stack.enter_context(self)
             yield
 
@@ -71,9 +90,11 @@ class Sandbox(Observer):
                     with unobserved():
                         self._divisors.append(operand.abs().max())
         result = operator.overload(*args, **kwargs)
-        self.work += _WORK_OF_A_CALL + sum(operand.numel() for operand in tensors_in(args))
+        operands = tensors_in(args)
+        self.work += _WORK_OF_A_CALL + sum(operand.numel() for operand in operands)
         for output in () if operator.written else filter(has_storage, tensors_in(result)):
-            self._own.add(output.untyped_storage()._cdata)
+            if not (operator.composite and _shares_memory(output, operands)):  # as `x.to(x.dtype)` does
+                self._own.add(output.untyped_storage()._cdata)
             self.work += output.numel()
             if operator.allocates and can_be_non_finite(output):
                 with unobserved():
@@ -91,62 +112,40 @@ class Sandbox(Observer):
         ):
             storage: UntypedStorage = tensor.untyped_storage()
             if storage._cdata not in self._own:
+                self._undo.append(partial(copy_back, storage, storage.clone()))
                 self._own.add(storage._cdata)
                 self.written.append(tensor)
-                self._undo.append(partial(_copy_back, storage, storage.clone()))
 
-    def _remember(self, owner: object) -> None:
-        """Note an object's attributes, and for a module its parameters' gradients, when it is first met."""
-        if id(owner) in self._owners or not isinstance(getattr(owner, "__dict__", None), dict):
+    def _meet(self, module: nn.Module) -> None:
+        self.called.append(module)
+        if id(module) in self._reach.seen or id(module) in self._late.seen:
             return
-        self._owners[id(owner)] = owner
-        attributes = vars(owner)
-        held = [attributes, *(value for value in attributes.values() if type(value) in _CONTAINERS)]
-        self._containers += [(container, copy.copy(container)) for container in held]
-        for value in attributes.values():
-            if isinstance(value, nn.Module):
-                self._remember(value)
-        if isinstance(owner, nn.Module):
-            for leaf in (*owner.parameters(recurse=False), *owner.buffers(recurse=False)):
-                if nn.parameter.is_lazy(leaf):
-                    raise ValueError(f"{type(owner).__name__} has no parameters yet: call it once before probing it")
-                if leaf.is_leaf:
-                    with unobserved():
-                        self._leaves.setdefault(id(leaf), (leaf, leaf.data, leaf.grad, leaf.requires_grad))
-            for child in owner.children():
-                self._remember(child)
+        # While `functional_call` has swapped its parameters, this is not the state to go back to.
+        if all(isinstance(parameter, nn.Parameter) for parameter in module.parameters()):
+            self._late.add([module])
 
-    def _restore(self) -> None:
+    def _undo_writes(self) -> None:
         with unobserved():
             while self._undo:
-                self._undo.pop()()
-            for leaf, data, gradient, requires_grad in self._leaves.values():
-                if has_storage(leaf) and not leaf.is_set_to(data):
-                    leaf.data = data
-                leaf.grad, leaf.requires_grad = gradient, requires_grad
+                self._undo[-1]()
+                self._undo.pop()  # only now, in case this is interrupted
         self._own.clear()
-        for container, contents in self._containers:
-            if container or contents:
-                container.clear()
-                (container.extend if isinstance(container, list | deque) else container.update)(contents)
+
+    def _restore(self) -> None:
+        self._undo_writes()
+        restore_parts(self._late.parts)
+        self._trials += 1
+        self.snapshot.restore(thorough=self._trials == 1)  # which learns what the callable usually changes
 
 
-def _copy_back(storage: UntypedStorage, saved: UntypedStorage) -> None:
-    if storage.nbytes() != saved.nbytes():
-        storage.resize_(saved.nbytes())
-    storage.copy_(saved)
+def _shares_memory(tensor: Tensor, others: Sequence[Tensor]) -> bool:
+    return any(tensor.untyped_storage() is other.untyped_storage() for other in filter(has_storage, others))
 
 
-@contextmanager
-def _seeded() -> Iterator[None]:
-    """The same input gives the same verdict, and the user's random streams go on as if nothing had run."""
-    with ExitStack() as stack:
-        for generator in (torch.default_generator, *torch.cuda.default_generators):
-            stack.callback(generator.set_state, generator.get_state())
-            generator.manual_seed(0)
-        stack.callback(random.setstate, random.getstate())
-        random.seed(0)
-        if numpy_random := sys.modules.get("numpy.random"):
-            stack.callback(numpy_random.set_state, numpy_random.get_state())
-            numpy_random.seed(0)
-        yield
+def _keeping_the_graph(run_backward: Function) -> Function:
+    """A trial's backward pass may go on into a graph from before the probe, which the user still needs."""
+
+    def run(roots: Any, gradients: Any, _keep_graph: bool, *args: Any, **kwargs: Any) -> Any:
+        return run_backward(roots, gradients, True, *args, **kwargs)
+
+    return run

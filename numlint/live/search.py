@@ -13,6 +13,7 @@ from torch import Tensor
 from numlint.analysis.roles import Role
 from numlint.confirm.candidates import Domain, combinations, descend, noise, pool
 from numlint.live.inputs import DISCRETE, Input
+from numlint.live.snapshot import RestoreError
 from numlint.live.trace import Trace
 from numlint.live.trials import Subject
 
@@ -27,8 +28,11 @@ def candidates(subject: Subject, inputs: Sequence[Input], trace: Trace, budget: 
     equal = list(itertools.islice(_equal_pairs(subject, inputs), budget // 8))
     smaller = list(itertools.islice(_smaller_shapes(subject, inputs), budget // 8))
     points = trace.singular_points()[::-1][: budget // 4 // _DESCENT_STEPS]  # those nearest the loss first
+    marked = list(itertools.islice(_wholly_marked(subject, inputs), (budget + 7) // 8))
+    yield from marked
     yield from equal
-    yield from _patterns(subject, inputs, budget - len(equal) - len(smaller) - len(points) * _DESCENT_STEPS)
+    spent = len(marked) + len(equal) + len(smaller) + len(points) * _DESCENT_STEPS
+    yield from _patterns(subject, inputs, budget - spent)
     yield from smaller
     for operand, point in points:
         steps = descend(partial(trace.distance, operand, point), [i.domain for i in inputs], _DESCENT_STEPS)
@@ -40,12 +44,15 @@ def _next_step(subject: Subject, steps: Iterator[list[Tensor]]) -> list[Tensor] 
     try:
         with subject.sandbox.trial(), torch.enable_grad():
             return next(steps, None)
+    except RestoreError:
+        raise
     except (RuntimeError, IndexError):  # the trace does not hold for these inputs, or has no gradient
         return None
 
 
 def _patterns(subject: Subject, inputs: Sequence[Input], budget: int) -> Iterator[list[Tensor]]:
-    domains = [replace(item.domain, ordinary=_cropped(item.domain.ordinary)) for item in inputs]
+    # Patterns are made in float64, which MPS does not have, and so on the CPU.
+    domains = [replace(item.domain, ordinary=_cropped(item.domain.ordinary).cpu()) for item in inputs]
     pools = [_distinct([*pool(domain), *_draws(domain)]) for domain in domains]
     sizes = [len(values) for values in pools]
     # A small budget is spread over every kind of pattern, not spent on the mildest.
@@ -53,7 +60,7 @@ def _patterns(subject: Subject, inputs: Sequence[Input], budget: int) -> Iterato
     for number in range(min(budget, len(choices))):
         choice = choices[number * len(choices) // min(budget, len(choices))]
         yield [
-            item.legalise(_tiled(values[index], item.domain.ordinary.shape)) if index else example
+            item.legalise(_tiled(values[index].to(example.device), example.shape)) if index else example
             for item, example, values, index in zip(inputs, subject.examples, pools, choice, strict=True)
         ]
 
@@ -80,9 +87,17 @@ def _draws(domain: Domain) -> Iterator[Tensor]:
 
 def _distinct(values: Sequence[Tensor]) -> list[Tensor]:
     first: dict[bytes, Tensor] = {}
-    for value, copy in zip(values, torch.stack(list(values)).cpu(), strict=True):
+    for value, copy in zip(values, torch.stack(list(values)), strict=True):
         first.setdefault(bytes(copy.flatten().contiguous().view(torch.uint8).tolist()), value)
     return list(first.values())
+
+
+def _wholly_marked(subject: Subject, inputs: Sequence[Input]) -> Iterator[list[Tensor]]:
+    """Every label ignored. This comes first, so that no budget is too small for it."""
+    examples = subject.examples
+    for index, item in enumerate(inputs):
+        for label in item.domain.special if item.domain.role in DISCRETE else ():
+            yield [*examples[:index], torch.full_like(examples[index], label), *examples[index + 1 :]]
 
 
 def _equal_pairs(subject: Subject, inputs: Sequence[Input]) -> Iterator[list[Tensor]]:
@@ -111,7 +126,7 @@ def _tiled(pattern: Tensor, shape: torch.Size) -> Tensor:
 def _smaller_shapes(subject: Subject, inputs: Sequence[Input]) -> Iterator[list[Tensor]]:
     """A batch of one, and shorter sequences. The callable refuses the shapes that make no sense to it."""
     examples = subject.examples
-    features = {len(parameter) for parameter in subject.sandbox.parameters if parameter.dim() == 1}
+    features = {len(p) for p in subject.parameters if not torch.nn.parameter.is_lazy(p) and p.dim() == 1}
     batch = next((len(example) for example in examples if example.dim()), 1)
     if batch > 1:
         yield [example[:1] if example.shape[:1] == (batch,) else example for example in examples]

@@ -16,7 +16,6 @@ from numlint.live.trials import Subject
 from numlint.ops.table import OPERATIONS
 
 _KEEPS_VALUES = frozenset({"clone", "to_copy", "constant_pad_nd", "cat", "stack", "index", "repeat", "roll"})
-DEFAULT_IGNORE_INDEX = -100
 
 
 class Trace:
@@ -40,27 +39,22 @@ class Trace:
         self._inputs = self._module.graph.find_nodes(op="placeholder")
 
     def marks(self, index: int) -> set[float]:
-        """The values that the code tests this input for: NaN, a loss's ignored label, any other constant."""
+        """The values that the code tests this input for: NaN, or any other constant."""
         found: set[float] = set()
-        for operator, node, carrier in self._uses(index):
+        for operator, node in self._uses(index):
             arguments = operator.bind(node.args, node.kwargs)
-            if operator.name == "nll_loss" and arguments["target"] is carrier:
-                found.add(arguments["ignore_index"])
-            elif operator.name in ("eq", "ne") and isinstance(arguments["other"], int | float):
+            if operator.name in ("eq", "ne") and isinstance(arguments["other"], int | float):
                 found.add(arguments["other"])
             elif operator.name == "isnan" or (operator.name in ("eq", "ne") and node.args[0] is node.args[1]):
                 found.add(math.nan)
         return found
 
-    def compares(self, index: int, value: float) -> bool:
-        return any(op.name in ("eq", "ne") and node.args[1] == value for op, node, _ in self._uses(index))
-
-    def _uses(self, index: int) -> Iterator[tuple[Operator, fx.Node, fx.Node]]:
-        """Each operation that reads the input's values as they are, with the node that brings them."""
+    def _uses(self, index: int) -> Iterator[tuple[Operator, fx.Node]]:
+        """Each operation that reads the input's values as they are."""
         carriers = set(self._inputs[index : index + 1])
         for operator, node in self._operations():
             for carrier in carriers.intersection(node.all_input_nodes):
-                yield operator, node, carrier
+                yield operator, node
                 if operator.inert or (operator.name in _KEEPS_VALUES and carrier in _first_inputs(node)):
                     carriers.add(node)
 

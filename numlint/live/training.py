@@ -133,7 +133,7 @@ class TrainingObserver(Observer):
     def _checking_backward(self, run: Function) -> Function:
         def checked(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
             nested = torch._C._current_autograd_node() is not None  # as a reentrant checkpoint's is
-            if not (nested or self.on_own_thread):
+            if not (nested or (self.on_own_thread and not self.aside)):
                 return run(roots, *args, **kwargs)
             with ExitStack() as stack:
                 with self.contained():

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from numlint.live.aten import tensors_in
+from numlint.live.batches import Arguments, signature_of
 from numlint.live.nesting import named_leaves, rebuild
 from numlint.live.origins import Sink
 from numlint.live.sandbox import Sandbox
-from numlint.live.sites import calling_site
+from numlint.live.sites import Position, calling_site, is_internal
 from numlint.live.tracker import Harm
 from numlint.live.training import Failure, leaves_of, nodes_below
 from numlint.live.values import dense_parts, has_storage, holds_nan, non_finite, unobserved
@@ -27,28 +30,46 @@ _FULL_WEIGHT_ELEMENTS = 256  # a loss averages a larger output, so weighting it 
 class Subject:
     """A callable with its example arguments, of which the tensors can be replaced."""
 
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self.function = function
-        self._args, self._kwargs = args, kwargs
-        self._caller = calling_site().position
+    def __init__(self, function: Callable[..., Any], arguments: Arguments, caller: Position | None) -> None:
+        args, kwargs = arguments
+        self._call = [function, list(args), dict(kwargs)]  # in a list, where the sandbox can swap an iterator
+        self._caller = caller
         named = [*zip(_positional_names(function, len(args)), args, strict=False), *kwargs.items()]
         leaves = [leaf for name, value in named for leaf in named_leaves(value, name)]
         self.names = [name for name, leaf in leaves if _is_variable(leaf)]
         self.examples: list[Tensor] = [leaf for _, leaf in leaves if _is_variable(leaf)]
         self.differentiable = [example.requires_grad for example in self.examples]
         inner = function.func if isinstance(function, functools.partial) else function
-        self.owner = getattr(inner, "__self__", inner)
-        modules = [leaf for _, leaf in leaves if isinstance(leaf, nn.Module)]
-        self.sandbox = Sandbox([*([] if inspect.ismodule(self.owner) else [self.owner]), *modules])
+        owner = getattr(inner, "__self__", inner)
+        self._modules = [one for one in (owner, *(leaf for _, leaf in leaves)) if isinstance(one, nn.Module)]
+        self.sandbox = Sandbox([self._call], _home_of(owner))
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        """Those of the modules that were given, and of those that the latest trial ran."""
+        found = [parameter for module in self._modules for parameter in module.parameters()]
+        found += [parameter for module in self.sandbox.called for parameter in module.parameters(recurse=False)]
+        return list({id(parameter): parameter for parameter in found}.values())
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether the callable reaches a matrix of floats that is not one of its inputs."""
+        inputs = {id(tensor) for example in self.examples for tensor in (example, example._base, example.grad)}
+        held = [one for one in self.sandbox.snapshot.reach.seen.values() if issubclass(type(one), Tensor)]
+        with unobserved():
+            matrices = [t for t in held if id(t) not in inputs and t.is_floating_point() and t.dim() > 1]
+        return bool(matrices or self.parameters)
 
     def call(self, values: Sequence[Tensor]) -> list[Any]:
+        function: Any = self._call[0]
         remaining = iter(values)
-        args, kwargs = rebuild((self._args, self._kwargs), lambda leaf: next(remaining) if _is_variable(leaf) else leaf)
-        return [leaf for _, leaf in named_leaves(self.function(*args, **kwargs), "result")]
+        args, kwargs = rebuild(self._call[1:], lambda leaf: next(remaining) if _is_variable(leaf) else leaf)
+        result = contextvars.copy_context().run(function, *args, **kwargs)  # what it sets there is then forgotten
+        return [leaf for _, leaf in named_leaves(result, "result")]
 
     def screen(self, values: Sequence[Tensor]) -> tuple[object, ...]:
         """How the run fails, or empty when it does not. What the callable raises is passed on."""
-        inputs = self._inputs(values)
+        inputs = self.inputs(values)
         with self.sandbox.trial():
             failures, numbers = self._run(inputs)
             with unobserved():
@@ -56,7 +77,8 @@ class Subject:
 
     def examine(self, values: Sequence[Tensor]) -> list[Harm]:
         """Run again, checking every operation."""
-        inputs = self._inputs(values)
+        self.sandbox.snapshot.restore(thorough=True)  # a finding must not rest on what an earlier trial left
+        inputs = self.inputs(values)
         observer = CloseObserver()
         observer.locator.default = self._caller
         tracker = observer.tracker
@@ -72,7 +94,8 @@ class Subject:
                     tracker.blame(tensor, sink, calling_site())
         return [harm for harm in tracker.harms if harm.sink != "number" or numbers]
 
-    def _inputs(self, values: Sequence[Tensor]) -> list[Tensor]:
+    def inputs(self, values: Sequence[Tensor]) -> list[Tensor]:
+        """Copies for one call, with gradients where they are wanted."""
         inputs = []
         for value, wanted in zip(values, self.differentiable, strict=True):
             # Nobody trains a target that marks its gaps with NaN.
@@ -106,7 +129,7 @@ class Subject:
         if not any(node.name() == "CheckpointFunctionBackward" for node in nodes):
             return torch.autograd.grad(outputs, leaves, weights, allow_unused=True) if leaves else ()
         # A reentrant checkpoint hides its parameters, and works only with a backward pass that accumulates.
-        leaves += self.sandbox.parameters
+        leaves += self.parameters
         kept = [leaf.grad for leaf in leaves]
         try:
             for leaf in leaves:
@@ -128,10 +151,15 @@ def _is_variable(leaf: Any) -> bool:
     return isinstance(leaf, Tensor) and has_storage(leaf)
 
 
+def _home_of(owner: object) -> list[str]:
+    """The module that defines the callable. Even in an installed package, its globals are the callable's state."""
+    module = sys.modules.get(getattr(owner if inspect.isroutine(owner) else type(owner), "__module__", None) or "")
+    path = getattr(module, "__file__", None)
+    return [module.__name__] if module and path and not is_internal(path) else []
+
+
 def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
-    try:
-        parameters = inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters
-        names = [p.name for p in parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    except ValueError:  # one of torch's own functions
-        names = []
+    signature = signature_of(function)
+    parameters = signature.parameters.values() if signature else ()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return names + [f"args[{index}]" for index in range(len(names), count)]

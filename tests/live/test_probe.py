@@ -141,12 +141,6 @@ def test_nan_is_tried_only_where_the_code_tests_for_it():
     numlint.assert_finite(early, torch.tensor(GRID), torch.tensor(OTHER))
 
 
-def test_a_plain_cross_entropy_is_not_given_ignored_labels():
-    numlint.assert_finite(
-        lambda logits, labels: F.cross_entropy(logits, labels), torch.tensor(GRID), torch.tensor([0, 2])
-    )
-
-
 def test_uninitialised_memory_counts_as_nan():
     def shift(x):
         out = torch.empty_like(x)  # blame
@@ -252,7 +246,6 @@ def test_a_large_input_gets_the_same_patterns():
         ((lambda x: x, torch.ones(2)), {"ranges": {"x": (2, 1)}}, ValueError, r"must be \(lowest, highest\)"),
         ((lambda x: x, torch.ones(2)), {"ranges": {"x": (2, 3)}}, ValueError, "outside its stated range"),
         ((nn.Linear(3, 1), torch.ones(2)), {}, RuntimeError, "raised on the example inputs"),
-        ((nn.LazyLinear(1), torch.ones(2)), {}, ValueError, "call it once"),
     ],
 )
 def test_bad_calls_get_clear_errors(arguments, options, error, message):
