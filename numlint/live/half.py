@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from numlint.live.inputs import DISCRETE, Input
+from numlint.live.origins import Origin
+from numlint.live.survey import LAYER_PRODUCTS
 from numlint.live.tracker import Harm
 
 # A little past the square root of float16's largest number, so that a square still overflows.
@@ -25,15 +27,24 @@ def within_half_range(item: Input) -> Input:
 
 
 def only_too_large(harms: Sequence[Harm], values: Sequence[Tensor], examples: Sequence[Tensor]) -> bool:
-    """Whether the cause is an overflow in one of torch's own float16 layers, on values larger than the examples."""
+    """Whether the cause is an overflow in a float16 layer, on values larger than the examples."""
     origin = harms[0].origin if harms else None
-    if origin is None or origin.dtype is not torch.float16 or origin.site.modules is None or not origin.overflowed:
-        return False
-    layer = origin.site.modules[0]()
-    if layer is None or not type(layer).forward.__module__.startswith("torch.nn.") or not list(layer.parameters()):
+    if origin is None or origin.dtype is not torch.float16 or not origin.overflowed or not _in_a_layer(origin):
         return False
     pairs = zip(values, examples, strict=True)
     return any(value.is_floating_point() and _magnitude(value) > _magnitude(example) for value, example in pairs)
+
+
+def _in_a_layer(origin: Origin) -> bool:
+    """Whether it lies in one of torch's own modules with parameters, or in a product with a weight."""
+    site = origin.site
+    module = site.modules[0]() if site.modules else None
+    if module is not None and type(module).forward.__module__.startswith("torch.nn.") and list(module.parameters()):
+        return True
+    if site.operator is None or site.operator.overload._opname not in LAYER_PRODUCTS:
+        return False
+    # Attention scores are a product too, but of two computed values.
+    return site.node is not None or () in origin.lineage.values()
 
 
 def _magnitude(tensor: Tensor) -> float:

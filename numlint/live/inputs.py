@@ -15,7 +15,7 @@ from numlint.confirm.candidates import Domain
 Range = tuple[float, float]
 
 DISCRETE = (Role.MASK, Role.COUNT, Role.INDEX)
-# Signed noise with this many elements is seldom all in [0, 1], or all of one sign.
+# Signed noise with this many elements is seldom all in [0, 1], or all positive.
 _TELLING_FRACTIONS, _TELLING_POSITIVES = 3, 6
 
 
@@ -54,8 +54,6 @@ def infer_input(name: str, example: Tensor, marks: Collection[float], stated: Ra
         low, high = _inward(stated, example.dtype)
     elif role in (Role.COUNT, Role.INDEX):
         low, high = 0, max(high, 1)
-    elif role is Role.REAL and low < high < 0 and ordinary.numel() >= _TELLING_POSITIVES:
-        low, high = min(low, role.low), 0
     elif role is not Role.EPSILON:
         low, high = min(low, role.low), max(high, role.high)
     domain = Domain(ordinary, role, low, high, special)

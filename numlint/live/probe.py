@@ -209,7 +209,7 @@ def _search(
         # A range that the user has stated is no guess of numlint's, so any value in it is as good as the example.
         named = zip(subject.names, values, subject.examples, strict=True)
         vouched = [value if name in ranges else example for name, value, example in named]
-        if not only_too_large(harms, values, vouched):
+        if not (subject.has_weights and only_too_large(harms, values, vouched)):
             looks[failure] += 1
             _report(subject, values, harms, report, "confirmed")
 

@@ -19,6 +19,7 @@ import weakref
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Executor
+from contextlib import _GeneratorContextManager
 from contextvars import ContextVar
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -34,8 +35,8 @@ from numlint.live.tensor_parts import memory_part, tensor_parts
 from numlint.live.training import leaves_of, nodes_below
 from numlint.live.values import has_storage, unobserved
 
-_MOST_OBJECTS = 200_000
 _CROWD = 1000  # the items of a container this large, such as a data set, wait until all else has been seen
+_MOST_PARTS, _MOST_PARTS_WITH_CROWDS = 500_000, 50_000
 _MOST_BYTES_OF_A_TENSOR, _MOST_BYTES_OF_TENSORS = 16 << 20, 128 << 20  # for `memory_part`
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, object, torch.dtype, torch.device})
@@ -76,10 +77,11 @@ class Reach:
         near, far = deque(roots), deque[object]()
         with unobserved():
             while near or far:
+                most = _MOST_PARTS if near else _MOST_PARTS_WITH_CROWDS
                 value = (near or far).popleft()
                 if type(value) in _ATOMS or id(value) in self.seen or id(value) in self._known:
                     continue
-                if not near and far and len(self.seen) > _MOST_OBJECTS:
+                if len(self.parts) > most:
                     self.complete = False
                     return
                 self.seen[id(value)] = value
@@ -105,13 +107,17 @@ class Reach:
             return self._keep([parts.namespace_part(namespace)]) if self._is_own(namespace.get("__name__")) else []
         if kind is types.FunctionType:
             return self._visit_function(value)
+        if issubclass(kind, _GeneratorContextManager):  # as a decorator, it makes a new generator for each call
+            return [vars(value).get(name) for name in ("func", "args", "kwds")]
         if issubclass(kind, Tensor):
             return self._visit_tensor(value)
         contents = parts.contents_part(value)
         if issubclass(kind, io.IOBase) and (contents or value.closed or value.writable()):
             return self._keep([contents] if contents else [])
-        if _is_native_iterator(value) or self._has_workers(value):
-            if hasattr(kind, "__next__"):
+        advance = next((vars(base)["__next__"] for base in kind.__mro__ if "__next__" in vars(base)), None)
+        # An iterator that is written in C, as a generator is, keeps its position where it cannot be set.
+        if type(advance) is types.WrapperDescriptorType or self._has_workers(value):
+            if advance is not None:
                 self.iterators.append(value)
             return []
         if parts.is_too_large_to_copy(value):
@@ -181,11 +187,6 @@ def _names_in(code: types.CodeType) -> list[str]:
     """Every global that the code and its inner functions name, among the names of attributes."""
     inner = [name for constant in code.co_consts if type(constant) is types.CodeType for name in _names_in(constant)]
     return list(dict.fromkeys([*code.co_names, *inner]))
-
-
-def _is_native_iterator(value: object) -> bool:
-    """Whether its position is kept in C, as a generator's is, where it cannot be written."""
-    return type(getattr(type(value), "__next__", None)) is types.WrapperDescriptorType
 
 
 def _proxied(proxy: Any) -> list[Any]:

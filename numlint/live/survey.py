@@ -15,7 +15,7 @@ from numlint.live.values import has_storage, unobserved
 
 # These take a negative index without complaint, and count from the end.
 _WRAP_AROUND = frozenset({"index", "index_put", "index_put_impl", "index_fill", "take"})
-_MATRIX_PRODUCTS = frozenset({"mm", "addmm", "bmm", "mv", "addmv", "matmul", "linear", "convolution"})
+LAYER_PRODUCTS = frozenset({"mm", "addmm", "mv", "addmv", "linear", "convolution", "mkldnn_rnn_layer", "_cudnn_rnn"})
 
 
 class Loss(NamedTuple):
@@ -43,7 +43,7 @@ class Survey(Observer):
                 for index in filter(has_storage, tensors_in([arguments.get("indices"), arguments.get("index")])):
                     self.negative_indices.update(index[index < 0].tolist())
         result = operator.overload(*args, **kwargs)
-        if operator.name in _MATRIX_PRODUCTS and result.dtype is torch.float16:
+        if operator.overload._opname in LAYER_PRODUCTS and tensors_in(result)[0].dtype is torch.float16:
             self.multiplies_in_half = True
         return result
 

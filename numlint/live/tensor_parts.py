@@ -58,8 +58,11 @@ def _view_of(tensor: Tensor) -> tuple[object, ...]:
 
 
 def _set_header(tensor: Tensor, saved: _Header) -> None:
-    if saved.is_leaf and not tensor.is_leaf and not tensor._is_view():  # as after `total += loss`
-        tensor.detach_()
+    if saved.is_leaf and not tensor.is_leaf:  # as after `total += loss`
+        if tensor._is_view():  # which `detach_` refuses
+            torch._C._swap_tensor_impl(tensor, tensor.detach())
+        else:
+            tensor.detach_()
     if saved.data is not None and not _same_view(_header(tensor).data, saved.data):
         tensor.requires_grad = False  # or else it cannot take another dtype
         tensor.data = saved.data

@@ -51,7 +51,7 @@ class Subject:
         found += [parameter for module in self.sandbox.called for parameter in module.parameters(recurse=False)]
         return list({id(parameter): parameter for parameter in found}.values())
 
-    @property
+    @functools.cached_property
     def has_weights(self) -> bool:
         """Whether the callable reaches a matrix of floats that is not one of its inputs."""
         inputs = {id(tensor) for example in self.examples for tensor in (example, example._base, example.grad)}

@@ -14,6 +14,7 @@ import sys
 import threading
 import types
 import weakref
+from unittest import mock
 
 import numpy as np
 import torch
@@ -230,6 +231,12 @@ def thread_and_context_variables():
 
 
 @kind
+def mock_logger():
+    logger = mock.MagicMock()
+    return lambda x: (logger.log("step"), x)[1], lambda: list(logger.mock_calls)
+
+
+@kind
 def numpy_arrays():
     whole, objects = np.zeros((2, 3)), np.array([[], None], dtype=object)
     row = whole[1]
@@ -292,13 +299,14 @@ def shapes_and_storage_changed_in_place():
 
 @kind
 def sum_that_joins_the_graph():
-    layer, total = nn.Linear(3, 1), torch.zeros(())
+    layer, total, row = nn.Linear(3, 1), torch.zeros(()), torch.zeros(2, 2)[0]
 
     def step(x):
         total.add_(layer(x).sum())
+        row.add_(total)
         return x
 
-    return step, lambda: (total, total.is_leaf)
+    return step, lambda: (total, total.is_leaf, row)
 
 
 @kind

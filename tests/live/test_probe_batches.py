@@ -144,6 +144,12 @@ def test_a_plain_float16_network_is_not_blamed_for_huge_inputs(autocast):
     assert [limits for _, *limits in report.roles.values()] == [[-300, 300]]
 
 
+def test_nor_is_one_written_with_bare_matrices():
+    torch.manual_seed(0)
+    first, second = (torch.randn(shape).half().requires_grad_() for shape in ((8, 32), (32, 1)))
+    numlint.assert_finite(lambda x: (x @ first).relu() @ second, torch.randn(200, 8).half(), trials=100)
+
+
 def test_a_float16_network_is_blamed_within_a_stated_range():
     x = torch.randn(200, 8).half()
     report = numlint.probe(half_layers().half(), x, ranges={"input": (-1e4, 1e4)}, trials=60)  # blame
@@ -159,8 +165,3 @@ def test_a_square_in_a_float16_network_is_still_found():
 
     finding = blamed(numlint.probe(normalised, torch.randn(4, 8).half(), trials=100))
     assert (finding.rule, finding.witness["x"].abs().max()) == ("half-overflow", 300)
-
-
-def test_an_example_that_is_all_negative_stays_so():
-    report = numlint.probe(lambda decay: decay.exp(), -torch.tensor(GRID).abs(), trials=60)
-    assert (report.findings, report.roles["decay"]) == ([], ("real", -1e4, 0))
