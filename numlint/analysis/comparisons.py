@@ -67,16 +67,18 @@ def _is_plain_zero(point: Point) -> bool:
     return point.value == 0 and not point.partial and len(point.events) == 1 and point.cause is None
 
 
+def _is_integer(operand: Node, value: Value) -> bool:
+    source = relations.base(operand, "arithmetic")
+    is_named_so = source.op == "input" and role_of(source.label) in (Role.COUNT, Role.INDEX)
+    return value.dtype in INTEGERS or is_named_so or (operand.op == "const" and type(operand.data) is int)
+
+
 def _on_integers(ranges: Ranges, node: Node) -> Value | None:
     """The value of `~`, `&` or `|` where they act on an integer's bits; None where they are logic."""
     if not node.op.startswith("logical") or node.data[1].startswith("logical"):
         return None
     operands = [ranges.of(operand) for operand in node.args]
-    integers = [
-        value
-        for operand, value in zip(node.args, operands, strict=True)
-        if value.dtype in INTEGERS or (operand.op == "input" and role_of(operand.label) in (Role.COUNT, Role.INDEX))
-    ]
+    integers = [value for operand, value in zip(node.args, operands, strict=True) if _is_integer(operand, value)]
     are_flags = node.op != "logical_not" and all(value.low >= 0 and value.high <= 1 for value in integers)
     if not integers or are_flags:
         return None

@@ -69,6 +69,8 @@ def within_reach(graph: Graph, handed: Iterable[Node], *, with_calls: bool = Tru
         held = [*held_by.get(node, ())]
         if node.op in _CONTAINERS or node.op in ("branch", "checked", "after", "carried"):
             held += node.operands[1:] if node.op == "branch" else node.operands
+        elif node.op == "input" and _may_be_bound_method(node):
+            held.append(node.data.owner)
         elif node.op == "function":
             held += _captured(graph, node)
         elif node.op == "element" and node.data.iterable.settled().op in _CONTAINERS:
@@ -77,6 +79,12 @@ def within_reach(graph: Graph, handed: Iterable[Node], *, with_calls: bool = Tru
         found.update(fresh)
         order += fresh
     return found
+
+
+def _may_be_bound_method(attribute: Node) -> bool:
+    """`n.clamp_` as a value holds `n`. Any attribute of a computed value may be such a method."""
+    owner = attribute.data.owner
+    return owner is not None and (owner.op not in ("input", "instance") or attribute.data.name.endswith("_"))
 
 
 def _captured(graph: Graph, node: Node) -> list[Node]:

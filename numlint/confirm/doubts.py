@@ -256,14 +256,16 @@ class Doubts:
                     yield f"`{leaf.label}` may belong to a `{block.name}`, whose methods could guard it"
 
     def _about_closures(self) -> Iterator[str]:
-        """A closure is lowered as if anybody could call it with anything."""
+        """A closure is lowered as if anybody could call it with anything, which holds if it is returned or public."""
         for function, nodes in self.graph.unfollowed.entered.items():
             if self.part.target not in nodes:
                 continue
             made = [node for node in self.graph.nodes if node.op == "function" and node.data is function]
             users = [user for node in made for user in self.graph.users(node)]
             is_guarded = any(self.tests_special(link.test) for user in users for link in conditions(user.path))
-            if function.called or is_guarded:
+            is_public = not self.graph.entry and not any(node.label.startswith("_") for node in made)
+            is_handed_out = all(user.op == "sink" and (user.data == "the result" or is_public) for user in users)
+            if function.called or is_guarded or not is_handed_out:
                 yield f"the code that calls `{function.name}` could guard it"
 
     def tests_special(self, test: Node) -> bool:

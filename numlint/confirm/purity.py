@@ -36,7 +36,8 @@ def only_computes(gap: Gap) -> bool:
     if callee is None:
         return is_container(node)
     if callee in node.args[:1]:
-        return name in _METHODS or (hasattr(torch.Tensor, name) and _is_passive(name))
+        is_of_tensors_alone = hasattr(torch.Tensor, name) and not hasattr(list, name)
+        return name in _METHODS or (is_of_tensors_alone and _is_passive(name))
     if callee.op != "name":
         return False
     return name in _BUILTINS if not namespace else namespace in _NAMESPACES and _is_passive(name)

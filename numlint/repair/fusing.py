@@ -149,12 +149,16 @@ class Fusion:
         if any(isinstance(each, ast.Global | ast.Nonlocal) and name in each.names for each in everything):
             return False
         mentions = [each for each in everything if isinstance(each, ast.Name) and each.id == name]
-        comes_round = step.loop is not None or any(isinstance(each, Function | ast.Lambda) for each in everything[1:])
         first = step.site.statement_lines[0]
-        others = [each for each in mentions if each.lineno > after or (comes_round and each.lineno < first)]
-        own_operand = [each for each in mentions if first <= each.lineno <= after and isinstance(each.ctx, ast.Load)]
+        is_own_operand = any(first <= each.lineno <= after and isinstance(each.ctx, ast.Load) for each in mentions)
+        if is_own_operand:  # `x = x.sigmoid()`, after which only a loop or a closure can come back to an earlier line
+            if step.loop is not None or any(isinstance(each, Function | ast.Lambda) for each in everything[1:]):
+                return False
+        elif sum(name in names_bound_by(each) for each in everything) > 1:
+            return False  # the assignment also lets go of another value
+        others = [each for each in mentions if each.lineno > after or (not is_own_operand and each.lineno < first)]
         readers = [user for user in step.graph.users(step) if user in (*self.chain, *self.absorbed)]
-        return len(others) == len(readers) and not (own_operand and step.loop is not None)
+        return len(others) == len(readers)
 
     def _can_wait(self) -> bool:
         """Whether all that runs between the innermost and the outermost operation leaves the operand as it is."""

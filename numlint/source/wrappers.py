@@ -28,7 +28,7 @@ _INERT = frozenset(
 )
 # The special methods that run only when asked for. Any other takes a hand in how the class or its objects work.
 _ON_REQUEST = re.compile(
-    r"__(init|post_init|del|repr|str|len|iter|next|[gs]etitem|contains|bool|hash|enter|exit|[gs]etstate|(deep)?copy"
+    r"__(init|post_init|repr|str|len|iter|next|[gs]etitem|contains|bool|hash|enter|exit|[gs]etstate|(deep)?copy"
     r"|reduce|eq|ne|[gl][te]|neg|abs|[ri]?(add|sub|mul|(true|floor)?div|matmul|pow|mod|and|or|xor))__"
 )
 
