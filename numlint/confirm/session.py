@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from numlint.analysis.relations import base
 from numlint.analysis.roles import Role, role_of
 from numlint.confirm.bench import Bench, Stuck
-from numlint.confirm.doubts import Doubts, about_callers
+from numlint.confirm.doubts import doubts
 from numlint.confirm.fitting import Unfit, can_stand_in, fit
 from numlint.confirm.plan import Plan
-from numlint.confirm.proof import differences, proof_of, stand_ins
-from numlint.confirm.refusals import refusals
+from numlint.confirm.proof import proof_of, stand_ins
 from numlint.confirm.replay import Replay
 from numlint.confirm.search import Result, Search
 from numlint.confirm.slicing import Slice, is_leaf
@@ -137,7 +134,7 @@ def _try_plan(check: FileCheck, bench: Bench, plan: Plan, finding: Finding, devi
     result = Search(bench, device).run(plan)
     if result.witness and result.control:
         trials = FixTrial(check, bench, result.witness, result.control).of_each(finding.fixes)
-        if doubt := next(_doubts(check, result.witness.replay, result.control.replay), None):
+        if doubt := next(doubts(check, result.witness.replay, result.control.replay), None):
             # The fixes were tried on the same slice, and do no harm if something unseen guards it too.
             return Outcome("not-run", doubt, fix_trials=trials), True
         return Outcome("confirmed", proof=proof_of(result.witness, result.control.replay), fix_trials=trials), True
@@ -156,21 +153,6 @@ def _without_witness(bench: Bench, probe: Replay, result: Result) -> Outcome:
     if not result.is_exhausted:
         return Outcome("not-run", "the search ended before it had tried everything")
     return Outcome("not-reproduced")
-
-
-def _doubts(check: FileCheck, witness: Replay, control: Replay) -> Iterator[str]:
-    leaves = witness.bench.leaves
-    special = {leaves[name]: witness.inputs[name] for name in differences(witness, control)}
-    ordinary = {leaves[name]: value for name, value in control.inputs.items()}
-    resized = [leaf for leaf, value in special.items() if _shape(value) != _shape(ordinary.get(leaf))]
-    doubts = Doubts(witness.part, special, resized, witness.plan.cuts)
-    yield from doubts.reasons()
-    yield from refusals(doubts, witness, control)
-    yield from about_callers(check, witness.part)
-
-
-def _shape(value: object) -> object:
-    return value.shape if isinstance(value, Tensor) else value
 
 
 def _mirrored(operand: Node) -> Node:

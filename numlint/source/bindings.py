@@ -127,11 +127,14 @@ class Bindings:
         """Whether the file does more with one of torch's operations than call it: defines, patches or looks for it."""
         if any(isinstance(each, ast.Attribute) and each not in self._called for each in self.mentions(operation)):
             return True
-        return any(
-            (isinstance(node, Function) and node.name in (operation, "__torch_function__", "__torch_dispatch__"))
-            or (isinstance(node, ast.Constant) and str(node.value).rpartition(".")[1:] == (".", operation))
-            for node in self._everything
-        )
+        return not self._defined_or_quoted.isdisjoint((operation, "__torch_function__", "__torch_dispatch__"))
+
+    @cached_property
+    def _defined_or_quoted(self) -> set[str]:
+        """The names of the file's functions, and the last part of each string such as "torch.sigmoid"."""
+        texts = [node.value for node in self._everything if isinstance(node, ast.Constant)]
+        quoted = {text.rpartition(".")[2] for text in texts if isinstance(text, str) and "." in text}
+        return quoted | {node.name for node in self._everything if isinstance(node, Function)}
 
     def is_only_called(self, name: str) -> bool:
         """Whether each mention of the name is a call of it, so that no other code gets hold of the function."""

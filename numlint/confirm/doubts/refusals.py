@@ -8,7 +8,7 @@ from numlint.analysis.reach import reads_only_form
 from numlint.analysis.relations import family
 from numlint.analysis.values import Kind
 from numlint.confirm.bench import Illegal, Stuck
-from numlint.confirm.doubts import Doubts
+from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.replay import Replay
 from numlint.confirm.slicing import is_leaf
 from numlint.ops.table import OPERATIONS
@@ -22,32 +22,32 @@ _CHECK_VALUES = frozenset(
 _NEED_AN_ELEMENT = frozenset("max min amax amin aminmax argmax argmin topk kthvalue quantile item".split())
 
 
-def refusals(doubts: Doubts, witness: Replay, control: Replay) -> Iterator[str]:
+def about_refusals(exposure: Exposure, witness: Replay, control: Replay) -> Iterator[str]:
     """A sentence for each piece of code that refuses the witness, or might."""
-    part, plan = doubts.part, witness.plan
+    part, plan = exposure.part, witness.plan
     for test in sorted(plan.waived, key=lambda test: test.id):
-        if doubts.tests_special(test) or test in doubts.deciding:
+        if exposure.tests_special(test) or test in exposure.deciding:
             yield f"the test `{test.site.quote.partition(':')[0]}` cannot be run, and could be a guard"
     if not plan.follows_result:
         own = set(conditions(part.target.path))
         later = [link.test for node in part.downstream for link in conditions(node.path) if link not in own]
-        if any(map(doubts.tests_special, [*later, *(node[0] for node in part.downstream if node.op == "branch")])):
+        if any(map(exposure.tests_special, [*later, *(node[0] for node in part.downstream if node.op == "branch")])):
             yield "the code after the operation cannot be run, and tests the values that fail"
     spare, ordinary = witness.again(), control.again()
     for place in part.facts.graph.unfollowed.raises:
-        if doubts.is_on_the_way(place) and _may_reach(doubts, spare, place):
+        if exposure.is_on_the_way(place) and _may_reach(exposure, spare, place):
             yield f"the code may refuse the input that fails, with `{place.site.statement_quote}`"
-    for node in sorted(doubts.dependents.all, key=lambda node: node.id):
-        if node in witness.done or not doubts.is_on_the_way(node) or not _can_raise(doubts, node):
+    for node in sorted(exposure.dependents.all, key=lambda node: node.id):
+        if node in witness.done or not exposure.is_on_the_way(node) or not _can_raise(exposure, node):
             continue
-        if not _runs(spare, node) and (_always_checks(doubts, node) or _runs(ordinary, node)):
+        if not _runs(spare, node) and (_always_checks(exposure, node) or _runs(ordinary, node)):
             yield f"`{node.site.quote}` may raise on the input that fails"
 
 
-def _may_reach(doubts: Doubts, replay: Replay, place: Node) -> bool:
-    own = set(conditions(doubts.part.target.path))
+def _may_reach(exposure: Exposure, replay: Replay, place: Node) -> bool:
+    own = set(conditions(exposure.part.target.path))
     links = [link for link in conditions(place.path) if link not in own]
-    if not any(doubts.tests_special(link.test) or _tests_a_setting(doubts, link) for link in links):
+    if not any(exposure.tests_special(link.test) or _tests_a_setting(exposure, link) for link in links):
         return False
     if place.loop is None:
         return not any(_is_unmet(replay, link) for link in links)
@@ -57,10 +57,10 @@ def _may_reach(doubts: Doubts, replay: Replay, place: Node) -> bool:
         return True
 
 
-def _tests_a_setting(doubts: Doubts, link: Condition) -> bool:
+def _tests_a_setting(exposure: Exposure, link: Condition) -> bool:
     """Whether the test that raises looks at the value of an input that decides the failure, such as an eps."""
     steps = upstream(link.test, stop=lambda node: is_leaf(node) or reads_only_form(node) or node.op == "branch")
-    return not link.is_check and any(is_leaf(step) and step in doubts.read for step in steps)
+    return not link.is_check and any(is_leaf(step) and step in exposure.read for step in steps)
 
 
 def _is_unmet(replay: Replay, link: Condition) -> bool:
@@ -74,24 +74,24 @@ def _is_unmet(replay: Replay, link: Condition) -> bool:
     return holds != link.holds and all(leaf.op == "input" and leaf.data.default is not None for leaf in guessed)
 
 
-def _is_python_arithmetic(doubts: Doubts, node: Node) -> bool:
+def _is_python_arithmetic(exposure: Exposure, node: Node) -> bool:
     if node.op == "python":
         return bool(node.data == "int")
     raises = node.op in OPERATIONS and (OPERATIONS[node.op].singular or node.op in ("floor_divide", "remainder", "exp"))
-    return bool(raises) and doubts.facts.of(node).kind is Kind.NUMBER
+    return bool(raises) and exposure.facts.of(node).kind is Kind.NUMBER
 
 
-def _always_checks(doubts: Doubts, node: Node) -> bool:
-    is_emptied = node.op in _NEED_AN_ELEMENT and node[0] in doubts.dependents.resized
-    return node.op in _CHECK_VALUES or is_emptied or _is_python_arithmetic(doubts, node)
+def _always_checks(exposure: Exposure, node: Node) -> bool:
+    is_emptied = node.op in _NEED_AN_ELEMENT and node[0] in exposure.dependents.resized
+    return node.op in _CHECK_VALUES or is_emptied or _is_python_arithmetic(exposure, node)
 
 
-def _can_raise(doubts: Doubts, node: Node) -> bool:
-    if _always_checks(doubts, node):
+def _can_raise(exposure: Exposure, node: Node) -> bool:
+    if _always_checks(exposure, node):
         return True
     is_computed = node.op in OPERATIONS or node.op in ("getitem", "store", "python", "layer")
     takes_integers = node.op in ("getitem", "store", "floor_divide", "remainder", "fmod", "gather", "index_select")
-    return is_computed and (takes_integers or family(node) == "counts" or node in doubts.dependents.resized)
+    return is_computed and (takes_integers or family(node) == "counts" or node in exposure.dependents.resized)
 
 
 def _runs(replay: Replay, node: Node) -> bool:

@@ -1,0 +1,44 @@
+"""Reasons why a witness proves nothing: the slice fails, but code that it leaves out could keep the real run safe.
+
+Each `about_` function gives one sentence for each such piece of code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from numlint.confirm.doubts.callers import about_callers, about_closures
+from numlint.confirm.doubts.exposure import Exposure
+from numlint.confirm.doubts.gaps import about_gaps
+from numlint.confirm.doubts.refusals import about_refusals
+from numlint.confirm.doubts.stand_ins import about_objects, about_stand_ins
+from numlint.confirm.doubts.writes import about_writes
+from numlint.confirm.proof import differences
+from numlint.confirm.replay import Replay
+from numlint.engine import FileCheck
+from numlint.source.meddling import meddling, switches_at_top
+
+
+def doubts(check: FileCheck, witness: Replay, control: Replay) -> Iterator[str]:
+    """Every reason to doubt the witness, the cheapest to find first."""
+    leaves, special = witness.bench.leaves, differences(witness, control)
+    resized = [name for name in special if _shape(witness.inputs[name]) != _shape(control.inputs.get(name))]
+    exposure = Exposure(
+        witness.part, [leaves[name] for name in special], [leaves[name] for name in resized], witness.plan.cuts
+    )
+    yield from about_gaps(exposure)
+    yield from about_writes(exposure)
+    yield from about_stand_ins(exposure)
+    yield from about_objects(exposure)
+    yield from about_closures(exposure)
+    yield from meddling(exposure.graph, exposure.used)
+    if exposure.depends_on_switches:
+        yield from switches_at_top(check.file)
+    yield from about_refusals(exposure, witness, control)
+    yield from about_callers(check, witness.part)
+
+
+def _shape(value: object) -> object:
+    return value.shape if isinstance(value, Tensor) else value

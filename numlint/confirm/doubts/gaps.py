@@ -1,0 +1,78 @@
+"""Code that lowering did not follow, and that has the witness within its reach."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from numlint.analysis.reach import memory_of, within_reach
+from numlint.analysis.values import Kind, Why
+from numlint.confirm.doubts.exposure import Exposure
+from numlint.source.graph import Node
+from numlint.source.unfollowed import Gap, Scope
+from numlint.source.wrappers import is_switch
+
+_SETTER = re.compile(r"\._*(set|enable|disable|use)_")  # how torch names the functions that change its global state
+_COLLECTING = ("append", "extend")
+
+
+def about_gaps(exposure: Exposure) -> Iterator[str]:
+    for gap in exposure.graph.unfollowed.gaps:
+        if exposure.is_on_the_way(gap.node) and _touches(exposure, gap):
+            yield f"numlint cannot follow `{gap.name}`, which could guard or change what this reads"
+
+
+def _touches(exposure: Exposure, gap: Gap) -> bool:
+    if gap.scope is Scope.EVERYTHING:
+        return True
+    if gap.node in exposure.computed:
+        return not exposure.dependents.resized.isdisjoint(gap.node.operands)  # it may need an element
+    is_outside = gap.callee is not None and exposure.is_from_outside(gap.node)
+    # Code from outside that is handed a module gets at its state. To see its calls it would have to leave a hook.
+    sees_calls = not is_outside or "hook" in str(gap.node.data)
+    reach = within_reach(exposure.graph, _handed(exposure, gap, is_outside), with_calls=sees_calls)
+    if exposure.depends_on_switches and _may_switch(exposure, gap, reach):
+        return True
+    is_late = _comes_too_late(exposure, gap)
+    if not reach.isdisjoint(exposure.dependents.all):
+        return not (is_late and is_outside and gap.node.data in _COLLECTING)
+    if is_late:
+        return False
+    # A number cannot be changed in place, but an object's own code can set another. Weights are learned anyway.
+    settings = set() if is_outside else reach.difference(node.settled() for node in gap.reach)
+    tensors = [
+        node for node in reach if _may_be_tensor(exposure, node) and not (is_outside and node.op == "layer_object")
+    ]
+    return not exposure.read.isdisjoint(memory_of(*tensors) | settings)
+
+
+def _handed(exposure: Exposure, gap: Gap, is_outside: bool) -> list[Node]:
+    handed, callee = list(gap.reach), gap.callee and gap.callee.settled()
+    if callee is not None and callee.op == "input" and callee.data.owner is not None:
+        handed += [] if callee in gap.node.args else [callee.data.owner]  # it may be a method of its owner
+    if is_outside and exposure.part.hazard.cause.why is not Why.UNINITIALISED:
+        # To be handed the bad value is to have it passed on.
+        return [node for node in handed if node.settled() not in exposure.part.downstream]
+    return handed
+
+
+def _comes_too_late(exposure: Exposure, gap: Gap) -> bool:
+    """Whether a call that is not made as a check comes after the operation has run, and has read its operands."""
+    node, target = gap.node, exposure.part.target
+    may_check = node.site.is_discarded and node.data not in _COLLECTING
+    if node.op != "unknown" or may_check or exposure.part.hazard.cause.why is Why.UNINITIALISED:
+        return False
+    return node.moment > target.moment
+
+
+def _may_be_tensor(exposure: Exposure, node: Node) -> bool:
+    return node.op != "const" and exposure.facts.of(node).kind is not Kind.NUMBER
+
+
+def _may_switch(exposure: Exposure, gap: Gap, reach: set[Node]) -> bool:
+    if gap.scope is Scope.SWITCH or any(is_switch(node) for node in reach if node is not gap.callee):
+        return True
+    if gap.callee is None or not gap.node.site.is_discarded:
+        return False
+    is_torch = gap.callee.op == "name" and gap.callee.data.startswith("torch.")
+    return gap.callee.op == "function" or (is_torch and _SETTER.search(gap.callee.data) is not None)

@@ -1,0 +1,81 @@
+"""Inputs of the slice that stand for something which is not free to take any value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from numlint.analysis.reach import reads_only_form
+from numlint.analysis.relations import base
+from numlint.analysis.values import Kind
+from numlint.confirm.doubts.exposure import Exposure
+from numlint.confirm.doubts.writes import CHANGED_IN_PLACE
+from numlint.confirm.slicing import is_leaf
+from numlint.source.graph import CHANGED, Node, conditions, upstream
+
+
+def about_stand_ins(exposure: Exposure) -> Iterator[str]:
+    """A fresh input stands in fairly only for a value that is free."""
+    tested = set(upstream(*exposure.deciding, stop=lambda node: is_leaf(node) or reads_only_form(node)))
+    checks = upstream(*(link.test for link in conditions(exposure.part.target.path)), stop=exposure.ends_reading)
+    for node in checks:
+        if _hides_a_dependence(exposure, node):
+            yield f"the test of `{node.site.quote}` cannot be run, and could be a guard"
+    for node in sorted(exposure.read | tested, key=lambda node: node.id):
+        is_special, quote = node in exposure.special, node.site.quote
+        if node.op == "unknown" and node.data == CHANGED:
+            yield CHANGED_IN_PLACE
+        elif node in exposure.graph.unfollowed.stateful and (is_special or (is_leaf(node) and node not in tested)):
+            if node.op != "parameter" or "empty" not in exposure.part.target.op:
+                yield f"other methods set `{node.label or quote}`, and what they leave in it is not known"
+        elif node in exposure.cuts:
+            if node in exposure.dependents.all and not (is_special and _is_free(exposure, node)):
+                yield f"`{quote}` could not be run, and may not be able to give the value that fails"
+        elif _hides_a_dependence(exposure, node):
+            yield f"`{quote}` cannot be run, and could be a guard"
+        elif is_leaf(node) and not exposure.is_from_outside(node) and _matters(exposure, node, tested):
+            yield f"numlint cannot see what `{node.label or quote}` can be"
+
+
+def _hides_a_dependence(exposure: Exposure, node: Node) -> bool:
+    """Whether a leaf is held at an ordinary value, although it would change with the witness."""
+    return is_leaf(node) and node in exposure.dependents.all and node not in exposure.special
+
+
+def _matters(exposure: Exposure, leaf: Node, tested: set[Node]) -> bool:
+    """Whether the failure rests on a leaf, which is not just a tensor that is held at an ordinary value."""
+    if leaf in exposure.dependents.all or leaf.op == "input":
+        return True
+    branches = [node[0] for node in exposure.read if node.op == "branch"]
+    return leaf in tested or (exposure.facts.of(leaf).kind is Kind.NUMBER and leaf not in upstream(*branches))
+
+
+def _is_free(exposure: Exposure, cut: Node) -> bool:
+    source = base(cut)
+    is_linear = source.op == "layer" and source.data.startswith(("Linear", "Conv", "Embedding"))
+    return is_linear or (is_leaf(source) and exposure.is_from_outside(source))
+
+
+def about_objects(exposure: Exposure) -> Iterator[str]:
+    """An object's attributes may be properties, and its truth may be that of its contents."""
+    held = [
+        leaf for leaf in exposure.special if is_leaf(leaf) and _root_of(leaf) not in (leaf, exposure.graph.instance)
+    ]
+    roots = set(map(_root_of, held))
+    paths = [exposure.part.target.path, *(node.path for node in exposure.graph.unfollowed.raises if not node.discarded)]
+    tests = [link.test for path in paths for link in conditions(path)] if roots else []
+    tests += [node[0] for node in exposure.read if node.op == "branch"]
+    for step in upstream(*tests, stop=lambda node: is_leaf(node) or reads_only_form(node)):
+        is_sibling = is_leaf(step) and step not in exposure.special and _root_of(step) in roots
+        if is_sibling or (step.op == "len" and step[0] in roots):
+            yield f"the test of `{step.label or step.site.quote}` may be a test of the value that fails"
+    for leaf in held:
+        for block in leaf.site.definition.file.outline.names.values():
+            if leaf.label in block.members and any(each.kind == "function" for each in block.members.values()):
+                yield f"`{leaf.label}` may belong to a `{block.name}`, whose methods could guard it"
+
+
+def _root_of(leaf: Node) -> Node:
+    """The object that a leaf is an attribute or an entry of, or else the leaf."""
+    if leaf.op == "input" and leaf.data.owner is not None:
+        return _root_of(base(leaf.data.owner))
+    return _root_of(leaf[0]) if leaf.op == "getitem" else leaf

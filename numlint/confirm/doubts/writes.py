@@ -1,0 +1,59 @@
+"""Changes in place, and stores, that lowering made to some names for a value but not to the one in the slice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from numlint.analysis.reach import memory_of, reads_only_form
+from numlint.confirm.doubts.exposure import Exposure
+from numlint.confirm.slicing import is_leaf
+from numlint.source.graph import Loop, Node, are_exclusive, conditions, upstream
+from numlint.source.unfollowed import Write
+
+CHANGED_IN_PLACE = "a value on the way is changed in place, in a way that numlint cannot follow"
+_MERGES = ("after", "checked")
+
+_Reading = tuple[Node, Node, set[Node]]
+
+
+def about_writes(exposure: Exposure) -> Iterator[str]:
+    record = exposure.graph.unfollowed
+    writes = [write for write in record.writes if exposure.is_on_the_way(write.node)]
+    readings = _readings(exposure) if writes else []
+    if any(_is_read_stale(readings, write) for write in writes):
+        yield CHANGED_IN_PLACE
+    for owner, name, value in record.unheard:
+        reads = [read.value.settled() for read in record.reads if read.name == name and read.owner is owner]
+        if any(read in exposure.used and read is not value.settled() for read in reads):
+            yield f"`{name}` is set in a call on the way, which numlint does not follow"
+
+
+def _readings(exposure: Exposure) -> list[_Reading]:
+    """Each operation of the slice with each of its operands, and the memory that this may be part of."""
+    tests = upstream(*(link.test for link in conditions(exposure.part.target.path)), stop=is_leaf)
+    readers = [
+        node
+        for node in {*exposure.read, *tests, *exposure.part.downstream}
+        if not (is_leaf(node) or node in exposure.cuts or reads_only_form(node) or node.op in _MERGES)
+        and not (node.op == "branch" and not node.site.is_expression)
+    ]
+    return [(reader, operand, memory_of(operand)) for reader in readers for operand in reader.operands]
+
+
+def _is_read_stale(readings: list[_Reading], write: Write) -> bool:
+    """Whether the slice reads memory after it was written, through a node that stands for what it held before."""
+    written, place = memory_of(write.changed, into_containers=not write.is_container), write.node
+    for reader, operand, memory in readings:
+        if written.isdisjoint(memory) or operand in write.updated or reader in write.updated:
+            continue
+        if operand.site.statement is place.site.statement and operand.id > write.changed.settled().id:
+            continue  # the result of the write itself
+        is_later = operand.moment < place.moment < reader.moment and not are_exclusive(place.path, reader.path)
+        is_next_pass = reader.op != "carried" and _is_in(reader, place.loop) and not _is_in(operand, place.loop)
+        if is_later or is_next_pass:
+            return True
+    return False
+
+
+def _is_in(node: Node, loop: Loop | None) -> bool:
+    return loop is not None and node.is_inside(loop)
