@@ -38,7 +38,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     node, count = editor.node, editor.hazard.operand
     # A whole count is 0 or at least 1. A sum of soft weights can lie in between, and the clamp would change it.
-    if shown.is_count(count) and (rewrite := _at_least_one(editor)):
+    if editor.is_shown(shown.is_count, node, count) and (rewrite := _at_least_one(editor)):
         yield rewrite
     elif _looks_whole(editor, count) and (written := editor.written(node, count)):
         yield editor.bounded(node, count, "1", assumed=[f"`{editor.short(written)}` is a whole number"])

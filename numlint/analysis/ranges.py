@@ -29,7 +29,6 @@ class Ranges:
         self.dtype = dtype  # of tensors whose dtype the code does not show
         self._stated = stated  # ranges that the code asserts, by node identity
         self._values: dict[Node, Value] = {}
-        self._is_supposing = False
 
     def of(self, node: Node) -> Value:
         value = self._values.get(node)
@@ -63,11 +62,7 @@ class Ranges:
 
     def keeps_its_sign(self, variable: Node, first: Value) -> bool:
         """Whether a loop's variable that is not negative before a pass is not negative after it."""
-        if self._is_supposing:
-            return False  # one variable at a time, which keeps the work in proportion to the loop
-        supposed = Ranges(self.dtype)
-        supposed._is_supposing = True
-        supposed._values[variable] = replace(first, low=0, high=inf, points=(), form="")
+        supposed = _OnePass(self, variable, replace(first, low=0, high=inf, points=(), form=""))
         return all(supposed.of(after).low >= 0 for each, after in variable.data.carried if each is variable)
 
     def excludes(self, test: Node, holds: bool, point: Point) -> bool:
@@ -138,6 +133,24 @@ class Ranges:
             values[0].form if len({value.form for value in values}) == 1 else "",
             next((value.empty for value in values if value.empty), None),
         )
+
+
+class _OnePass(Ranges):
+    """The values in a loop's body, supposing a value for one of its variables."""
+
+    def __init__(self, outside: Ranges, variable: Node, value: Value) -> None:
+        super().__init__(outside.dtype)
+        self._outside, self._loop = outside, variable.data
+        self._values[variable] = value
+
+    def _compute(self, node: Node) -> Value:
+        loop = node.loop
+        while loop is not None and loop is not self._loop:
+            loop = loop.outer
+        return self._outside.of(node) if loop is None else super()._compute(node)
+
+    def keeps_its_sign(self, variable: Node, first: Value) -> bool:
+        return False  # one variable at a time, which keeps the work in proportion to the loop
 
 
 def _common_dtype(operands: Sequence[Value]) -> tuple[str | None, bool]:

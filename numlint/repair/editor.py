@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from numlint.analysis.facts import Facts, Hazard
@@ -111,6 +111,15 @@ class Editor:
         if saved and bindings.mentions("autocast"):
             assumptions.append("autocast may give the result in another precision")
         return assumptions
+
+    def is_shown(self, test: Callable[[Node], bool], user: Node, operand: Node) -> bool:
+        """Whether a test from `shown` holds of an operand. A call in this file counts for more than an annotation."""
+        if not test(operand):
+            return False
+        if not any(map(shown.annotated_kind, upstream(operand))) or operand not in user.operands:
+            return True
+        position = user.operands.index(operand)
+        return all(test(twin.operands[position]) for twin in Uses(self._callers, user).in_each_call())
 
     def is_filtered_by_callers(self) -> bool:
         """Whether a caller in this file picks out the bad values, and so would get other results without them."""

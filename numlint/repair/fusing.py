@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -14,12 +15,14 @@ from numlint.ops.table import OPERATIONS
 from numlint.repair import shown
 from numlint.source.bindings import Function, bindings_of, names_bound_by
 from numlint.source.graph import Node
+from numlint.source.outline import dotted_name
 
 if TYPE_CHECKING:
     from numlint.repair.editor import Editor
 
 _LOOK_UP = ("const", "name", "input", "finfo")
 _ARRANGE = ("sequence", "slice", "getitem")
+_OF_A_TENSOR = ("shape", "dtype", "device", "ndim", "T", "mT", "weight", "bias")
 _READ_ANY_VARIABLE = ("locals", "vars", "eval", "exec", "breakpoint", "get_ipython")
 _READ_ANY_FRAME = ("f_locals", "getargvalues")
 _RUN_OUT_OF_ORDER = (ast.Lambda, ast.comprehension, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
@@ -44,6 +47,7 @@ class Fusion:
         if removals is None:
             return editor.fix(title, None)
         assumptions = [*assumed, *self._about_the_operand(), *self._about_what_is_kept(kept, removals)]
+        assumptions += self._about_the_order(kept)
         assumptions += editor.unshown(self.outer, [self.outer, self.operand])
         return editor.fix(title, [*removals, editor.replace(self.outer, text)], assumptions, is_rewrite=True)
 
@@ -95,7 +99,8 @@ class Fusion:
         needs_dense = family(self.chain[-1]) in ("even", "power")
         if self.chain[-1].op == "softmax" and shown.is_tensor(self.chain[-1]):
             return []
-        if shown.is_float_tensor(self.operand, dense=needs_dense) and self.outer.site.depth == 0:
+        is_float = partial(shown.is_float_tensor, dense=needs_dense)
+        if self.outer.site.depth == 0 and self.editor.is_shown(is_float, self.chain[-1], self.operand):
             return []
         return [f"`{self.editor.short(self.written)}` is a {'dense ' if needs_dense else ''}floating-point tensor"]
 
@@ -105,6 +110,18 @@ class Fusion:
             others = [user for user in step.graph.users(step) if user not in (*self.chain, *self.absorbed)]
             if not all(_computes_afresh(user) for user in others):
                 return [f"nothing asks for the gradient of `{step.site.assigned_name}`"]
+        return []
+
+    def _about_the_order(self, kept: list[Node]) -> list[str]:
+        """An operand that moves is read later than before, and an object's attribute may be a property that notices."""
+        if not kept:
+            return []
+        first, last = kept[-1].site.span.line, self.outer.site.statement_lines[1]
+        for read in bindings_of(self.editor.file).attributes_read(first, last):
+            owner = dotted_name(read.value)
+            is_known = owner == "self" or owner.partition(".")[0] in self.editor.file.outline.imports
+            if not is_known and read.attr not in _OF_A_TENSOR:
+                return [f"reading `{ast.unparse(read)}` changes nothing"]
         return []
 
     def _nodes_of(self, innermost: Node) -> list[Node]:

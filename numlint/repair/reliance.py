@@ -111,6 +111,17 @@ class Uses:
         block = self._node.site.definition.block
         return self._above(block, 1) if block is not None and follow(self._node)[1] else Reliance.NONE
 
+    def in_each_call(self) -> list[Node]:
+        """The operation as each direct caller runs it."""
+        block = self._node.site.definition.block
+        if block is None:
+            return []
+        names, callers, _ = self._callers_of(block)
+        graphs = [self._callers.facts_of(caller, names) for caller in callers[:_MOST_CALLERS]]
+        for facts in graphs:
+            facts.graph.complete()
+        return [twin for facts in graphs for twin in _twins(facts, self._node)]
+
     def _in_graph(self, node: Node, saved: list[Node]) -> tuple[Reliance, bool]:
         reliance, is_returned = follow(node)
         return max(reliance, Reliance.POSSIBLE) if saved and is_written_to(saved) else reliance, is_returned

@@ -10,6 +10,7 @@ import re
 from numlint.analysis.relations import family
 from numlint.ops.dtypes import DTYPES, FLOATS, INTEGERS
 from numlint.ops.table import OPERATIONS, SHARED_METHODS
+from numlint.source.bindings import bindings_of
 from numlint.source.graph import Node, conditions, upstream
 
 _TENSOR = re.compile(r"""["']?(Optional\[)?(\w+\.)?(?P<kind>\w*)Tensor\]?( \| None)?["']?""")
@@ -27,7 +28,7 @@ _MAKE_COMPLEX = re.compile(r"i?r?fft[2n]?|stft|complex|polar|view_as_complex|eig
 _MAKE_REAL = ("abs", "real", "imag", "angle", "view_as_real", "norm", "vector_norm", "irfft", "irfft2", "irfftn")
 
 
-def _annotated_kind(node: Node) -> str | None:
+def annotated_kind(node: Node) -> str | None:
     """`Float` of an argument that is annotated `torch.FloatTensor`; None if it is not annotated as a tensor."""
     found = _TENSOR.fullmatch(node.data.annotation) if node.op == "input" else None
     return found["kind"] if found and found["kind"] in ("", "Long", "Bool", "Int", *_FLOAT_KINDS) else None
@@ -56,7 +57,7 @@ def _is_torch_call(node: Node) -> bool:
 def is_tensor(node: Node) -> bool:
     if options := _alternatives(node):
         return all(map(is_tensor, options))
-    if node.op in ("layer", "parameter") or _annotated_kind(node) is not None or _is_taken_as_tensor(node):
+    if node.op in ("layer", "parameter") or annotated_kind(node) is not None or _is_taken_as_tensor(node):
         return True
     if node.op not in OPERATIONS or node.op in _NOT_TENSORS or family(node) == "size":
         return False
@@ -91,12 +92,11 @@ def is_float_tensor(node: Node, *, dense: bool = False) -> bool:
     if options := _alternatives(node):
         return all(is_float_tensor(option, dense=dense) for option in options)
     if node.op == "layer":
-        is_replaced = node[0] in node.graph.unfollowed.stateful
-        return node.data.startswith(("Linear", "Conv")) and "dtype" not in node[0].named and not is_replaced
+        return node.data.startswith(("Linear", "Conv")) and "dtype" not in node[0].named and _is_as_built(node)
     if node.op == "sequence":
         return bool(node.raw) and all(is_float_tensor(item, dense=dense) for item in node.args)
     if node.op not in OPERATIONS:
-        return _annotated_kind(node) in _FLOAT_KINDS
+        return annotated_kind(node) in _FLOAT_KINDS
     dtype = _dtype_named(node)
     if dtype is None or not is_tensor(node):
         return False
@@ -111,6 +111,14 @@ def is_float_tensor(node: Node, *, dense: bool = False) -> bool:
         operands = operands[:1]
     leaders = operands[:1] if node.is_in_place else operands
     return any(is_float_tensor(operand, dense=dense) for operand in leaders) and all(map(_is_real, operands))
+
+
+def _is_as_built(call: Node) -> bool:
+    """Whether the file leaves the layer that is called as its constructor made it."""
+    bindings = bindings_of(call.site.definition.file)
+    name = (call.site.callee or "").rpartition(".")[2]
+    is_replaced = call[0] in call.graph.unfollowed.stateful
+    return not is_replaced and bindings.is_only_called(name) and not bindings.mentions_hooks
 
 
 def _is_reshaped_float(view: Node, dense: bool) -> bool:
@@ -140,7 +148,7 @@ def _is_boolean(node: Node) -> bool:
     if node.op in ("logical_not", "logical_and", "logical_or"):
         return all(map(_is_boolean, node.args))
     is_test = family(node) in ("comparison", "test") or node.op == "bool"
-    return (is_test and is_tensor(node)) or _annotated_kind(node) == "Bool"
+    return (is_test and is_tensor(node)) or annotated_kind(node) == "Bool"
 
 
 def _only_moves(node: Node) -> bool:
@@ -182,7 +190,7 @@ def may_be_integer(node: Node) -> bool:
 
     def is_integer(step: Node) -> bool:
         if step.op not in OPERATIONS:
-            return _annotated_kind(step) in ("Long", "Int", "Bool")
+            return annotated_kind(step) in ("Long", "Int", "Bool")
         return OPERATIONS[step.op].dtype == "int64" or _dtype_named(step) in INTEGERS
 
     order = [node]

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 
 from numlint.source.files import SourceFile
 from numlint.source.outline import dotted_name, statements_of
+from numlint.source.reflection import Reflection, reflection_in
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -95,6 +96,8 @@ class Bindings:
                     found.add(dotted_name(node))
                 case ast.Call(func=ast.Name(id="setattr"), args=[owner, ast.Constant(value=str(name)), *_]):
                     found.add(f"{dotted_name(owner)}.{name}")
+                case ast.Call(func=ast.Name(id="setattr" | "vars"), args=[owner, *_]):
+                    found.add(dotted_name(owner))
                 case ast.Call(func=ast.Attribute(value=receiver, attr=method), args=args):
                     if method in CONTAINER_WRITES or (method.endswith("_") and not method.endswith("__")):
                         found.update(map(dotted_name, [receiver, *args[: method.endswith("_")]]))
@@ -122,6 +125,20 @@ class Bindings:
     @cached_property
     def _called(self) -> set[ast.expr]:
         return {node.func for node in self._everything if isinstance(node, ast.Call)}
+
+    @cached_property
+    def mentions_hooks(self) -> bool:
+        return any(name.startswith("register_") and name.endswith("hook") for name in self._mentions)
+
+    def attributes_read(self, first: int, last: int) -> list[ast.Attribute]:
+        """The attributes that a range of lines reads and does not call."""
+        found = (node for nodes in self._mentions.values() for node in nodes if first <= node.lineno <= last)
+        return [node for node in found if isinstance(node, ast.Attribute) and node not in self._called]
+
+    @cached_property
+    def reflections(self) -> list[Reflection]:
+        """The places that bind a name which is worked out while the program runs."""
+        return [found for node in self._everything if (found := reflection_in(node))]
 
     def takes_interest_in(self, operation: str) -> bool:
         """Whether the file does more with one of torch's operations than call it: defines, patches or looks for it."""

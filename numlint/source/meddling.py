@@ -20,6 +20,7 @@ def meddling(graph: Graph, used: Container[Node]) -> Iterator[str]:
     entry_file, entry = graph.nodes[0].site.definition.file, graph.nodes[0].site.definition.block
     if entry is not None and entry.owner is not None and entry.owner.members[entry.name].kind == "value":
         yield f"`{entry.name}` is bound again, perhaps to a wrapper that guards it"
+    yield from _replaced_methods(graph)
     for (file, name), node in list(graph.unfollowed.globals.items()):
         if node is not None and not _bears_on(node.settled(), used):
             continue
@@ -32,6 +33,35 @@ def meddling(graph: Graph, used: Container[Node]) -> Iterator[str]:
             yield f"a later `import *` could bind `{name}`"
         elif any(_alters(file, dotted, name) for dotted in bindings.altered) or _is_handed_over(file, name):
             yield f"`{name}` is changed elsewhere in its file"
+        elif through := _may_bind(file, name):
+            yield f"`{name}` could be bound again through `{through}`"
+
+
+def _replaced_methods(graph: Graph) -> Iterator[str]:
+    for definition in dict.fromkeys(node.site.definition for node in graph.nodes):
+        method = definition.block
+        if method is None or method.owner is None or method.name == "__init__":
+            continue
+        for store in bindings_of(definition.file).reflections:
+            is_inside = method.owner.first <= store.line <= method.owner.last
+            if store.is_on_self and is_inside and method.name.startswith(store.prefix):
+                yield f"`{method.name}` could be replaced through `{store.through}`"
+
+
+def _may_bind(file: SourceFile, name: str) -> str | None:
+    """What could bind a top-level name without spelling it out; None if nothing could."""
+    bindings, block = bindings_of(file), file.outline.names.get(name)
+    if block is None:
+        return None
+    for store in bindings.reflections:
+        if not store.is_on_self and name.startswith(store.prefix):
+            return store.through
+    # The project's own set-up code, in another file, may set this one's constants.
+    for call in bindings.calls_at_top if block.kind == "value" else ():
+        callee = dotted_name(call.func)
+        if Project.may_hold(file.outline.imports.get(callee.partition(".")[0], "builtins")):
+            return callee
+    return None
 
 
 def _bears_on(node: Node, used: Container[Node]) -> bool:

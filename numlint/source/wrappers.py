@@ -31,6 +31,10 @@ _ON_REQUEST = re.compile(
     r"__(init|post_init|repr|str|len|iter|next|[gs]etitem|contains|bool|hash|enter|exit|[gs]etstate|(deep)?copy"
     r"|reduce|eq|ne|[gl][te]|neg|abs|[ri]?(add|sub|mul|(true|floor)?div|matmul|pow|mod|and|or|xor))__"
 )
+# What `nn.Module` calls unasked, when it is given a member or is called.
+_MODULE_MACHINERY = frozenset(
+    "register_parameter register_buffer register_module add_module _call_impl _wrapped_call_impl".split()
+)
 
 
 def is_switch(node: Node) -> bool:
@@ -98,7 +102,8 @@ def around_methods(b: Builder, file: SourceFile, block: Block) -> list[str]:
         found += [
             f"{owner.name}.{name}"
             for name in methods
-            if name.endswith("__") and not _ON_REQUEST.fullmatch(name) and (has_forward or name != "__call__")
+            if name in _MODULE_MACHINERY
+            or (name.endswith("__") and not _ON_REQUEST.fullmatch(name) and (has_forward or name != "__call__"))
         ]
         for dotted in owner.wrappers:
             wrapper = names.resolve(b, home, dotted)

@@ -19,6 +19,7 @@ _CHECK_VALUES = frozenset(
     "multinomial cholesky inv inverse solve lstsq svd svdvals eig eigh eigvals eigvalsh pinv pinverse "
     "binary_cross_entropy histc".split()
 )
+_RAISE_IN_PYTHON = frozenset("floor_divide remainder exp round floor ceil sin cos tan range".split())
 _NEED_AN_ELEMENT = frozenset("max min amax amin aminmax argmax argmin topk kthvalue quantile item".split())
 
 
@@ -77,7 +78,7 @@ def _is_unmet(replay: Replay, link: Condition) -> bool:
 def _is_python_arithmetic(exposure: Exposure, node: Node) -> bool:
     if node.op == "python":
         return bool(node.data == "int")
-    raises = node.op in OPERATIONS and (OPERATIONS[node.op].singular or node.op in ("floor_divide", "remainder", "exp"))
+    raises = node.op in OPERATIONS and (OPERATIONS[node.op].singular or node.op in _RAISE_IN_PYTHON)
     return bool(raises) and exposure.facts.of(node).kind is Kind.NUMBER
 
 
