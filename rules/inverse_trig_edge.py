@@ -22,7 +22,7 @@ RULE = Rule(
     summary="`acos`, `asin`, `atanh` or `acosh` at or past the edge of its domain.",
     explanation="""
     The cosine of two parallel vectors often rounds to just above 1, where `acos` is NaN. Clamping to [-1, 1] repairs
-    the value and leaves the gradient infinite at exactly 1. `atanh` is itself infinite there.
+    the value, but before torch 2.14 leaves the gradient infinite at exactly 1. `atanh` is itself infinite there.
     """,
     advice="Clamp the argument to just inside the domain, by a margin that the dtype can hold.",
     bad="""

@@ -41,9 +41,9 @@ RULE = Rule(
     summary="Square root or fractional power whose gradient is infinite at zero.",
     explanation="""
     The root of 0 is 0, so the forward pass looks healthy, but its slope there is infinite and the chain rule turns
-    that into NaN. A perfect prediction, the diagonal of a distance matrix or a flat patch is enough. `clamp(min=0)`
-    does not help, and neither does an epsilon added after the root. Code that no gradient flows through
-    is not reported.
+    that into NaN. A perfect prediction, the diagonal of a distance matrix or a flat patch is enough. An epsilon added
+    after the root does not help, and before torch 2.14 neither does `clamp(min=0)`. Code that no gradient flows
+    through is not reported.
     """,
     advice="Use `torch.linalg.vector_norm`, whose gradient at zero is finite, or put a positive floor inside the root.",
     bad="""
