@@ -103,8 +103,9 @@ class Observer(TorchDispatchMode):
         try:
             if operator.inert:
                 return operator.call(*args, **kwargs) if kwargs else operator.call(*args)
-            for key in _LAZY_VALUES:
-                _set_excluded(key, False)
+            if not operator.pointwise:
+                for key in _LAZY_VALUES:
+                    _set_excluded(key, False)
             return self.run(operator, args, kwargs or {})
         except (RuntimeError, TypeError):
             tensors = operator.with_tensors_for_numbers(args)

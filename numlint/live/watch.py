@@ -5,6 +5,8 @@ from __future__ import annotations
 from contextlib import ExitStack
 from typing import Any, Self
 
+from torch._C import DisableTorchFunction, _DisableTorchDispatch
+
 from numlint.live.aten import Operator
 from numlint.live.findings import LiveFinding, Report, findings_of
 from numlint.live.sites import Site, calling_site
@@ -22,11 +24,12 @@ class CloseObserver(TrainingObserver):
         self.tracker = Tracker()
 
     def before(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        with unobserved():
+        # The half of `unobserved` that is needed below autograd and autocast. The whole would slow every operation.
+        with _DisableTorchDispatch(), DisableTorchFunction():
             return self.tracker.before(operator, site, args, kwargs)
 
     def after(self, note: Call, args: tuple[Any, ...], result: Any) -> None:
-        with unobserved():
+        with _DisableTorchDispatch(), DisableTorchFunction():
             self.tracker.after(note, args, result)
 
     def after_backward(self, failures: list[Failure], graph_kept: bool) -> None:
