@@ -68,7 +68,7 @@ def _overshoot(node: Node, value: Value) -> None:
     if mode in ("bicubic", "lanczos", ...):
         value.low, value.high = value.low - width, value.high + width
     if not str(mode).startswith("nearest"):
-        pointwise.set_range(value, [value.low, value.high], 8)
+        pointwise.set_range(value, [value.low, value.high], 64)  # a cubic kernel rounds in 16 products
 
 
 def _is_vector(node: Node) -> bool:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from numlint.source.syntax import Written
 
 _LONGEST_SUBJECT = 30
+_TWO_WORDS = re.compile(r"\w\w")
 _MOST_STEPS = 24  # of the operations behind a rewrite, whose names must mean what they say
 _FUNCTIONAL = "torch.nn.functional"
 # The smallest floors whose reciprocal, and whose distance from 1, the dtype can hold.
@@ -64,7 +65,7 @@ class Editor:
         """None if an edit is. A rewrite picks no value, so it keeps the meaning unless it has to assume something."""
         spellings, self._spellings = self._spellings, []
         usable = [spelling for spelling in spellings if spelling is not None]
-        present = [edit for edit in edits or () if edit is not None]
+        present = [self._set_apart(edit) for edit in edits or () if edit is not None]
         if not edits or len(present) < len(edits) or len(usable) < len(spellings):
             return None
         if any(spelling.is_first_import for spelling in usable):
@@ -73,6 +74,18 @@ class Editor:
             title += f", assuming that {' and that '.join(dict.fromkeys(assumptions))}"
         imports = dict.fromkeys(spelling.added_import for spelling in usable if spelling.added_import)
         return Fix(title, (*imports, *present), is_rewrite and not assumptions)
+
+    def _set_apart(self, edit: Edit) -> Edit:
+        """The edit, with a space wherever its text would run into a word: `return(a).log()` has none of its own."""
+        line, column, end_line, end_column = edit.span
+        lines, text = self.file.lines, edit.text
+        before = lines[line - 1][: column - 1]
+        after = lines[end_line - 1][end_column - 1 :] if end_line <= len(lines) else ""
+        if _TWO_WORDS.fullmatch(before[-1:] + text[:1]):
+            text = " " + text
+        if _TWO_WORDS.fullmatch(text[-1:] + after[:1]):
+            text += " "
+        return Edit(edit.span, text)
 
     def module(self, dotted: str) -> str:
         """How the next fix refers to `torch` or one of its modules. An import is added if there is no way yet."""
@@ -100,7 +113,7 @@ class Editor:
         uses, bindings = Uses(self._callers, result, saved), bindings_of(self.file)
         is_own = result.site.depth == 0 and not any(result in nodes for nodes in graph.unfollowed.entered.values())
         if not is_own or uses.in_own_function() or uses.in_callers():
-            assumptions.append("nothing relies on the NaN or Inf" + (", or changes these in place" if saved else ""))
+            assumptions.append("nothing relies on the NaN or Inf" + (" or on these tensors' memory" if saved else ""))
         if (gap := gap_around(result, with_hooks=self.hazard.phase == "gradient")) is not None:
             assumptions.append(f"`{gap.name}` does not bear on it")
         near = [step for step in upstream(result, most=_MOST_STEPS) if step.op in OPERATIONS]

@@ -22,6 +22,7 @@ _KEEPING = frozenset(
     "add sub mul neg abs square sum cumsum mean matmul mm bmm item tolist float double half bfloat16 cpu cuda "
     "cat stack sequence mapping star checked after carried element".split()
 )
+_REORDERING = ("transpose", "permute", "movedim", "t", "rearrange")
 
 
 class Reliance(IntEnum):
@@ -83,6 +84,19 @@ def is_written_to(nodes: Sequence[Node]) -> bool:
     return False
 
 
+def counts_on_strides(start: Node) -> bool:
+    """Whether a result's axes are reordered and then viewed, which works for some layouts in memory and not others."""
+    order = [(start, False)]
+    for node, is_reordered in order:
+        for user in start.graph.users(node):
+            if is_reordered and user.op in ("view", "view_as"):
+                return True
+            step = (user, is_reordered or user.op in _REORDERING)
+            if user.op != "contiguous" and not reads_only_form(user) and step not in order:
+                order.append(step)
+    return False
+
+
 def gap_around(node: Node, *, with_hooks: bool) -> Gap | None:
     """Code that is not followed, and that could change the types of what `node` is computed from, or how it is run.
 
@@ -124,7 +138,9 @@ class Uses:
 
     def _in_graph(self, node: Node, saved: list[Node]) -> tuple[Reliance, bool]:
         reliance, is_returned = follow(node)
-        return max(reliance, Reliance.POSSIBLE) if saved and is_written_to(saved) else reliance, is_returned
+        if saved and (is_written_to(saved) or counts_on_strides(node)):
+            reliance = max(reliance, Reliance.POSSIBLE)
+        return reliance, is_returned
 
     def _above(self, block: Block, level: int) -> Reliance:
         names, callers, is_complete = self._callers_of(block)

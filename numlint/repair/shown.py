@@ -13,7 +13,7 @@ from numlint.ops.table import OPERATIONS, SHARED_METHODS
 from numlint.source.bindings import bindings_of
 from numlint.source.graph import Node, conditions, upstream
 
-_TENSOR = re.compile(r"""["']?(Optional\[)?(\w+\.)?(?P<kind>\w*)Tensor\]?( \| None)?["']?""")
+_TENSOR = re.compile(r"""["']?(Optional\[)?(?P<name>(\w+\.)?(?P<kind>\w*)Tensor)\]?( \| None)?["']?""")
 _FLOAT_KINDS = ("Float", "Double", "Half", "BFloat16")
 _NOT_TENSORS = ("item", "tolist", "equal", "allclose", "range")
 # These refuse, or never return, anything but a dense tensor of real floating-point numbers.
@@ -29,9 +29,13 @@ _MAKE_REAL = ("abs", "real", "imag", "angle", "view_as_real", "norm", "vector_no
 
 
 def annotated_kind(node: Node) -> str | None:
-    """`Float` of an argument that is annotated `torch.FloatTensor`; None if it is not annotated as a tensor."""
+    """`Float` of an argument that is annotated `torch.FloatTensor`; None if it is not annotated as torch's tensor."""
     found = _TENSOR.fullmatch(node.data.annotation) if node.op == "input" else None
-    return found["kind"] if found and found["kind"] in ("", "Long", "Bool", "Int", *_FLOAT_KINDS) else None
+    if found is None or found["kind"] not in ("", "Long", "Bool", "Int", *_FLOAT_KINDS):
+        return None
+    file, (root, dot, rest) = node.site.definition.file, found["name"].partition(".")
+    is_torchs = file.outline.imports.get(root, "") + dot + rest == f"torch.{found['kind']}Tensor"
+    return found["kind"] if is_torchs and bindings_of(file).is_bound_once(root) else None
 
 
 def _alternatives(node: Node) -> list[Node]:

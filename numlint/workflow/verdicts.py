@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import gc
 import os
+import platform
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from glob import glob
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -53,7 +55,9 @@ class Confirmer:
         self._states = FileStates()
         self._torch = installed_build("torch", "version.py")
         has_no_gpu_support = len(re.findall(r"^(?:cuda|hip)\b.*= None$", self._torch or "", re.MULTILINE)) == 2
-        self._requested = "cpu" if device == "auto" and has_no_gpu_support else device
+        self._requested = device
+        if device == "auto" and (has_no_gpu_support or cache.get(self._device_slot(), _hardware()) == "cpu"):
+            self._requested = "cpu"
 
     def outcomes(self, requests: Sequence[Request]) -> list[Outcome]:
         insists_on_gpu = self._requested.startswith("cuda")
@@ -66,7 +70,7 @@ class Confirmer:
 
         self._states = FileStates()  # fixes may have been written since the last call
         known = self._cached(requests)
-        if len(known) < len(requests) or (insists_on_gpu and not self._cache.get(self._device_slot())):
+        if len(known) < len(requests) or (insists_on_gpu and not self._cache.get(self._device_slot(), _hardware())):
             known = self._run(requests, known)
         return [known[index] for index in range(len(requests))]
 
@@ -130,7 +134,8 @@ class Confirmer:
             raise UsageError(notice)
         if notice:
             self._warn(notice)
-        self._cache.put(self._device_slot(), device)
+        else:  # a GPU that is busy now may be free next time
+            self._cache.put(self._device_slot(), device, _hardware())
         return device
 
     def _device_slot(self) -> object:
@@ -145,6 +150,11 @@ class Confirmer:
         """The whole file, since any of it can bear on a verdict, and the finding, which other files can change."""
         document = request.document
         return document.digest, self._states.layout(os.path.dirname(document.path)), request.flagged.finding
+
+
+def _hardware() -> object:
+    """What changes when a cache moves to another machine, or a GPU's driver is loaded."""
+    return platform.node(), sorted(glob("/dev/nvidia*") + glob("/dev/kfd") + glob("/dev/dxg"))
 
 
 def _import_torch() -> None:

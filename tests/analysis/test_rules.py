@@ -31,7 +31,7 @@ def stays_finite(program):
 
 @RULES
 def test_the_bad_example_fails_in_torch_and_is_reported(rule):
-    is_mended_in_torch = any(CHANGES[op] <= INSTALLED for op in rule.operations if op in CHANGES)
+    is_mended_in_torch = any(f".{op}(" in rule.bad and change <= INSTALLED for op, change in CHANGES.items())
     assert stays_finite(source(rule.bad)) == is_mended_in_torch
     assert [finding.rule for finding in findings(source(rule.bad))] == [rule.name]
 

@@ -73,7 +73,15 @@ def test_state_is_left_as_it_was_when_the_callable_raises(name, error, forks):
     assert state_after(probe, maker) == state_after(lambda function: None, maker)
 
 
-def test_ctrl_c_waits_unless_it_lands_in_the_users_code():
+@pytest.fixture
+def ctrl_c_raises():
+    """A job that a shell starts in the background ignores Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_ctrl_c_waits_unless_it_lands_in_the_users_code(ctrl_c_raises):
     finished = []
     with pytest.raises(KeyboardInterrupt), Interrupts().held():
         with contextlib.ExitStack() as library:

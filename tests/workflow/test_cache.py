@@ -24,6 +24,15 @@ def test_a_second_run_prints_the_same_and_loads_nothing_heavy(project):
     assert sorted(path.name for path in project.root.iterdir()) == ["a.py", "b.py"]
 
 
+def test_a_build_for_cuda_with_no_gpu_is_not_loaded_again(project):
+    project.write("a.py", MASKED_MEAN)
+    for_cuda = "from numlint.workflow import verdicts\nverdicts.installed_build = lambda *_: \"cuda = '13.0'\"\n"
+    first = project.run(*project.sabotaged(for_cuda))
+    second = project.run(*project.sabotaged(for_cuda + "verdicts._import_torch = None"))
+    assert "1 confirmed" in first.stdout
+    assert (second.stdout, second.stderr) == (first.stdout, "")
+
+
 def test_an_edit_to_another_file_keeps_the_verdict(project):
     project.write("loss.py", MASKED_MEAN)
     project.check(confirm=True)
