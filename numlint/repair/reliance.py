@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from numlint.analysis.facts import Facts
 from numlint.analysis.fate import is_finiteness_test
-from numlint.analysis.reach import memory_of, next_passes, reads_only_form
+from numlint.analysis.reach import memory_of, next_passes, reads_only_form, within_reach
 from numlint.analysis.relations import family
 from numlint.callers import Callers
 from numlint.source.bindings import bindings_of
@@ -76,10 +76,20 @@ def follow(start: Node) -> tuple[Reliance, bool]:
 
 
 def is_written_to(nodes: Sequence[Node]) -> bool:
-    """Whether the graph changes the memory of one of the nodes in place after making it."""
-    for write in nodes[0].graph.unfollowed.writes:
+    """Whether the graph changes the memory of one of the nodes in place after making it, or might."""
+    graph = nodes[0].graph
+    for write in graph.unfollowed.writes:
         written = memory_of(write.changed, into_containers=not write.is_container)
         if any(node.moment < write.node.moment and not written.isdisjoint(memory_of(node)) for node in nodes):
+            return True
+    memory = memory_of(*nodes)
+    # An optimizer's step changes tensors that it was handed long before.
+    is_held_outside = any(node.op in ("input", "parameter", "unknown") for node in memory)
+    for gap in graph.unfollowed.gaps:
+        if gap.node.discarded or gap.node.moment < max(node.moment for node in nodes):
+            continue
+        is_handed = not memory.isdisjoint(memory_of(*within_reach(graph, gap.reach)))
+        if is_handed or (is_held_outside and gap.node.site.is_discarded):
             return True
     return False
 
