@@ -59,6 +59,16 @@ def _is_needed(witness: Replay, name: str) -> bool:
     return not _still_fails(witness, witness.plan.changed({name: not value}))
 
 
+def _rests_on(witness: Replay, name: str) -> bool:
+    """Whether the failure needs the very values of an ordinary tensor, as when another is made parallel to it."""
+    value = witness.inputs[name].detach().cpu()
+    if not value.is_floating_point():
+        return False
+    shuffled = value.flatten().roll(1).view(value.shape)
+    replay = run(witness.bench, witness.plan, witness.given | {name: shuffled}, device=witness.device)
+    return replay is not None and judge(replay).phase is None
+
+
 def _assumptions(witness: Replay, special: list[str]) -> list[str]:
     found = []
     for name in stand_ins(witness):
@@ -66,7 +76,7 @@ def _assumptions(witness: Replay, special: list[str]) -> list[str]:
         written = name if leaf.op == "input" else leaf.site.quote
         if leaf.op.startswith("dropout"):
             found.append(f"`{written}` keeps only these elements")
-        elif isinstance(value, Tensor) and (name in special or leaf in witness.part.trail):
+        elif isinstance(value, Tensor) and (name in special or leaf in witness.part.trail or _rests_on(witness, name)):
             noun = witness.plan.specs[name].role.noun.replace("real", "value")
             found.append(f"`{written}` can {'hold' if leaf.op == 'input' else 'return'} any {noun}")
         elif leaf in witness.plan.cuts and leaf.op != "layer":

@@ -234,7 +234,10 @@ class _Writer:
             if isinstance(value, Tensor) and value.requires_grad:
                 name = self.names[id(value)]
                 passed = re.sub(rf"(?<![\w'\"]){name}(?=,|$)", f"{name}.clone()", passed)
-        self.lines += [f"result = {callee}({passed})", f"return report(result, [{', '.join(checked)}])"]
+        self.lines.append(f"result = {callee}({passed})")
+        if "model" in checked and replay.part.hazard.cause.why is Why.UNINITIALISED:
+            self.lines.append("result = [result, getattr(model, '_parameters', {})]")
+        self.lines.append(f"return report(result, [{', '.join(checked)}])")
 
 
 def _is_used(parameter: Node) -> bool:

@@ -21,7 +21,7 @@ def _add(names: str, params: str = "", call: str = "input") -> None:
         LAYERS[name] = Layer(tuple(params.split()), operation or None, tuple(call.split()))
 
 
-_add("Sigmoid:sigmoid Tanh:tanh LogSigmoid:logsigmoid GELU:gelu Identity:clone")
+_add("Sigmoid:sigmoid Tanh:tanh LogSigmoid:logsigmoid GELU:gelu Identity:contiguous")
 _add("ReLU:relu ReLU6:relu6 SiLU:silu Mish:mish Hardswish:hardswish", "inplace")
 _add("LeakyReLU:leaky_relu", "negative_slope inplace")
 _add("ELU:elu", "alpha inplace")

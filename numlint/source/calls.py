@@ -112,11 +112,13 @@ def _call_for_effect(b: Builder, callee: Node, args: list[Node], named: Keywords
         if not wrappers.switch(b, callee.data, args, named):
             b.gap(syntax, scope=Scope.SWITCH)
         return b.const(None, syntax)
+    if callee in b.imports and args:
+        callee = callee.settled()  # only its text can tell whether it changes them
     if callee.op == "function":
         function = callee.data
         if function.block is None or name in b.eager or _EFFECTS.search(function.file.code_of(function.block)):
             return inlining.inline(b, function, args, named, syntax, with_effects=True)
-    elif callee not in b.imports and args and _is_torch_layer(callee.settled()):
+    elif args and _is_torch_layer(callee.settled()):
         effects.disturb(b, args[0], syntax)  # only an in-place layer is called for nothing
     result = call(b, callee, args, named, syntax, name)
     is_check = _CHECKS.search(name) is not None and not _ABOUT_FORM.search(name)
@@ -303,8 +305,10 @@ def _layer_call(b: Builder, layer: Node, args: list[Node], named: Keywords, synt
         return b.node("layer", syntax, [layer, *args], named, layer.data)
     options = dict(zip(params, layer.raw, strict=False)) | layer.named
     in_place = options.pop("inplace", None)
-    spelling = ("method" if op == "clone" else "torch.nn.functional", op)
-    result = libraries.operation(b, op, spelling, args, options | named, syntax)
+    if op == "contiguous":  # `Identity`, whose result is its argument's own memory
+        result = libraries.operation(b, op, ("method", op), args, {}, syntax)
+    else:
+        result = libraries.operation(b, op, ("torch.nn.functional", op), args, options | named, syntax)
     b.unfollowed.calls.append(Attribute(layer, "forward", result))
     if args and in_place is not None and in_place.literal(True):
         effects.note_write(b, args[0], syntax, result)

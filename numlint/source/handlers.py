@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from numlint.source import statements, wrappers
+from numlint.source import expressions, statements, wrappers
 from numlint.source.builder import Builder, State
 from numlint.source.graph import EXCEPTION, Node
 from numlint.source.unfollowed import Scope
@@ -45,7 +45,15 @@ def lower_try(b: Builder, statement: cst.Try | cst.TryStar) -> None:
     if statement.finalbody is not None:
         if statements.exit_count(b) > exits:  # it runs before those exits too, and can overrule them
             b.gap(statement, [*b.frame.variables.values(), *b.concerned(start)], Scope.SWITCH, "finally")
+            if _has_return(statement.finalbody):
+                b.frame.returns[returns:] = [
+                    (state, b.unknown(statement.finalbody, [value])) for state, value in b.frame.returns[returns:]
+                ]
         statements.run(b, statement.finalbody.body.body)
+
+
+def _has_return(syntax: cst.CSTNode) -> bool:
+    return isinstance(syntax, cst.Return) or any(map(_has_return, syntax.children))
 
 
 def _handle(
@@ -74,7 +82,7 @@ def lower_with(b: Builder, statement: cst.With) -> None:
         if (manager := wrappers.enter(b, item.item)) is not None:
             unknown.append(manager)
         if item.asname is not None:
-            statements.assign(b, item.asname.name, manager or b.unknown(item.item))
+            statements.assign(b, item.asname.name, manager or expressions.lower(b, item.item))
     entered = b.context
     if any(manager.data == "suppress" for manager in unknown):
         exception = b.unknown(statement.items[0].item, what=EXCEPTION)

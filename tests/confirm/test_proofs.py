@@ -82,3 +82,18 @@ def test_only_the_assumptions_that_the_witness_needs_are_listed():
                 return terms.sum() / (tokens == self.answer_token).sum()
         """)
     assert found.assumptions in ((), ("`self.answer_token` can be 0",))
+
+
+def test_a_stand_in_whose_very_values_matter_is_listed():
+    found = proof("""
+        class Angle(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.fc = nn.Linear(3, 3)
+
+            def forward(self, raw, y):
+                with torch.autocast("cpu", dtype=torch.float16):
+                    x = self.fc(raw)
+                return torch.acos(F.cosine_similarity(x, y, dim=-1))
+        """)
+    assert found.assumptions == ("`self.fc(raw)` can return any value",)

@@ -14,6 +14,7 @@ from .program import Violation
 from .running import as_tensor, run_trial
 
 RESULT = "the result"  # the key of what a function returns. Any other key is the span of an expression.
+_CAST_OF_NAN = torch.iinfo(torch.int64).min  # what `.long()` makes of a NaN or an Inf, for which no range holds
 
 
 def claimed_ranges(program, path, options, target):
@@ -70,7 +71,8 @@ def _numbers(value, may_be_sequence):
     if not isinstance(value, torch.Tensor | int | float):
         return []
     tensor = as_tensor(value)
-    return [] if tensor.is_complex() else tensor.flatten().tolist()
+    numbers = [] if tensor.is_complex() else tensor.flatten().tolist()
+    return [number for number in numbers if number != _CAST_OF_NAN]
 
 
 class _Observer(ast.NodeTransformer):

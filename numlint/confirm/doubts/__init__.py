@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from numlint.confirm.doubts.backward import about_backward
 from numlint.confirm.doubts.callers import about_callers, about_closures
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.doubts.gaps import about_gaps
@@ -37,6 +38,7 @@ def doubts(check: FileCheck, witness: Replay, control: Replay) -> Iterator[str]:
     if exposure.depends_on_switches:
         yield from switches_at_top(check.file)
     yield from about_refusals(exposure, witness, control)
+    yield from about_backward(exposure, witness)
     yield from about_callers(check, witness.part)
 
 

@@ -87,6 +87,10 @@ class Exposure:
         is_tensor_method = callee in node.args[:1] and hasattr(torch.Tensor, node.data or "")
         return callee is not None and not is_tensor_method and self.is_from_outside(callee)
 
+    def hides_a_dependence(self, node: Node) -> bool:
+        """Whether a leaf is held at an ordinary value, although it would change with the witness."""
+        return is_leaf(node) and node in self.dependents.all and node not in self.special
+
     def tests_special(self, test: Node) -> bool:
         """Whether a test, which may be one that cannot be run, looks at a value that the witness changes."""
         steps = upstream(test, stop=lambda node: is_leaf(node) or reads_only_form(node))

@@ -41,7 +41,8 @@ def about_refusals(exposure: Exposure, witness: Replay, control: Replay) -> Iter
     for node in sorted(exposure.dependents.all, key=lambda node: node.id):
         if node in witness.done or not exposure.is_on_the_way(node) or not _can_raise(exposure, node):
             continue
-        if not _runs(spare, node) and (_always_checks(exposure, node) or _runs(ordinary, node)):
+        is_untried = any(map(exposure.hides_a_dependence, upstream(node, stop=is_leaf)))
+        if is_untried or (not _runs(spare, node) and (_always_checks(exposure, node) or _runs(ordinary, node))):
             yield f"`{node.site.quote}` may raise on the input that fails"
 
 

@@ -18,7 +18,7 @@ def about_stand_ins(exposure: Exposure) -> Iterator[str]:
     tested = set(upstream(*exposure.deciding, stop=lambda node: is_leaf(node) or reads_only_form(node)))
     checks = upstream(*(link.test for link in conditions(exposure.part.target.path)), stop=exposure.ends_reading)
     for node in checks:
-        if _hides_a_dependence(exposure, node):
+        if exposure.hides_a_dependence(node):
             yield f"the test of `{node.site.quote}` cannot be run, and could be a guard"
     for node in sorted(exposure.read | tested, key=lambda node: node.id):
         is_special, quote = node in exposure.special, node.site.quote
@@ -30,15 +30,10 @@ def about_stand_ins(exposure: Exposure) -> Iterator[str]:
         elif node in exposure.cuts:
             if node in exposure.dependents.all and not (is_special and _is_free(exposure, node)):
                 yield f"`{quote}` could not be run, and may not be able to give the value that fails"
-        elif _hides_a_dependence(exposure, node):
+        elif exposure.hides_a_dependence(node):
             yield f"`{quote}` cannot be run, and could be a guard"
         elif is_leaf(node) and not exposure.is_from_outside(node) and _matters(exposure, node, tested):
             yield f"numlint cannot see what `{node.label or quote}` can be"
-
-
-def _hides_a_dependence(exposure: Exposure, node: Node) -> bool:
-    """Whether a leaf is held at an ordinary value, although it would change with the witness."""
-    return is_leaf(node) and node in exposure.dependents.all and node not in exposure.special
 
 
 def _matters(exposure: Exposure, leaf: Node, tested: set[Node]) -> bool:
