@@ -95,7 +95,7 @@ def passed_through(ranges: Ranges, user: Node, operand: Node, bad: float) -> flo
     if kind == "cast" and ranges.of(user).dtype in INTEGERS:
         return 0.0
     if math.isnan(bad):
-        return bad
+        return 0.0 if kind == "bound" and user.data[1] in ("fmax", "fmin") else bad
     if kind == "pointwise" and (function := OPERATIONS[user.op].function):
         return function(bad)
     if kind == "bound":

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable
 
 from numlint.analysis.relations import family
 from numlint.ops.table import COPYING_VIEWS, OPERATIONS
-from numlint.source.graph import Graph, Node
+from numlint.source.graph import CHANGED, Graph, Node
 
 _CONTAINERS = ("sequence", "mapping", "star", "partial", "instance", "layer_object")
 _PASSING = ("checked", "after", "carried", "parameter", "refilled", "store")
@@ -24,6 +24,8 @@ def _may_be_part_of(node: Node, into_containers: bool) -> list[Node]:
         return [] if is_by_mask or family(node[0]) == "size" else [node[0]]
     if node.op == "element":
         return [node.data.iterable.settled()]
+    if node.op == "input":
+        return _may_stand_for(node)
     if node.op == "branch":
         return node.args[1:]
     if node.op in _PASSING:
@@ -31,6 +33,15 @@ def _may_be_part_of(node: Node, into_containers: bool) -> list[Node]:
     if node.op in _CONTAINERS:
         return node.operands if into_containers else []
     return node.operands if node.op in ("unknown", "or", "and", "python") and not reads_only_form(node) else []
+
+
+def _may_stand_for(entry: Node) -> list[Node]:
+    """An attribute or an entry that lowering lost track of is an input. It may be whatever was put in its owner."""
+    owner = entry.data.owner and entry.data.owner.settled()
+    if owner is None or owner.op in ("input", "instance"):
+        return []
+    stores = entry.graph.unfollowed.stores.values()
+    return [owner, *(each.value.settled() for each in stores if each.owner.settled() is owner)]
 
 
 def memory_of(*nodes: Node, into_containers: bool = True) -> set[Node]:
@@ -118,11 +129,14 @@ class Dependents:
             for read in graph.unfollowed.reads:
                 if read.name == name and read.owner.settled() is owner.settled():
                     read_later.setdefault(value.settled(), []).append(read.value.settled())
+        for entry in [node for node in graph.nodes if node.op == "input"]:
+            for source in _may_stand_for(entry):
+                read_later.setdefault(source, []).append(entry)
         pending = list(self.all)
         while pending:
             node = pending.pop()
             for user in (*graph.users(node), *read_later.get(node, ())):
-                is_end = user.op == "sink" or (user.op == "unknown" and user not in through)
+                is_end = user.op == "sink" or (user.op == "unknown" and user.data != CHANGED and user not in through)
                 if is_end or (reads_only_form(user) and node not in self.resized):
                     continue
                 is_resized = node in self.resized or _selects_by(user, node)

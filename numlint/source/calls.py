@@ -335,6 +335,7 @@ def _run_constructor(b: Builder, owner: Node, found: tuple[SourceFile, Block] | 
     if found is None or found[1].kind != "function":
         if names.member(b, instance.file, instance.block, "__post_init__"):
             b.gap(owner.site.syntax, [owner], what=f"{instance.block.name}.__post_init__")
+            instance.attributes = {}  # it may replace any field
         elif names.has_unseen_base(b, instance.file, instance.block):
             b.unknown(owner.site.syntax, owner.raw, instance.block.name)
         return

@@ -103,7 +103,8 @@ def _guesses_do_not_fit(program, witness, attempt):
     if all(name == "flag" for name in attempt.guessed):
         return False
     tensors = {name: value for name, value in attempt.values.items() if torch.is_tensor(value)}
-    ordinary = {name: value_for(name, Trial(), value.shape).detach().to(value) for name, value in tensors.items()}
+    roles = {name: program.packed if name == "batch" else name for name in tensors}
+    ordinary = {name: value_for(roles[name], Trial(), each.shape).detach().to(each) for name, each in tensors.items()}
     stand_in = None if attempt.stand_in is None else torch.full_like(attempt.stand_in, 0.5)
     control = attempt._replace(values=attempt.values | ordinary, stand_in=stand_in)
     error = run(partial(control.call, program, witness)).error

@@ -82,7 +82,7 @@ class Call:
             if name in ("record", "encoder"):
                 self.args.append(getattr(self, f"_{name}"))
             elif name == "batch":
-                self.args.append(self.module.Batch(self.passable(name, values[program.packed])))
+                self.args.append(self.module.Batch(self.passable(name, values.get(name, values[program.packed]))))
             elif not has_default:
                 self.args.append(self.passable(name, values[name]))
             elif name in values:

@@ -126,14 +126,10 @@ class Attempt(NamedTuple):
 
 def attempts(program, witness, target):
     """The real calls of `target` that the witness could mean."""
-    # A field of `batch` and an argument of the same name are given one value, so each has its turn.
     fields = {name.removeprefix("batch_"): value for name, value in witness.values.items() if name.startswith("batch_")}
-    others = {name: value for name, value in witness.values.items() if not name.startswith("batch_")}
-    readings = [others | fields, fields | others] if fields.keys() & others.keys() else [others | fields]
-    return [attempt for known in readings for attempt in _attempts_with(program, witness, target, known)]
-
-
-def _attempts_with(program, witness, target, known):
+    known = fields | {name: value for name, value in witness.values.items() if not name.startswith("batch_")}
+    if program.packed in fields:  # an argument of the same name keeps its own value
+        known["batch"] = fields[program.packed]
     parameters = program.parameters(target)
     missing = [name for name in names_to_fill(program, parameters) if name not in known]
     placed = {*(parameter.name for parameter in parameters), program.packed, "self_log_scale"}

@@ -30,10 +30,7 @@ def about_refusals(exposure: Exposure, witness: Replay, control: Replay) -> Iter
         if exposure.tests_special(test) or test in exposure.deciding:
             yield f"the test `{test.site.quote.partition(':')[0]}` cannot be run, and could be a guard"
     if not plan.follows_result:
-        own = set(conditions(part.target.path))
-        later = [link.test for node in part.downstream for link in conditions(node.path) if link not in own]
-        if any(map(exposure.tests_special, [*later, *(node[0] for node in part.downstream if node.op == "branch")])):
-            yield "the code after the operation cannot be run, and tests the values that fail"
+        yield from _about_later_tests(exposure)
     spare, ordinary = witness.again(), control.again()
     for place in part.facts.graph.unfollowed.raises:
         if exposure.is_on_the_way(place) and _may_reach(exposure, spare, place):
@@ -46,13 +43,28 @@ def about_refusals(exposure: Exposure, witness: Replay, control: Replay) -> Iter
             yield f"`{node.site.quote}` may raise on the input that fails"
 
 
+def _about_later_tests(exposure: Exposure) -> Iterator[str]:
+    """Where the code after the operation is not run, its tests must be ones that a caller can decide."""
+    part = exposure.part
+    own = set(conditions(part.target.path))
+    links = [link for node in part.downstream for link in conditions(node.path) if link not in own]
+    choices = [node[0] for node in part.downstream if node.op == "branch"]
+    if any(map(exposure.tests_special, [*(link.test for link in links), *choices])):
+        yield "the code after the operation cannot be run, and tests the values that fail"
+    for test in (*(link.test for link in links if not link.is_check), *choices):
+        leaves = [step for step in upstream(test, stop=is_leaf) if is_leaf(step)]
+        hidden = [leaf for leaf in leaves if leaf.op == "unknown" and not exposure.is_from_outside(leaf)]
+        if hidden or not leaves:
+            yield f"the code after the operation cannot be run, and `{test.site.quote}` may drop its result"
+
+
 def _may_reach(exposure: Exposure, replay: Replay, place: Node) -> bool:
     own = set(conditions(exposure.part.target.path))
     links = [link for link in conditions(place.path) if link not in own]
     if not any(exposure.tests_special(link.test) or _tests_a_setting(exposure, link) for link in links):
         return False
     if place.loop is None:
-        return not any(_is_unmet(replay, link) for link in links)
+        return not any(_is_unmet(exposure, replay, link) for link in links)
     try:
         return replay.visit(place, lambda _: None) is None
     except (Stuck, Illegal):
@@ -65,8 +77,10 @@ def _tests_a_setting(exposure: Exposure, link: Condition) -> bool:
     return not link.is_check and any(is_leaf(step) and step in exposure.read for step in steps)
 
 
-def _is_unmet(replay: Replay, link: Condition) -> bool:
+def _is_unmet(exposure: Exposure, replay: Replay, link: Condition) -> bool:
     """Whether a test certainly comes out the other way. One that needs a guess at a new input is not certain."""
+    if any(map(exposure.hides_a_dependence, upstream(link.test, stop=is_leaf))):
+        return False
     known = set(replay.inputs)
     try:
         holds = bool(replay.value(link.test, replay.root))
