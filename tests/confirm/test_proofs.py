@@ -84,6 +84,16 @@ def test_only_the_assumptions_that_the_witness_needs_are_listed():
     assert found.assumptions in ((), ("`self.answer_token` can be 0",))
 
 
+def test_a_change_in_place_that_autograd_allows_costs_no_proof():
+    found = proof("""
+        def f(prediction, target):
+            loss = (prediction - target).square()
+            loss *= prediction.tanh().abs()
+            return loss.mean().sqrt_()
+        """)
+    assert found.phase == "gradient"
+
+
 def test_a_stand_in_whose_very_values_matter_is_listed():
     found = proof("""
         class Angle(nn.Module):

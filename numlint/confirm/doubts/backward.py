@@ -24,21 +24,36 @@ def about_backward(exposure: Exposure, witness: Replay) -> Iterator[str]:
     ]
     if not changes or judge(witness).phase != "gradient":
         return
-    saved: list[Tensor] = []
+    replay = witness.again()
+    needed, target = _saved_by(replay), exposure.part.target
+    for write, changed in changes:
+        tensors = _values_of(replay, changed)
+        if changed in target.operands:  # the operation is replayed on copies
+            tensors += [operand for operands, _ in replay.observed for operand in operands]
+        if not needed.isdisjoint(map(_address, tensors)):
+            yield f"`{write.node.site.quote}` changes a tensor that the backward pass needs, so that may raise"
+
+
+def _saved_by(replay: Replay) -> set[int]:
+    """Run the replay. Returns the address of each tensor that the real code would keep for its backward pass."""
+    saved: list[tuple[Tensor, int]] = []
 
     def note(tensor: Tensor) -> Tensor:
-        saved.append(tensor)
+        saved.append((tensor, len(replay.tape.calls)))
         return tensor.detach()
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        replay = witness.again().run()
-    memory, target = set(map(_address, saved)), exposure.part.target
-    for write, changed in changes:
-        tensors = _values_of(replay, changed)
-        if changed in target.operands and target not in write.updated:  # the operation is replayed on copies
-            tensors += [operand for operands, _ in replay.observed for operand in operands]
-        if not memory.isdisjoint(map(_address, tensors)):
-            yield f"`{write.node.site.quote}` changes a tensor that the backward pass needs, so that may raise"
+        replay.run()
+    # An operation in place keeps a copy of the tensor that it overwrites.
+    statements = {write.node.site.syntax for write in replay.part.facts.graph.unfollowed.writes}  # such as `a *= b`
+    writers = [node for node in replay.done if node.is_in_place or node.site.syntax in statements]
+    results = {id(tensor) for node in writers for tensor in _values_of(replay, node)}
+    overwritten = {
+        (_address(call.args[0]), position)
+        for position, call in enumerate(replay.tape.calls)
+        if id(call.result) in results and call.args and isinstance(call.args[0], Tensor)
+    }
+    return {_address(tensor) for tensor, position in saved if (_address(tensor), position) not in overwritten}
 
 
 def _address(tensor: Tensor) -> int:
