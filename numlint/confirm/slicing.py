@@ -93,10 +93,14 @@ class Slice:
                 return any(user.op in _HANDING_ON for user in onward(leaving))
             return any(gap.node is leaving and not only_computes(gap) for gap in record.gaps)
         if leaving not in record.stores:
-            return True
+            return leaving.op != "instance" or not self._is_local(leaving)
         owner, _, value = record.stores[leaving]
-        is_local = owner.op == "mapping" and not any(user.op in _HANDING_ON for user in onward(owner))
-        return value not in record.withdrawn and not is_local
+        return value not in record.withdrawn and not self._is_local(owner)
+
+    def _is_local(self, holder: Node) -> bool:
+        """Whether a dict or an object is made here, and is not handed on."""
+        is_made_here = holder.op in ("mapping", "instance") and holder is not self.facts.graph.instance
+        return is_made_here and not any(user.op in _HANDING_ON for user in onward(holder))
 
     def always_escapes(self, bad: float) -> bool:
         """Whether some path to an exit keeps the bad value whatever the shapes, so that it need not be run."""

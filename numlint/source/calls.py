@@ -100,6 +100,11 @@ def _works_in_place(callee: Node, result: Node) -> bool:
     return callee.data.endswith("_") or ("inplace" in OPERATIONS[result.op].params and result.option("inplace", False))
 
 
+def shows_effects(file: SourceFile, block: Block) -> bool:
+    """Whether a definition's text could change a tensor or an attribute."""
+    return _EFFECTS.search(file.code_of(block)) is not None
+
+
 def _call_for_effect(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cst.Call, name: str) -> Node:
     """A call whose result is dropped: it checks its arguments, changes them, or passes them on."""
     if callee.op == "name" and callee.data in ("torch._assert", "torch._assert_async", "torch._check") and args:
@@ -116,7 +121,7 @@ def _call_for_effect(b: Builder, callee: Node, args: list[Node], named: Keywords
         callee = callee.settled()  # only its text can tell whether it changes them
     if callee.op == "function":
         function = callee.data
-        if function.block is None or name in b.eager or _EFFECTS.search(function.file.code_of(function.block)):
+        if function.block is None or name in b.eager or shows_effects(function.file, function.block):
             return inlining.inline(b, function, args, named, syntax, with_effects=True)
     elif args and _is_torch_layer(callee.settled()):
         effects.disturb(b, args[0], syntax)  # only an in-place layer is called for nothing

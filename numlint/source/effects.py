@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import libcst as cst
 
 from numlint.ops.table import COPYING_VIEWS, OPERATIONS
-from numlint.source import expressions, statements
+from numlint.source import expressions, names, statements
 from numlint.source.builder import Builder, Frame
 from numlint.source.graph import CHANGED, Node
 from numlint.source.unfollowed import Write
+
+Heap = dict[tuple[Node, str], Node]
 
 _WRITE = re.compile(r"(?m)^ *(\w+)(?:(?:\.\w+|\[.*?\])*\.\w*[a-z]_\(|\[.*?\] *[-+*/]?= | *[-+*/]= |\.update\()")
 _HOLDERS = frozenset({"sequence", "mapping", "star", "alias", "carried", "after", "python", "or"})
@@ -107,6 +109,29 @@ def write_back(b: Builder, target: cst.CSTNode, new: Node) -> None:
             pass  # a fresh tensor, which nothing else refers to
         case _:
             b.gap(target, [new, *new.raw])
+
+
+def merged_heaps(b: Builder, test: Node, then: Heap, otherwise: Heap) -> Heap:
+    """The attributes after a branch. One that only one side stores keeps its earlier value on the other."""
+    if then is otherwise or b.is_constructing:  # in a constructor there is no earlier value
+        return b.merged(test, then, otherwise)
+    return b.merged(test, _completed(b, then, otherwise), _completed(b, otherwise, then))
+
+
+def _completed(b: Builder, heap: Heap, other: Heap) -> Heap:
+    syntax, earlier = b.frame.statement, {}
+
+    def read(owner: Node, name: str) -> Node:
+        if owner.op == "mapping":
+            return expressions.element(b, owner, b.const(name, syntax), syntax)
+        return names.attribute(b, owner, name, syntax)
+
+    with b.preserved():
+        b.heap = heap
+        for key in other:
+            if key not in heap:
+                earlier[key] = b.defer(syntax, [], partial(read, *key))
+    return heap | earlier
 
 
 @lru_cache(maxsize=1024)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 
 EXCEPTION = "an exception"  # the data of the `unknown` test that is true if a statement raised
+_CONSUMING = ("next", "pop", "popleft", "popitem")  # Python's own ways to get another item on each call
 CHANGED = "a change in place"  # the data of an `unknown` that was written to in a way that cannot be followed
 
 
@@ -232,7 +233,7 @@ class Node:
             if node.op in ("const", "name"):
                 shape = (node.op, repr(node.data))
             elif node.op not in ("input", "element", "carried", "after", "instance", "function", "layer_object"):
-                is_call = node.op == "unknown" and node.raw
+                is_call = node.op == "unknown" and node.raw and node.data not in _CONSUMING
                 if is_call or (node.op != "unknown" and not node.op.startswith("rand")):
                     detail = node.data if node.op in ("unknown", "python") else None
                     shape = (

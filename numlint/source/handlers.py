@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from numlint.source import expressions, statements, wrappers
+from numlint.source import effects, expressions, statements, wrappers
 from numlint.source.builder import Builder, State
 from numlint.source.graph import EXCEPTION, Node
 from numlint.source.unfollowed import Scope
@@ -18,7 +18,7 @@ def _run_interruptibly(b: Builder, body: Sequence[cst.CSTNode], exception: Node)
     for position, statement in enumerate(body):
         if position and b.alive:
             variables = b.merged(exception, b.snapshot().variables, interrupted.variables)
-            interrupted = State(variables, b.merged(exception, b.heap, interrupted.heap), start.path)
+            interrupted = State(variables, effects.merged_heaps(b, exception, b.heap, interrupted.heap), start.path)
         statements.run(b, [statement])
     return interrupted
 
@@ -26,7 +26,7 @@ def _run_interruptibly(b: Builder, body: Sequence[cst.CSTNode], exception: Node)
 def _go_on_from_either(b: Builder, exception: Node, handled: State) -> None:
     if b.alive:
         b.frame.variables = b.merged(exception, handled.variables, b.frame.variables)
-        b.heap = b.merged(exception, handled.heap, b.heap)
+        b.heap = effects.merged_heaps(b, exception, handled.heap, b.heap)
     else:
         b.restore(handled)
 

@@ -203,7 +203,7 @@ def inline(
     result, heap = frame.returns[-1][1], frame.returns[-1][0].heap
     for state, value in reversed(frame.returns[:-1]):
         taken = b.branch_test(state.path, frame.entry_path)
-        result, heap = b.select(taken, value, result), b.merged(taken, state.heap, heap)
+        result, heap = b.select(taken, value, result), effects.merged_heaps(b, taken, state.heap, heap)
     b.heap = heap
     for owner in function.bound:
         if owner is not b.graph.instance:  # whatever intercepts this object's calls has these within its reach

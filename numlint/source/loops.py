@@ -7,7 +7,7 @@ from collections.abc import Callable
 import libcst as cst
 
 from numlint.ops.table import OPERATIONS
-from numlint.source import expressions, statements
+from numlint.source import effects, expressions, statements
 from numlint.source.builder import Builder
 from numlint.source.graph import Loop, Node, upstream
 
@@ -93,7 +93,7 @@ def _one_pass(b: Builder, syntax: cst.CSTNode, loop: Loop, body: Callable[[], No
     for state, is_break in reversed(exits):
         taken = b.branch_test(state.path, entry)
         b.frame.variables = b.merged(taken, state.variables, b.frame.variables)
-        b.heap = b.merged(taken, state.heap, b.heap)
+        b.heap = effects.merged_heaps(b, taken, state.heap, b.heap)
         stops += [taken] * is_break
     loop.stop = b.node("or", syntax, stops) if stops else None
     b.path = start.path

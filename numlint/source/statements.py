@@ -107,11 +107,20 @@ def _augmented(b: Builder, statement: cst.AugAssign) -> None:
     assign(b, statement.target, new)
 
 
-def _expression(b: Builder, statement: cst.Expr) -> None:
-    if isinstance(statement.value, cst.Call):
-        calls.lower_call(b, statement.value, for_effect=True)
-    elif not isinstance(statement.value, cst.SimpleString):
-        expressions.lower(b, statement.value)
+def _for_effect(b: Builder, expression: cst.BaseExpression) -> None:
+    """Lower an expression whose value is dropped. There `a and f()` is a way of writing `if a: f()`."""
+    match expression:
+        case cst.Call():
+            calls.lower_call(b, expression, for_effect=True)
+        case cst.BooleanOperation(left=left, operator=operator, right=right):
+            sides = partial(_for_effect, b, right), lambda: None
+            branch(b, expressions.lower(b, left), *(sides if isinstance(operator, cst.And) else sides[::-1]))
+        case cst.IfExp(test=test, body=then, orelse=otherwise):
+            branch(b, expressions.lower(b, test), partial(_for_effect, b, then), partial(_for_effect, b, otherwise))
+        case cst.SimpleString():
+            pass
+        case _:
+            expressions.lower(b, expression)
 
 
 def leave(b: Builder, value: Node) -> None:
@@ -194,7 +203,7 @@ def exit_count(b: Builder) -> int:
 def _join(b: Builder, test: Node, before: State, then: State, otherwise: State) -> None:
     b.path, b.alive = before.path, True
     b.frame.variables = b.merged(test, then.variables, otherwise.variables)
-    b.heap = b.merged(test, then.heap, otherwise.heap)
+    b.heap = effects.merged_heaps(b, test, then.heap, otherwise.heap)
     # What either branch went on to require, by raising or returning early, still holds.
     gained = [list(conditions(state.path, before.path))[:-1] for state in (then, otherwise)]
     for is_check in (True, False):
@@ -263,7 +272,7 @@ _HANDLERS: dict[type, Callable[[Builder, Any], None]] = {
     cst.Assign: _assign,
     cst.AnnAssign: _annotated,
     cst.AugAssign: _augmented,
-    cst.Expr: _expression,
+    cst.Expr: lambda b, s: _for_effect(b, s.value),
     cst.Return: _return,
     cst.Raise: raise_error,
     cst.Del: _delete,

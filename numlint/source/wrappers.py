@@ -7,7 +7,7 @@ import re
 import libcst as cst
 
 from numlint.ops.dtypes import DTYPES
-from numlint.source import calls, expressions, names
+from numlint.source import calls, effects, expressions, names
 from numlint.source.builder import Builder
 from numlint.source.files import SourceFile
 from numlint.source.graph import Node
@@ -60,7 +60,19 @@ def enter(b: Builder, wrapper: cst.BaseExpression) -> Node | None:
     name = written.attr.value if isinstance(written, cst.Attribute) else getattr(written, "value", "")
     if name in SWITCHES:  # a library's own, such as `accelerator.autocast()`, most likely does as torch's
         switch(b, name, args, named)
-    return b.unknown(wrapper, [*args, *named.values()], name, callee=function)
+    manager = b.unknown(wrapper, [*args, *named.values()], name, callee=function)
+    if _may_change_its_arguments(function):
+        for argument in manager.raw:
+            effects.disturb(b, argument, wrapper)
+    return manager
+
+
+def _may_change_its_arguments(manager: Node) -> bool:
+    """Whether a context manager is in view, and its text shows a change in place."""
+    if manager.op == "function" and manager.data.block is not None:
+        return calls.shows_effects(manager.data.file, manager.data.block)
+    methods = manager.data[1].members if manager.op == "class" else {}
+    return any(calls.shows_effects(manager.data[0], block) for name, block in methods.items() if name != "__init__")
 
 
 def switch(b: Builder, dotted: str, args: list[Node], named: dict[str, Node]) -> bool:

@@ -1,4 +1,4 @@
-"""Autograd refuses a backward pass if a tensor that it saved was changed in place. A replay changes none."""
+"""Reasons why the real code would not get the bad gradient that a replay gets."""
 
 from __future__ import annotations
 
@@ -9,20 +9,39 @@ from torch import Tensor
 
 from numlint.analysis.reach import memory_of
 from numlint.confirm.doubts.exposure import Exposure
-from numlint.confirm.judge import judge
+from numlint.confirm.judge import gradients, judge, outputs_of, severity, trainable
 from numlint.confirm.replay import Replay
 from numlint.confirm.tape import tensors_in
 from numlint.source.graph import Node
 
 
 def about_backward(exposure: Exposure, witness: Replay) -> Iterator[str]:
+    if judge(witness).phase == "gradient":
+        yield from _about_the_source(exposure, witness)
+        yield from _about_changes(exposure, witness)
+
+
+def _about_the_source(exposure: Exposure, witness: Replay) -> Iterator[str]:
+    """What an unfollowed call returns may have left autograd, so the bad gradient has to reach something else."""
+    inputs, leaves = trainable(witness), witness.bench.leaves
+    unseen = [name for name in inputs if name in leaves and leaves[name].op == "unknown"]
+    unseen = [name for name in unseen if not exposure.is_from_outside(leaves[name])]
+    if not unseen:
+        return
+    others = [tensor for name, tensor in inputs.items() if name not in unseen]
+    if not severity(gradients(outputs_of(witness), others)):
+        yield f"numlint cannot see whether `{leaves[unseen[0]].site.quote}` takes a gradient"
+
+
+def _about_changes(exposure: Exposure, witness: Replay) -> Iterator[str]:
+    """Autograd refuses a tensor that it saved and that was then changed in place. A replay changes none."""
     changes = [
         (write, changed)
         for write in exposure.graph.unfollowed.writes
         if not write.is_container and exposure.is_on_the_way(write.node)
         for changed in sorted(memory_of(write.changed) & witness.done, key=lambda node: node.id)
     ]
-    if not changes or judge(witness).phase != "gradient":
+    if not changes:
         return
     replay = witness.again()
     needed, target = _saved_by(replay), exposure.part.target
