@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 
 from numlint.confirm.session import confirm, resolve_device
-from numlint.engine import analyse
-from numlint.finding import Options
+from numlint.engine.check import analyse
+from numlint.model.finding import Options
 
 
 def main() -> None:

@@ -1,10 +1,10 @@
 import re
 from collections.abc import Iterator
 
-from numlint.ops.dtypes import WHOLE
-from numlint.ops.table import OPERATIONS
 from numlint.rule import (
     DIVISIONS,
+    OPERATIONS,
+    WHOLE,
     Edit,
     Editor,
     Facts,

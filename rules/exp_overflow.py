@@ -2,10 +2,9 @@ import math
 import re
 from collections.abc import Iterator
 
-from numlint.analysis.roles import LEGAL_MAGNITUDE
-from numlint.ops.dtypes import rounded
-from numlint.ops.table import OPERATIONS
 from numlint.rule import (
+    LEGAL_MAGNITUDE,
+    OPERATIONS,
     Editor,
     Facts,
     Fix,
@@ -20,6 +19,7 @@ from numlint.rule import (
     explain,
     family,
     onward,
+    rounded,
     upstream,
 )
 

@@ -1,8 +1,10 @@
 import math
 from collections.abc import Iterator
 
-from numlint.ops.dtypes import FLOATS, HALF_CAST, HALF_WORDS
 from numlint.rule import (
+    FLOATS,
+    HALF_CAST,
+    HALF_WORDS,
     Cause,
     Editor,
     Facts,

@@ -1,9 +1,24 @@
 import math
 from collections.abc import Iterator
 
-from numlint.analysis.leaves import TARGET_WORDS
-from numlint.analysis.roles import words_of
-from numlint.rule import Cause, Editor, Facts, Fix, Hazard, Hit, Node, Rule, Why, base, event, explain, family, upstream
+from numlint.rule import (
+    TARGET_WORDS,
+    Cause,
+    Editor,
+    Facts,
+    Fix,
+    Hazard,
+    Hit,
+    Node,
+    Rule,
+    Why,
+    base,
+    event,
+    explain,
+    family,
+    upstream,
+    words_of,
+)
 
 
 def _is_tested(value: Node) -> bool:

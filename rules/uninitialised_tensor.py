@@ -2,10 +2,23 @@ import math
 import re
 from collections.abc import Iterator
 
-from numlint.analysis.fate import mask_of
-from numlint.ops.dtypes import WHOLE
-from numlint.rule import Editor, Facts, Fix, Hazard, Hit, Node, Rule, Why, event, explain, family, onward
-from numlint.source.graph import CHANGED
+from numlint.rule import (
+    CHANGED,
+    WHOLE,
+    Editor,
+    Facts,
+    Fix,
+    Hazard,
+    Hit,
+    Node,
+    Rule,
+    Why,
+    event,
+    explain,
+    family,
+    mask_of,
+    onward,
+)
 
 _READS = ("arithmetic", "contraction", "pointwise", "even", "power", "sum", "mean", "join", "layer")
 _WALKS_PARAMETERS = re.compile(

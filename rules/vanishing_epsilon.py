@@ -1,8 +1,7 @@
 import math
 from collections.abc import Iterator
 
-from numlint.ops.dtypes import HALF_CAST, HALF_WORDS, rounded
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, Why, explain
+from numlint.rule import HALF_CAST, HALF_WORDS, Editor, Facts, Fix, Hit, Node, Rule, Why, explain, rounded
 
 _DEFAULT_EPSILONS = {"normalize": 1e-12, "cosine_similarity": 1e-8}
 

@@ -35,7 +35,7 @@ class Environment:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--torch", default=TORCH, help="another version of torch, which gets an environment of its own")
-    parser.add_argument("job", choices=["examples", "test"], help="`test` runs Ruff, mypy and pytest")
+    parser.add_argument("job", choices=["examples", "test"], help="`test` runs the linters and pytest")
     parser.add_argument("options", nargs=argparse.REMAINDER, help="passed on to numlint or to pytest")
     arguments = parser.parse_args()
     if sys.version_info < (3, 11):  # noqa: UP036 - nothing has checked `requires-python` yet
@@ -49,6 +49,7 @@ def main() -> None:
     if arguments.torch == TORCH:  # mypy reads torch's own annotations, which differ between versions
         environment.run("ruff", "check", ".")
         environment.run("mypy")
+        environment.run("lint-imports", "--no-cache")
     environment.run("pytest", "--numprocesses", "auto", "--maxprocesses", "4", *arguments.options)
 
 

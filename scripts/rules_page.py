@@ -2,7 +2,7 @@
 
 import sys
 
-from numlint.registry import all_rules
+from numlint.rule.registry import all_rules
 
 INTRODUCTION = """# Rules
 

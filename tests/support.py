@@ -3,8 +3,8 @@ from pathlib import Path
 
 from numlint.confirm.session import confirm
 from numlint.confirm.trial import patched
-from numlint.engine import analyse
-from numlint.finding import Options
+from numlint.engine.check import analyse
+from numlint.model.finding import Options
 
 from .programs import PRELUDE
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from numlint.analysis import leaves, relations
 from numlint.analysis.pointwise import magnitude, operands_of, set_range
-from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event, pruned
+from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
+from numlint.ir.graph import Node
 from numlint.ops.dtypes import WHOLE, rounded
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer

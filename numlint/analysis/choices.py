@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from numlint.analysis import shaping
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, event, pruned
+from numlint.ir.constants import truth
+from numlint.ir.graph import EXCEPTION, Node, upstream
 from numlint.ops.dtypes import rounded
-from numlint.source.constants import truth
-from numlint.source.graph import EXCEPTION, Node, upstream
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer

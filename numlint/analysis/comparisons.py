@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from numlint.analysis import relations
 from numlint.analysis.arithmetic import padded_rows, pairs
 from numlint.analysis.pointwise import operands_of
-from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, pruned
+from numlint.evidence.roles import Role, role_of
+from numlint.ir.graph import Node
 from numlint.ops.dtypes import INTEGERS
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer

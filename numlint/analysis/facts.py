@@ -9,17 +9,17 @@ from dataclasses import dataclass
 
 from numlint.analysis import guards
 from numlint.analysis.fate import Fate, fate_of, gradient_returns, onward
-from numlint.analysis.plausibility import is_near, is_ordinary
-from numlint.analysis.purpose import is_measuring, is_outside_training
 from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import family
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event
-from numlint.finding import Options, Phase
+from numlint.evidence.plausibility import is_near, is_ordinary
+from numlint.evidence.purpose import is_measuring, is_outside_training
+from numlint.ir.constants import truth
+from numlint.ir.graph import Graph, Node, conditions, upstream
+from numlint.model.finding import Options, Phase
+from numlint.model.versions import CHANGES, CLAMP_CHANGE, Release
 from numlint.ops.dtypes import rounded
 from numlint.ops.table import OPERATIONS
-from numlint.ops.versions import CHANGES, CLAMP_CHANGE, Release
-from numlint.source.constants import truth
-from numlint.source.graph import Graph, Node, conditions, upstream
 
 _NUMPY = re.compile(r"\bnp\.|numpy|ndarray")
 _TORCH = re.compile(r"torch|Tensor|tensor|\b(th|F|nn)\.|dim=")

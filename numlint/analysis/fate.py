@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from numlint.analysis import shaping
 from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import base, family, picks_by_content
+from numlint.ir.graph import CHANGED, Node, upstream
 from numlint.ops.dtypes import DTYPES, INTEGERS
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import CHANGED, Node, upstream
 
 _EXITS = frozenset({"sink", "unknown", "instance", "partial"})
 _NO_VALUE = frozenset({"size", "comparison", "test", "logic", "progression", "not", "is", "in", "slice", "finfo"})

@@ -10,7 +10,7 @@ from numlint.analysis.choices import outcome
 from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import Point, Why
-from numlint.source.graph import Condition, Node, conditions, upstream
+from numlint.ir.graph import Condition, Node, conditions, upstream
 
 _MIRRORED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 _NEGATED = {"gt": "le", "ge": "lt", "lt": "ge", "le": "gt"}

@@ -8,10 +8,10 @@ from numlint.analysis.facts import Facts
 from numlint.analysis.fate import onward
 from numlint.analysis.leaves import is_scale_name
 from numlint.analysis.relations import base, family
-from numlint.analysis.roles import Role, role_of, words_of
 from numlint.analysis.values import Kind, Origin, Point, Why, event
+from numlint.evidence.roles import Role, role_of, words_of
+from numlint.ir.graph import CHANGED, Node, conditions, upstream
 from numlint.ops.dtypes import FLOATS
-from numlint.source.graph import CHANGED, Node, conditions, upstream
 
 _LARGEST_EPSILON = 1e-4
 _OF_ITS_OWN_RANGE = re.compile(rf"^torch\.|rand|uniform|sample|{CHANGED}")

@@ -9,14 +9,14 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from numlint.analysis.relations import base
-from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, event
+from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
+from numlint.ir.graph import CHANGED, Node
 from numlint.ops.dtypes import FLOATS
-from numlint.source.graph import CHANGED, Node
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges
-    from numlint.source.syntax import Definition
+    from numlint.lower.syntax import Definition
 
 # Stand-ins for numbers that the source does not show. They are chosen to be harmless.
 TYPICAL_SETTING, TYPICAL_SIZE, TYPICAL_EPSILON = 0.37, 8.0, 0.01

@@ -9,12 +9,12 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from numlint.analysis import relations
-from numlint.analysis.roles import LEGAL_MAGNITUDE
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event, pruned
+from numlint.evidence.roles import LEGAL_MAGNITUDE
+from numlint.ir.graph import Node
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, rounded
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer

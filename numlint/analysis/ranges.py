@@ -11,12 +11,12 @@ from math import inf
 
 from numlint.analysis import arithmetic, choices, comparisons, leaves, pointwise, reductions, shaping
 from numlint.analysis.relations import base
-from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, pruned
+from numlint.evidence.roles import Role, role_of
+from numlint.ir.graph import CHANGED, Node
 from numlint.ops.autocast import autocast_dtype
 from numlint.ops.dtypes import DTYPES, FLOATS, HALF_CAST, HALF_WORDS, HALVES, NARROW_INTEGERS, promoted, wrapped
 from numlint.ops.table import OPERATIONS, SHARED_METHODS
-from numlint.source.graph import CHANGED, Node
 
 Transfer = Callable[["Ranges", Node], Value]
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Container, Iterable
 
 from numlint.analysis.relations import family
+from numlint.ir.graph import CHANGED, Graph, Node
 from numlint.ops.table import COPYING_VIEWS, OPERATIONS
-from numlint.source.graph import CHANGED, Graph, Node
 
 _CONTAINERS = ("sequence", "mapping", "star", "partial", "instance", "layer_object")
 _PASSING = ("checked", "after", "carried", "parameter", "refilled", "store")

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from numlint.analysis import arithmetic, leaves, pointwise
 from numlint.analysis.relations import base, family
-from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
 from numlint.analysis.values import DETERMINANT_UNDERFLOWS, NOTHING_SELECTED, Origin, Point, Value, Why, event, pruned
+from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
+from numlint.ir.graph import Node
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, WHOLE, rounded
-from numlint.source.graph import Node
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from numlint.analysis.roles import words_of
+from numlint.evidence.roles import words_of
+from numlint.ir.graph import Node, upstream
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node, upstream
 
 _MAXIMA = frozenset({"max", "amax", "logsumexp", "topk", "kthvalue", "maximum"})
 _MINIMA = frozenset({"min", "amin", "aminmax"})

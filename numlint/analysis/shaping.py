@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from numlint.analysis import leaves, pointwise, reductions
 from numlint.analysis.relations import family, picks_by_content
-from numlint.analysis.roles import Role, role_of
 from numlint.analysis.values import NOTHING_SELECTED, Kind, Origin, Point, Value, Why, event, pruned
+from numlint.evidence.roles import Role, role_of
+from numlint.ir.graph import CHANGED, Node
 from numlint.ops.dtypes import DTYPES, FLOATS, INTEGERS, NARROW_INTEGERS, WHOLE, rounded
-from numlint.source.graph import CHANGED, Node
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer

@@ -11,10 +11,10 @@ from numlint.analysis.idioms import evident_points, is_weighting
 from numlint.analysis.relations import base
 from numlint.analysis.shaping import is_unused_count
 from numlint.analysis.values import Cause, Kind, Point, Why
+from numlint.ir.graph import Node
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, rounded
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node
 
 DIVISIONS = ("div", "reciprocal", "rsqrt", "pow")
 LOGARITHMS = ("log", "log2", "log10", "log1p", "logit", "xlogy", "entr")

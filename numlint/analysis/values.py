@@ -13,7 +13,7 @@ from enum import Enum, IntEnum
 from math import inf
 from typing import NamedTuple
 
-from numlint.source.graph import Node
+from numlint.ir.graph import Node
 
 _MOST_POINTS = 8
 DETERMINANT_UNDERFLOWS = "underflows to 0 for many small eigenvalues"

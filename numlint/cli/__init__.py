@@ -27,7 +27,7 @@ def main() -> int:
 
 
 def _guarded(arguments: Sequence[str]) -> int:
-    from numlint.workflow.errors import UsageError, describe
+    from numlint.model.errors import UsageError, describe
 
     try:
         from numlint.cli.output import say

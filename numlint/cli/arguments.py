@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from numlint.workflow.config import DTYPES, FAIL_ON
+from numlint.policy.config import DTYPES, FAIL_ON
 
 OUTPUT_FORMATS = ("text", "concise", "json", "github", "gitlab", "sarif")
 

@@ -9,18 +9,18 @@ from collections.abc import Sequence
 
 from numlint.cli.output import Warnings, say, write_stdout
 from numlint.cli.reporting import build_report, publish, publish_diff, shown_findings
+from numlint.documents.paths import absolute, shown
+from numlint.model.errors import UsageError
+from numlint.model.problems import INTERNAL_ERROR, PROBLEMS
+from numlint.policy import config
 from numlint.report.plain import counted
-from numlint.workflow import config
-from numlint.workflow.cache import Cache, cache_folder
-from numlint.workflow.checker import Checked, Checker, updated_baselines
-from numlint.workflow.discovery import discover, is_force_excluded
-from numlint.workflow.document import Document
-from numlint.workflow.errors import UsageError
-from numlint.workflow.paths import absolute, shown
-from numlint.workflow.problems import INTERNAL_ERROR, PROBLEMS
-from numlint.workflow.settings import Projects, Settings
-from numlint.workflow.torch_versions import StatedVersions
-from numlint.workflow.verdicts import Confirmer
+from numlint.runner.cache import Cache, cache_folder
+from numlint.runner.checker import Checked, Checker, updated_baselines
+from numlint.runner.discovery import discover, is_force_excluded
+from numlint.runner.document import Document
+from numlint.runner.settings import Projects, Settings
+from numlint.runner.torch_versions import StatedVersions
+from numlint.runner.verdicts import Confirmer
 
 _CLASHES = (
     ("update_baseline", "fix"),
@@ -54,7 +54,7 @@ def check(options: Namespace) -> int:
 
     fixes, fixing_failed = 0, False
     if options.fix or options.diff:
-        from numlint.workflow.fixing import Fixer
+        from numlint.runner.fixing import Fixer
 
         fixer = Fixer(checker, options.unsafe_fixes, warn)
         if options.diff:

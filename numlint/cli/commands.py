@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from numlint.cli.output import say, write_stdout
+from numlint.model.errors import UsageError, unknown
+from numlint.model.problems import PROBLEMS
+from numlint.policy.selection import catalogue
 from numlint.report.plain import counted
-from numlint.workflow.cache import cache_folder, remove_entries
-from numlint.workflow.errors import UsageError, unknown
-from numlint.workflow.problems import PROBLEMS
-from numlint.workflow.selection import catalogue
+from numlint.runner.cache import cache_folder, remove_entries
 
 
 def rule(name: str | None) -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from numlint.model.errors import UsageError
 from numlint.report.plain import printable, without_runner_commands
-from numlint.workflow.errors import UsageError
 
 
 def say(message: str) -> None:

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING
 
 from numlint.cli.arguments import version
 from numlint.cli.output import say, write_file, write_stdout
-from numlint.finding import Finding
-from numlint.report.model import Entry, Report
+from numlint.documents.paths import shown_from, working_root
+from numlint.model.finding import Finding
+from numlint.model.problems import FAILURES, PROBLEMS
+from numlint.policy.selection import catalogue
+from numlint.report.contents import Entry, Report
 from numlint.report.plain import counted, without_runner_commands
 from numlint.report.style import stdout_takes_colour
-from numlint.workflow.checker import Checked
-from numlint.workflow.document import Document
-from numlint.workflow.paths import shown_from, working_root
-from numlint.workflow.problems import FAILURES, PROBLEMS
-from numlint.workflow.selection import catalogue
+from numlint.runner.checker import Checked
+from numlint.runner.document import Document
 
 if TYPE_CHECKING:
-    from numlint.workflow.fixing import Repair
+    from numlint.runner.fixing import Repair
 
 
 def shown_findings(options: Namespace, results: Sequence[Checked]) -> Iterator[tuple[Document, Finding, str]]:
@@ -37,7 +37,7 @@ def build_report(options: Namespace, results: Sequence[Checked], fixes: int) -> 
     """Also writes the repro scripts, whose names the report gives."""
     writer = None
     if options.repro_dir:
-        from numlint.workflow.repros import ReproWriter
+        from numlint.runner.repros import ReproWriter
 
         writer = ReproWriter(options.repro_dir)
     root = os.path.realpath(working_root())

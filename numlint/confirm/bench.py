@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from numlint.confirm.candidates import Domain
 from numlint.confirm.plan import TensorSpec
 from numlint.confirm.slicing import Slice
-from numlint.source.graph import Loop, Node
+from numlint.ir.graph import Loop, Node
+from numlint.witness.candidates import Domain
 
 
 class Stuck(Exception):

@@ -9,12 +9,12 @@ import torch
 
 from numlint.analysis.relations import family
 from numlint.analysis.values import Kind, Origin
+from numlint.confirm.adjustments import Trial, repairs
 from numlint.confirm.bench import Bench, Illegal, Stuck
 from numlint.confirm.plan import Plan
-from numlint.confirm.repairs import Trial, repairs
 from numlint.confirm.replay import Replay
 from numlint.confirm.slicing import is_leaf
-from numlint.source.graph import Node, upstream
+from numlint.ir.graph import Node, upstream
 
 # Work is counted in evaluated nodes and never in seconds, so that the same input gives the same verdict.
 _MOST_WORK = 8000

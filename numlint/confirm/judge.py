@@ -15,7 +15,7 @@ from numlint.confirm.events import shows
 from numlint.confirm.plan import Plan
 from numlint.confirm.replay import Replay
 from numlint.confirm.tape import Call, tensors_in
-from numlint.finding import Phase
+from numlint.model.finding import Phase
 
 _SELECTING = ("where", "masked_fill", "maximum", "minimum", "fmax", "fmin")
 _KINDS = ("", "Inf", "NaN")

@@ -12,14 +12,14 @@ import torch
 
 from numlint.analysis.leaves import is_size_name
 from numlint.analysis.relations import family
-from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of
 from numlint.analysis.values import Kind, Origin, Why
-from numlint.confirm.candidates import Domain, noise
 from numlint.confirm.slicing import Slice, is_leaf
+from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of
+from numlint.ir.graph import Node
 from numlint.ops.dtypes import FLOATS, INTEGERS
 from numlint.ops.layers import LAYERS
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node
+from numlint.witness.candidates import Domain, noise
 
 _SIZE_PARAMS = frozenset("shape size dim dim1 start end step steps length sections k repeats output_size n".split())
 _SIZE_PARAMS |= {"kernel_size", "stride", "padding", "minlength", "num_classes", "bins", "diagonal", "blank", "pad"}

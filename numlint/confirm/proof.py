@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from numlint.confirm import script
+from numlint.confirm import scripting
 from numlint.confirm.judge import Judgement, judge, run
 from numlint.confirm.plan import DEFAULT, Plan, usage_of
-from numlint.confirm.printing import dtype_name, format_tensor
 from numlint.confirm.replay import Replay
-from numlint.finding import Proof
-from numlint.ops.versions import CHANGES, Release
+from numlint.model.finding import Proof
+from numlint.model.versions import CHANGES, Release
+from numlint.witness.printing import dtype_name, format_tensor
 
 _PRECISIONS = ("float32", "float16", "bfloat16")
 
@@ -111,7 +111,7 @@ def proof_of(witness: Judgement, control: Replay) -> Proof:
     ends_with = _ends_with(replay) if witness.phase == "gradient" else None
     if ends_with is not None and versions.reach(ends_with) and ends_with != replay.part.hazard.ends_with:
         assumptions.append(f"it runs on {versions.before(ends_with)}")
-    text = script.write(witness, is_assumed=bool(stand_ins(replay) or replay.plan.waived), ends_with=ends_with)
+    text = scripting.write(witness, is_assumed=bool(stand_ins(replay) or replay.plan.waived), ends_with=ends_with)
     return Proof(
         replay.device, dtype, tuple(fails_in), witness.phase, witness.effect, tuple(shown), tuple(assumptions), text
     )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import torch
 
-from numlint.source.graph import CHANGED, Node
-from numlint.source.unfollowed import Gap
+from numlint.ir.graph import CHANGED, Node
+from numlint.ir.unfollowed import Gap
 
 _NAMESPACES = ("torch", "torch.nn.functional", "torch.special", "torch.fft", "numpy")
 _BUILTINS = ("dict", "set", "format", "slice")

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from numlint.confirm.tape import Tape
+from numlint.ir.graph import Node
+from numlint.model.versions import CHANGES, Release
 from numlint.ops.table import OPERATIONS
-from numlint.ops.versions import CHANGES, Release
-from numlint.source.graph import Node
 
 _MAJOR, _MINOR = torch.__version__.split(".")[:2]
 INSTALLED: Release = (int(_MAJOR), int(_MINOR))

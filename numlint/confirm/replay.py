@@ -12,18 +12,18 @@ import torch
 from torch import Tensor
 
 from numlint.analysis.relations import family
-from numlint.analysis.roles import Role
 from numlint.analysis.values import Why
 from numlint.confirm.bench import Bench, Illegal, Pass, Stuck, seed_weights
-from numlint.confirm.candidates import noise
 from numlint.confirm.plan import DEFAULT, Plan, TensorSpec, guess, tensor_spec
 from numlint.confirm.releases import imitate
 from numlint.confirm.slicing import is_leaf
 from numlint.confirm.structures import STRUCTURES
 from numlint.confirm.tape import MOST_ELEMENTS, Refused, Tape, tensors_in
+from numlint.evidence.roles import Role
+from numlint.ir.graph import Loop, Node, conditions, upstream
+from numlint.model.versions import Release
 from numlint.ops.table import OPERATIONS
-from numlint.ops.versions import Release
-from numlint.source.graph import Loop, Node, conditions, upstream
+from numlint.witness.candidates import noise
 
 _MOST_PASSES = 40
 _ONLY_IN_PLACE = ("fill_", "zero_", "copy_", "fill_diagonal_")

@@ -9,15 +9,16 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from numlint.analysis.roles import Role
 from numlint.analysis.values import Why
-from numlint.confirm import candidates, tracing
+from numlint.confirm import tracing
 from numlint.confirm.bench import Bench, Illegal, Stuck
 from numlint.confirm.fitting import attempt
 from numlint.confirm.judge import Judgement, judge, run
 from numlint.confirm.plan import Plan, TensorSpec
 from numlint.confirm.replay import Replay
+from numlint.evidence.roles import Role
 from numlint.ops.table import OPERATIONS
+from numlint.witness import candidates
 
 Values = dict[str, Tensor]
 

@@ -11,7 +11,6 @@ from pathlib import Path
 import torch
 
 from numlint.analysis.relations import base
-from numlint.analysis.roles import Role, role_of
 from numlint.confirm.bench import Bench, Stuck
 from numlint.confirm.doubts import doubts
 from numlint.confirm.fitting import Unfit, can_stand_in, fit
@@ -21,11 +20,12 @@ from numlint.confirm.replay import Replay
 from numlint.confirm.search import Result, Search
 from numlint.confirm.slicing import Slice, is_leaf
 from numlint.confirm.trial import FixTrial
-from numlint.engine import FileCheck, Suspect
-from numlint.explain import masking_remark
-from numlint.finding import Finding, Options, Outcome
+from numlint.engine.check import FileCheck, Suspect
+from numlint.evidence.roles import Role, role_of
+from numlint.ir.graph import Node, upstream
+from numlint.model.finding import Finding, Options, Outcome
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node, upstream
+from numlint.rule.messages import masking_remark
 
 _FAILS_OTHERWISE = "the inputs that broke it did so for another reason than this"
 _LARGEST_WHOLE_SLICE = 120

@@ -11,7 +11,7 @@ from numlint.analysis.relations import family
 from numlint.analysis.values import Origin
 from numlint.confirm.events import claims_of
 from numlint.confirm.purity import is_container, only_computes
-from numlint.source.graph import Node, upstream
+from numlint.ir.graph import Node, upstream
 
 _MOST_EXITS = 4
 # Operations that keep every NaN they are given.

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from numlint.analysis.roles import Role, role_of
 from numlint.confirm.bench import Pass, Stuck
 from numlint.confirm.tape import has_tensors
+from numlint.evidence.roles import Role, role_of
+from numlint.ir.graph import Node
 from numlint.ops.dtypes import DTYPES
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node
 
 if TYPE_CHECKING:
     from numlint.confirm.replay import Replay

@@ -10,10 +10,8 @@ import torch
 from torch import Tensor
 
 from numlint.analysis.facts import Facts
-from numlint.analysis.roles import Role
 from numlint.analysis.values import Why
 from numlint.confirm.bench import Bench
-from numlint.confirm.candidates import noise
 from numlint.confirm.judge import Judgement, gradients, judge, outputs_of, run, severity, trainable
 from numlint.confirm.plan import Plan, TensorSpec
 from numlint.confirm.proof import differences
@@ -21,11 +19,13 @@ from numlint.confirm.replay import Replay
 from numlint.confirm.search import Search
 from numlint.confirm.slicing import Slice
 from numlint.confirm.tape import tensors_in
-from numlint.engine import FileCheck
-from numlint.finding import Edit, Fix, SourceError, Span
+from numlint.engine.check import FileCheck
+from numlint.evidence.roles import Role
+from numlint.ir.graph import Node
+from numlint.model.finding import Edit, Fix, SourceError, Span
 from numlint.ops.dtypes import WHOLE
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Node
+from numlint.witness.candidates import noise
 
 _ON_THE_WAY = (0.25, 0.5, 0.7, 0.99, 0.9999)  # as shares of the distance from the ordinary input to the witness
 _BESIDE, _BESIDE_IN_HALF = 1e-4, 2e-2  # a fix may change what happens this close to a pole

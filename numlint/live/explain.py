@@ -8,7 +8,7 @@ import re
 import torch
 from torch import Tensor
 
-from numlint.analysis.roles import Role, role_of
+from numlint.evidence.roles import Role, role_of
 from numlint.live.aten import NORMALISES
 from numlint.live.origins import Kind, Origin, Sink
 from numlint.live.sites import source_span

@@ -12,16 +12,15 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from numlint.confirm.printing import dtype_name, format_number, format_tensor
-from numlint.finding import Finding, Note, Span
 from numlint.live.aten import tensors_in
 from numlint.live.explain import ADVICE, EFFECTS, operation_of, rule_and_message
 from numlint.live.sites import module_path, source_span
 from numlint.live.tracker import Harm
 from numlint.live.values import has_storage, unobserved
-from numlint.report.model import Level
+from numlint.model.finding import Finding, Level, Note, Span
 from numlint.report.plain import counted
 from numlint.report.text import render_finding
+from numlint.witness.printing import dtype_name, format_number, format_tensor
 
 _MOST_OPERANDS = 6
 
@@ -85,7 +84,7 @@ class LiveFinding:
 
     @property
     def advice(self) -> str:
-        from numlint.registry import all_rules
+        from numlint.rule.registry import all_rules
 
         return ADVICE.get(self.rule) or all_rules()[self.rule].advice
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from numlint.analysis.roles import LEGAL_MAGNITUDE, Role, role_of
-from numlint.confirm.candidates import Domain
+from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of
+from numlint.witness.candidates import Domain
 
 Range = tuple[float, float]
 

@@ -10,12 +10,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from numlint.analysis.roles import Role
-from numlint.confirm.candidates import Domain, combinations, descend, noise, pool
+from numlint.evidence.roles import Role
 from numlint.live.inputs import DISCRETE, Input
 from numlint.live.snapshot import RestoreError
 from numlint.live.trace import Trace
 from numlint.live.trials import Subject
+from numlint.witness.candidates import Domain, combinations, descend, noise, pool
 
 _MOST_POOL_ELEMENTS = 1 << 14  # a pool holds about a hundred copies, so a larger input's patterns are tiled
 _DESCENT_STEPS = 12

@@ -18,7 +18,7 @@ from numlint.live.findings import LiveFinding, findings_of, rank
 from numlint.live.monitor import CloseMonitor, TapeMonitor
 from numlint.live.tracker import Harm
 from numlint.live.values import dense_parts, unobserved
-from numlint.report.model import Level
+from numlint.model.finding import Level
 from numlint.report.style import stdout_takes_colour
 
 # A launcher ends every rank when one exits, so an innocent rank lets the guilty one report first.

@@ -18,9 +18,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from numlint.finding import Span
 from numlint.live.aten import Operator
 from numlint.live.patches import Function, wrapping
+from numlint.model.finding import Span
 
 Position = tuple[CodeType, int]  # and the offset of the instruction in it
 Modules = tuple["weakref.ref[nn.Module]", "Modules"] | None  # the running modules, the innermost first

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numlint.ops.versions import OLDEST_SUPPORTED
+from numlint.model.versions import OLDEST_SUPPORTED
 
 
 class UnsupportedTorchError(RuntimeError):

@@ -6,25 +6,25 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from numlint.analysis.epsilons import vanished_epsilon
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.reach import reads_only_form
 from numlint.analysis.relations import family
 from numlint.analysis.singular import critical_operand
 from numlint.analysis.values import Kind
-from numlint.explain import vanished_epsilon
-from numlint.finding import Edit, Fix, Span
+from numlint.ir.graph import Node, upstream
+from numlint.lower.meddling import meddling
+from numlint.model.finding import Edit, Fix, Span
 from numlint.ops.table import OPERATIONS, keywords_for
+from numlint.project.bindings import bindings_of
 from numlint.repair import shown
 from numlint.repair.fusing import Fusion
 from numlint.repair.reliance import Reliance, Uses, gap_around
 from numlint.repair.spelling import Spelling, is_builtin, is_shadowed, spelling_of
-from numlint.source.bindings import bindings_of
-from numlint.source.graph import Node, upstream
-from numlint.source.meddling import meddling
 
 if TYPE_CHECKING:
-    from numlint.callers import Callers
-    from numlint.source.syntax import Written
+    from numlint.engine.callers import Callers
+    from numlint.lower.syntax import Written
 
 _LONGEST_SUBJECT = 30
 _TWO_WORDS = re.compile(r"\w\w")

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from numlint.analysis.reach import reads_only_form
 from numlint.analysis.relations import family
-from numlint.finding import Edit, Fix
+from numlint.ir.graph import Node
+from numlint.model.finding import Edit, Fix
 from numlint.ops.table import OPERATIONS
+from numlint.project.bindings import Function, bindings_of, names_bound_by
+from numlint.project.outline import dotted_name
 from numlint.repair import shown
-from numlint.source.bindings import Function, bindings_of, names_bound_by
-from numlint.source.graph import Node
-from numlint.source.outline import dotted_name
 
 if TYPE_CHECKING:
     from numlint.repair.editor import Editor

@@ -9,11 +9,11 @@ from numlint.analysis.facts import Facts
 from numlint.analysis.fate import is_finiteness_test
 from numlint.analysis.reach import memory_of, next_passes, reads_only_form, within_reach
 from numlint.analysis.relations import family
-from numlint.callers import Callers
-from numlint.source.bindings import bindings_of
-from numlint.source.graph import Node, conditions, upstream
-from numlint.source.outline import Block
-from numlint.source.unfollowed import Gap, Scope
+from numlint.engine.callers import Callers
+from numlint.ir.graph import Node, conditions, upstream
+from numlint.ir.unfollowed import Gap, Scope
+from numlint.project.bindings import bindings_of
+from numlint.project.outline import Block
 
 _MOST_LEVELS = 3
 _MOST_CALLERS = 8

@@ -8,10 +8,10 @@ from __future__ import annotations
 import re
 
 from numlint.analysis.relations import family
+from numlint.ir.graph import Node, conditions, upstream
 from numlint.ops.dtypes import DTYPES, FLOATS, INTEGERS
 from numlint.ops.table import OPERATIONS, SHARED_METHODS
-from numlint.source.bindings import bindings_of
-from numlint.source.graph import Node, conditions, upstream
+from numlint.project.bindings import bindings_of
 
 _TENSOR = re.compile(r"""["']?(Optional\[)?(?P<name>(\w+\.)?(?P<kind>\w*)Tensor)\]?( \| None)?["']?""")
 _FLOAT_KINDS = ("Float", "Double", "Half", "BFloat16")

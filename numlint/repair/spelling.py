@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from typing import NamedTuple
 
-from numlint.finding import Edit, Span
-from numlint.source.bindings import Bindings, bindings_of, imported_as, names_bound_by
-from numlint.source.files import SourceFile
+from numlint.model.finding import Edit, Span
+from numlint.project.bindings import Bindings, bindings_of, imported_as, names_bound_by
+from numlint.project.files import SourceFile
 
 
 class Spelling(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numlint.report import wording
-from numlint.report.model import Entry, Report
+from numlint.report.contents import Entry, Report
 from numlint.report.plain import printable
 from numlint.report.style import paint
 

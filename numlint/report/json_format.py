@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from numlint.finding import Fix, Proof, Span
-from numlint.report.listing import Listing
-from numlint.report.model import Entry, Report
+from numlint.model.finding import Fix, Proof, Span
+from numlint.model.listing import Listing
+from numlint.report.contents import Entry, Report
 from numlint.report.plain import to_json
 
 FORMAT_VERSION = 1

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Protocol
 from urllib.parse import quote
 
-from numlint.finding import Fix, Span
+from numlint.model.finding import Fix, Span
 from numlint.report import wording
-from numlint.report.model import Entry, Report
+from numlint.report.contents import Entry, Report
 from numlint.report.plain import printable, to_json
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from numlint.finding import Edit, Fix, Span
-from numlint.report.listing import Listing, apply_edits
+from numlint.model.finding import Edit, Fix, Span
+from numlint.model.listing import Listing, apply_edits
 from numlint.report.plain import printable
 from numlint.report.style import Role
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numlint.finding import Finding
+from numlint.model.finding import Finding, Level
+from numlint.model.listing import Listing
 from numlint.report import wording
-from numlint.report.listing import Listing
-from numlint.report.model import Entry, Level, Report
+from numlint.report.contents import Entry, Report
 from numlint.report.plain import printable
 from numlint.report.snippet import Mark, Row, fix_rows, marked_rows
 from numlint.report.style import paint

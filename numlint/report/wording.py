@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
-from numlint.finding import Finding, Fix
-from numlint.report.listing import Listing
-from numlint.report.model import Entry, Report
+from numlint.model.finding import Finding, Fix
+from numlint.model.listing import Listing
+from numlint.report.contents import Entry, Report
 from numlint.report.plain import counted
 
 

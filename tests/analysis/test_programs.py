@@ -1,7 +1,7 @@
 import pytest
 
-from numlint.engine import analyse
-from numlint.finding import Options
+from numlint.engine.check import analyse
+from numlint.model.finding import Options
 
 from ..programs import PROGRAMS
 from ..support import NOWHERE, findings, source

@@ -7,8 +7,8 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from numlint.engine import FileCheck
-from numlint.finding import Options
+from numlint.engine.check import FileCheck
+from numlint.model.finding import Options
 from numlint.ops.dtypes import rounded
 from numlint.ops.table import OPERATIONS
 

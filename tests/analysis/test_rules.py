@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from numlint.confirm.releases import INSTALLED
-from numlint.ops.versions import CHANGES
-from numlint.registry import all_rules
+from numlint.model.versions import CHANGES
+from numlint.rule.registry import all_rules
 
 from ..support import confirmed, findings, source
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from numlint.confirm.session import confirm
-from numlint.finding import Edit, Fix, Options, Span
+from numlint.model.finding import Edit, Fix, Options, Span
 
 from ..programs import PRELUDE, PROGRAMS, sections
 from ..support import NOWHERE, confirmed, findings, fixed, source

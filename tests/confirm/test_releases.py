@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from numlint.confirm.releases import INSTALLED
-from numlint.ops.versions import ATAN2_CHANGE, CLAMP_CHANGE, TorchVersions
-from numlint.repro import render
+from numlint.model.versions import ATAN2_CHANGE, CLAMP_CHANGE, TorchVersions
+from numlint.report.repro import render
 
 from ..support import confirmed, source
 

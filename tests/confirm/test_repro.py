@@ -1,8 +1,8 @@
 import pytest
 
 from numlint.confirm.releases import INSTALLED
-from numlint.ops.versions import TorchVersions
-from numlint.repro import render
+from numlint.model.versions import TorchVersions
+from numlint.report.repro import render
 
 from ..programs import PROGRAMS
 from ..support import confirmed, fixed, source

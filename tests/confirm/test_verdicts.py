@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from numlint.confirm.printing import format_tensor
 from numlint.confirm.session import resolve_device
-from numlint.repro import CALLS_REAL_CODE
+from numlint.report.repro import CALLS_REAL_CODE
+from numlint.witness.printing import format_tensor
 
 from ..programs import PROGRAMS
 from ..support import confirmed, source

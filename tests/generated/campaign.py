@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
-from numlint.finding import Options
-from numlint.ops.versions import TorchVersions
+from numlint.model.finding import Options
+from numlint.model.versions import TorchVersions
 
 from .. import support
 from .check_cache import check_cache, edit_of

@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from numlint import repro
+from numlint.report import repro
 
 from .inputs import LEGAL_TRIALS, Trial, value_for
 from .modes import Watch

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import torch
 
-from numlint.engine import FileCheck
+from numlint.engine.check import FileCheck
 from numlint.ops.table import OPERATIONS
 
 from .inputs import LEGAL_TRIALS

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from numlint.finding import Options
-from numlint.registry import all_rules
+from numlint.model.finding import Options
+from numlint.rule.registry import all_rules
 
 from .. import support
 from . import report
@@ -157,7 +157,7 @@ def test_a_range_that_is_too_narrow_is_noticed():
 # The command, with a cache whose entries outlive the text that they were made for.
 FORGETFUL = """
 from numlint.cli import main
-from numlint.workflow.cache import Cache
+from numlint.runner.cache import Cache
 
 get, put = Cache.get, Cache.put
 Cache.get = lambda self, slot, key=(): get(self, slot)

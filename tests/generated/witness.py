@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from numlint import repro
+from numlint.report import repro
 
 from .inputs import Trial, role_of, value_for
 from .running import Call, isolated, load, names_to_fill

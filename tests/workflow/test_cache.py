@@ -26,7 +26,7 @@ def test_a_second_run_prints_the_same_and_loads_nothing_heavy(project):
 
 def test_a_build_for_cuda_with_no_gpu_is_not_loaded_again(project):
     project.write("a.py", MASKED_MEAN)
-    for_cuda = "from numlint.workflow import verdicts\nverdicts.installed_build = lambda *_: \"cuda = '13.0'\"\n"
+    for_cuda = "from numlint.runner import verdicts\nverdicts.installed_build = lambda *_: \"cuda = '13.0'\"\n"
     first = project.run(*project.sabotaged(for_cuda))
     second = project.run(*project.sabotaged(for_cuda + "verdicts._import_torch = None"))
     assert "1 confirmed" in first.stdout
@@ -122,7 +122,7 @@ def test_a_scan_follows_what_is_a_package(project):
 @needs_linux
 def test_a_verdict_rests_on_files_that_only_confirmation_reads(project):
     reading = (
-        "import numlint.confirm.session as s; from numlint.source.files import Project, SourceFile\n"
+        "import numlint.confirm.session as s; from numlint.project.files import Project, SourceFile\n"
         "s.confirm = lambda text, path, *_: s.Outcome('not-run', Project().module('base', SourceFile(text, path)).text)"
     )
     project.write("loss.py", MASKED_MEAN)

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numlint.finding import Edit, Finding, Fix, Span
-from numlint.workflow.fixing import independent_edits
-from numlint.workflow.notebook import Notebook
-from numlint.workflow.script import Script
+from numlint.documents.notebook import Notebook
+from numlint.documents.script import Script
+from numlint.model.finding import Edit, Finding, Fix, Span
+from numlint.runner.fixing import independent_edits
 
 from .support import LOG_SIGMOID, MASKED_MEAN, ROOT_AT_ZERO, needs_git, needs_linux, notebook, with_sigmoid_fixed
 
@@ -129,7 +129,7 @@ def test_a_fix_keeps_hard_links_and_the_owner(project, links):
 
 KILLED_AT_A_STEP = """
 import itertools
-from numlint.workflow.saving import save
+from numlint.documents.saving import save
 steps = itertools.count()
 def watch(frame, event, _):
     if frame.f_code.co_filename == save.__code__.co_filename and next(steps) == last:
@@ -164,7 +164,7 @@ def test_a_kill_at_any_step_leaves_the_old_text_or_the_new_and_no_other_file(pro
 def test_a_file_that_cannot_grow_is_left_as_it_was(project):
     path = project.write("loss.py", "old")
     program = (
-        "import resource; from numlint.workflow.saving import _overwrite\n"
+        "import resource; from numlint.documents.saving import _overwrite\n"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (5, 5))\n"
         "try: _overwrite('loss.py', b'new and longer')\nexcept OSError: print('refused')"
     )
@@ -174,7 +174,8 @@ def test_a_file_that_cannot_grow_is_left_as_it_was(project):
 def patching_analysis(body):
     """`body` may act on `result`, the real analysis of `text`."""
     return (
-        "import dataclasses, numlint.engine as engine\nfrom numlint.finding import *\nreal = engine.analyse\n"
+        "import dataclasses, numlint.engine.check as engine\n"
+        "from numlint.model.finding import *\nreal = engine.analyse\n"
         f"def analyse(text, path, options):\n result = real(text, path, options)\n {body}\n return result\n"
         "engine.analyse = analyse"
     )

@@ -7,10 +7,10 @@ from urllib.parse import unquote
 import pytest
 from markdown_it import MarkdownIt
 
-from numlint.finding import Finding, Outcome, Span
+from numlint.model.finding import Finding, Outcome, Span
+from numlint.model.listing import Listing
 from numlint.report import github, text
-from numlint.report.listing import Listing
-from numlint.report.model import Entry, Report
+from numlint.report.contents import Entry, Report
 
 from .support import COUNT, LOG_SIGMOID, MASKED_MEAN, SIGMOID, needs_linux, notebook
 

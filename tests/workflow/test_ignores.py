@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 
-from numlint.workflow.cache import Cache
-from numlint.workflow.discovery import discover
-from numlint.workflow.settings import Projects
-from numlint.workflow.torch_versions import StatedVersions
+from numlint.runner.cache import Cache
+from numlint.runner.discovery import discover
+from numlint.runner.settings import Projects
+from numlint.runner.torch_versions import StatedVersions
 
 from .support import MASKED_MEAN, PROGRAMS, needs_git, needs_linux
 

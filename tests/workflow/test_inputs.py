@@ -2,7 +2,7 @@
 
 import os
 
-from numlint.workflow.problems import MOST_SOURCE_BYTES
+from numlint.model.problems import MOST_SOURCE_BYTES
 
 from .support import COUNT, MASKED_MEAN, needs_linux, notebook
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from numlint.engine import analyse
-from numlint.finding import Options
+from numlint.engine.check import analyse
+from numlint.model.finding import Options
 
 from .support import SIGMOID
 

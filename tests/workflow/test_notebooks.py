@@ -9,9 +9,9 @@ import textwrap
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
-from numlint.finding import Edit, Span
-from numlint.workflow.magics import without_magics
-from numlint.workflow.notebook import Notebook
+from numlint.documents.magics import without_magics
+from numlint.documents.notebook import Notebook
+from numlint.model.finding import Edit, Span
 
 from .support import COUNT, LOG_SIGMOID, MASKED_MEAN, SIGMOID, notebook, with_sigmoid_fixed
 

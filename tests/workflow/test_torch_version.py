@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from numlint.ops.versions import TorchVersions
-from numlint.workflow.cache import Cache
-from numlint.workflow.torch_versions import StatedVersions
+from numlint.model.versions import TorchVersions
+from numlint.runner.cache import Cache
+from numlint.runner.torch_versions import StatedVersions
 
 from .support import MASKED_MEAN, needs_linux
 
@@ -153,7 +153,7 @@ def test_the_cache_follows_included_files(project):
 @needs_linux
 def test_the_option_outranks_the_setting_and_that_the_files_and_each_reaches_the_passes(project):
     telling = (
-        "import numlint.engine as e; from numlint.finding import *\n"
+        "import numlint.engine.check as e; from numlint.model.finding import *\n"
         "e.analyse = lambda text, path, o: Analysis((Finding('empty-mean', '', Span(1, 1, 1, 1), str(o.torch)),))"
     )
 

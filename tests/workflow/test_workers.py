@@ -10,7 +10,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from numlint.workflow import workers
+from numlint.runner import workers
 
 from .support import COUNT, LOG_SIGMOID, MASKED_MEAN, PROGRAMS, ROOT_AT_ZERO, needs_linux
 
@@ -31,7 +31,7 @@ def staged(text, path, *rest):
     return real(text, path, *rest)
 target.{function} = staged
 """
-IN_ANALYSIS = STAGED_FAULTS.format(module="numlint.engine", function="analyse")
+IN_ANALYSIS = STAGED_FAULTS.format(module="numlint.engine.check", function="analyse")
 IN_TORCH = STAGED_FAULTS.format(module="numlint.confirm.session", function="confirm")
 
 
@@ -57,7 +57,7 @@ def test_a_failed_analysis_names_its_file_and_is_never_clean(project):
 
 def test_a_crash_or_hang_in_torch_costs_one_verdict_and_is_not_cached(project):
     write_named(project, "crash", "hang", "raise", "well")
-    impatient = "from numlint.workflow import verdicts; verdicts.SECONDS_PER_FINDING = 5"
+    impatient = "from numlint.runner import verdicts; verdicts.SECONDS_PER_FINDING = 5"
     done = project.run(*project.sabotaged(IN_TORCH + impatient, "--output-format", "json"))
     assert done.returncode == 1
     assert list(outcomes(done, "verdict").values()) == ["not-run", "not-run", "not-run", "confirmed"]
@@ -92,7 +92,7 @@ def test_spawned_workers_as_on_macos_and_windows_give_the_same_report(project):
 def test_a_stopped_run_is_quiet_and_leaves_no_worker(project, stop, status):
     write_named(project, "loss")
     read_end, write_end = os.pipe()
-    stuck = f"import numlint.engine as e; e.analyse = lambda *_: (os.write({write_end}, b'!'), time.sleep(600))"
+    stuck = f"import numlint.engine.check as e; e.analyse = lambda *_: (os.write({write_end}, b'!'), time.sleep(600))"
     command = project.sabotaged(f"signal.signal(signal.SIGINT, signal.default_int_handler); {stuck}")
     run = subprocess.Popen(command, cwd=project.root, env=project.env, stderr=subprocess.PIPE, pass_fds=[write_end])
     os.close(write_end)

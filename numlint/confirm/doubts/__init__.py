@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from numlint.confirm.doubts.backward import about_backward
-from numlint.confirm.doubts.callers import about_callers, about_closures
+from numlint.confirm.doubts.call_sites import about_callers, about_closures
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.doubts.gaps import about_gaps
 from numlint.confirm.doubts.refusals import about_refusals
@@ -18,8 +18,8 @@ from numlint.confirm.doubts.stand_ins import about_objects, about_stand_ins
 from numlint.confirm.doubts.writes import about_writes
 from numlint.confirm.proof import differences
 from numlint.confirm.replay import Replay
-from numlint.engine import FileCheck
-from numlint.source.meddling import meddling, switches_at_top
+from numlint.engine.check import FileCheck
+from numlint.lower.meddling import meddling, switches_at_top
 
 
 def doubts(check: FileCheck, witness: Replay, control: Replay) -> Iterator[str]:

@@ -12,7 +12,7 @@ from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.judge import gradients, judge, outputs_of, severity, trainable
 from numlint.confirm.replay import Replay
 from numlint.confirm.tape import tensors_in
-from numlint.source.graph import Node
+from numlint.ir.graph import Node
 
 
 def about_backward(exposure: Exposure, witness: Replay) -> Iterator[str]:

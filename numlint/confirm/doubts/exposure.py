@@ -12,9 +12,9 @@ from numlint.analysis.reach import Dependents, reads_only_form, within_reach
 from numlint.analysis.relations import base
 from numlint.confirm.purity import only_computes
 from numlint.confirm.slicing import Slice, is_leaf
+from numlint.ir.graph import Node, are_exclusive, conditions, upstream
 from numlint.ops.dtypes import HALVES
-from numlint.source.files import Project
-from numlint.source.graph import Node, are_exclusive, conditions, upstream
+from numlint.project.files import Project
 
 
 class Exposure:

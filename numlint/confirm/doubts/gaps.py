@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from numlint.analysis.reach import memory_of, within_reach
 from numlint.analysis.values import Kind, Why
 from numlint.confirm.doubts.exposure import Exposure
-from numlint.source.graph import Node
-from numlint.source.unfollowed import Gap, Scope
-from numlint.source.wrappers import is_switch
+from numlint.ir.graph import Node
+from numlint.ir.unfollowed import Gap, Scope
+from numlint.lower.wrappers import is_switch
 
 _SETTER = re.compile(r"\._*(set|enable|disable|use)_")  # how torch names the functions that change its global state
 _COLLECTING = ("append", "extend")

@@ -11,8 +11,8 @@ from numlint.confirm.bench import Illegal, Stuck
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.replay import Replay
 from numlint.confirm.slicing import is_leaf
+from numlint.ir.graph import Condition, Node, conditions, upstream
 from numlint.ops.table import OPERATIONS
-from numlint.source.graph import Condition, Node, conditions, upstream
 
 # These raise on some values, whatever the shapes.
 _CHECK_VALUES = frozenset(

@@ -10,7 +10,7 @@ from numlint.analysis.values import Kind
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.doubts.writes import CHANGED_IN_PLACE
 from numlint.confirm.slicing import is_leaf
-from numlint.source.graph import CHANGED, Node, conditions, upstream
+from numlint.ir.graph import CHANGED, Node, conditions, upstream
 
 
 def about_stand_ins(exposure: Exposure) -> Iterator[str]:

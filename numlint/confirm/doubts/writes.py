@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from numlint.analysis.reach import memory_of, reads_only_form
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.slicing import is_leaf
-from numlint.source.graph import Loop, Node, are_exclusive, conditions, upstream
-from numlint.source.unfollowed import Write
+from numlint.ir.graph import Loop, Node, are_exclusive, conditions, upstream
+from numlint.ir.unfollowed import Write
 
 CHANGED_IN_PLACE = "a value on the way is changed in place, in a way that numlint cannot follow"
 _MERGES = ("after", "checked")

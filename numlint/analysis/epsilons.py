@@ -1,0 +1,34 @@
+"""Find the small constants that an author added as guards, and those that rounding makes useless."""
+
+from __future__ import annotations
+
+from itertools import takewhile
+
+from numlint.analysis.facts import Facts, Hazard
+from numlint.analysis.relations import family
+from numlint.ir.graph import Node
+
+_LARGEST_EPSILON = 1e-3
+_MOVING = ("cast", "view", "getitem", "join", "sequence", "element", "after", "branch", "checked")
+
+
+def small_constant(facts: Facts, node: Node) -> Node | None:
+    """The small constant that an addition or a clamp applies."""
+    for operand in node.operands if node.op in ("add", "sub") or family(node) == "bound" else ():
+        size = facts.of(operand).constant
+        if size is not None and 0 < min(abs(size), abs(abs(size) - 1) or 1) <= _LARGEST_EPSILON:
+            return operand
+    return None
+
+
+def vanished_epsilon(facts: Facts, hazard: Hazard) -> tuple[Node, Node] | None:
+    """The operation on the way whose epsilon changed nothing, and that epsilon."""
+    trail = hazard.point.trail()
+    for position, step in enumerate(trail):
+        if (epsilon := small_constant(facts, step.node)) is not None:
+            if family(step.node) == "bound" and abs(step.value - (facts.of(epsilon).constant or 0)) > _LARGEST_EPSILON:
+                continue  # a limit at the other end of the range
+            only_moved = takewhile(lambda later: family(later.node) in _MOVING, trail[position + 1 :])
+            if any(point.value.is_integer() for point in (step, *only_moved)):
+                return step.node, epsilon
+    return None

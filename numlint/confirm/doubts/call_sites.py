@@ -1,0 +1,64 @@
+"""Functions that only their own file calls. Their arguments are what those calls make them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from numlint.analysis.facts import Facts, Hazard
+from numlint.analysis.reach import reads_only_form
+from numlint.analysis.values import Kind, Point
+from numlint.confirm.doubts.exposure import Exposure
+from numlint.confirm.doubts.gaps import about_gaps
+from numlint.confirm.doubts.writes import about_writes
+from numlint.confirm.slicing import Slice, is_leaf
+from numlint.engine.check import FileCheck
+from numlint.ir.graph import Node, conditions, upstream
+from numlint.project.bindings import bindings_of
+
+
+def about_closures(exposure: Exposure) -> Iterator[str]:
+    """A closure is lowered as if anybody could call it with anything, which holds if it is returned or public."""
+    for function, nodes in exposure.graph.unfollowed.entered.items():
+        if exposure.part.target not in nodes:
+            continue
+        made = [node for node in exposure.graph.nodes if node.op == "function" and node.data is function]
+        users = [user for node in made for user in exposure.graph.users(node)]
+        is_guarded = any(exposure.tests_special(link.test) for user in users for link in conditions(user.path))
+        is_public = not exposure.graph.entry and not any(node.label.startswith("_") for node in made)
+        is_handed_out = all(user.op == "sink" and (user.data == "the result" or is_public) for user in users)
+        if function.called or is_guarded or not is_handed_out:
+            yield f"the code that calls `{function.name}` could guard it"
+
+
+def about_callers(check: FileCheck, part: Slice) -> Iterator[str]:
+    """A helper that only its own file is meant to call fails for real only if some call does not guard it."""
+    entry = check.entry(part.facts.graph.entry)
+    if entry is None or not (check.callers.is_internal(entry) or (entry.owner and entry.owner.name.startswith("_"))):
+        return
+    names, bindings = check.callers.names_of(entry), bindings_of(check.file)
+    if entry.name != "forward" and not bindings.is_only_called(entry.name):
+        yield f"`{entry.name}` is handed to other code, which could guard it"
+    if entry.owner and entry.owner.name.startswith("_") and check.callers.other_uses_of(entry.owner):
+        yield f"`{entry.owner.name}` is extended or used in a way that numlint does not follow"
+    callers = check.callers.of(entry)
+    calls = [call for caller in callers for call in check.callers.calls(part.hazard, caller, names)]
+    if callers and all(node is None or _may_be_guarded(facts, part.hazard, node) for _, facts, node in calls):
+        yield f"each call of `{entry.name}` has code around it that could guard it"
+
+
+def _may_be_guarded(facts: Facts, hazard: Hazard, node: Node) -> bool:
+    """Whether anything tests or could touch the operand of `node`, which is the hazard's operation in a caller."""
+    facts.graph.complete()
+    position = hazard.node.operands.index(hazard.operand) if hazard.operand in hazard.node.operands else 0
+    operand = node.operands[position] if node.operands else node
+    steps = upstream(operand, stop=lambda step: is_leaf(step) or step.op == "layer" or reads_only_form(step))
+    data = [step for step in steps if (is_leaf(step) or step.op == "layer") and facts.of(step).kind is not Kind.NUMBER]
+    twin = replace(hazard, node=node, operand=operand, point=Point(hazard.point.value, operand))
+    exposure = Exposure(Slice(facts, twin), data, cuts=[step for step in data if step.op == "layer"])
+    paths = [node.path, *(place.path for place in facts.graph.unfollowed.raises if exposure.is_on_the_way(place))]
+    tests = [link.test for path in paths for link in conditions(path)]
+    is_tested = any(exposure.tests_special(test) for test in tests if test.site.definition is not node.site.definition)
+    if is_tested or (node.context.no_grad and hazard.phase == "gradient"):
+        return True
+    return any(about_gaps(exposure)) or any(about_writes(exposure))

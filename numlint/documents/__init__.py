@@ -1,0 +1,1 @@
+"""Files as people save them: encodings, line ends, notebooks, and writing them back."""

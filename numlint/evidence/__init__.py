@@ -1,0 +1,1 @@
+"""How likely an event is, which is where names are read."""

@@ -1,0 +1,1 @@
+"""The flow graph that lowering builds and the analysis reads."""

@@ -1,0 +1,1 @@
+"""Turn libcst's tree of one definition into the flow graph."""

@@ -1,0 +1,142 @@
+"""In-place changes. What can be followed exactly is; any other name for the same memory becomes unknown."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache, partial
+
+import libcst as cst
+
+from numlint.ir.graph import CHANGED, Node
+from numlint.ir.unfollowed import Write
+from numlint.lower import expressions, names, statements
+from numlint.lower.builder import Builder, Frame
+from numlint.ops.table import COPYING_VIEWS, OPERATIONS
+
+Heap = dict[tuple[Node, str], Node]
+
+_WRITE = re.compile(r"(?m)^ *(\w+)(?:(?:\.\w+|\[.*?\])*\.\w*[a-z]_\(|\[.*?\] *[-+*/]?= | *[-+*/]= |\.update\()")
+_HOLDERS = frozenset({"sequence", "mapping", "star", "alias", "carried", "after", "python", "or"})
+
+
+def _memory(node: Node, found: set[Node]) -> set[Node]:
+    """`found`, with the nodes whose memory `node` may be, or hold, a view of."""
+    if node in found or node.op == "const":
+        return found
+    found.add(node)
+    op = OPERATIONS.get(node.op)
+    if node.op in _HOLDERS or node.op == "branch":
+        sources = node.raw[node.op == "branch" :] if node.data not in ("dtype", "device") else []
+    elif node.op == "element":
+        sources = [node.data.iterable]
+    elif op is not None:
+        is_view = (op.family == "view" and node.op not in COPYING_VIEWS) or node.op in ("to", "real", "imag")
+        sources = node.raw[: is_view or (node.data[0] != "operator" and node.data[1].endswith("_"))]
+    else:
+        is_basic = node.op == "getitem" and node.raw[0].op not in ("shape", "size") and not _is_advanced(node.raw[1])
+        sources = node.raw[: is_basic or node.op in ("store", "checked", "refilled") or node.data == CHANGED]
+    for source in sources:
+        _memory(source, found)
+    return found
+
+
+def _is_advanced(index: Node) -> bool:
+    """Indexing by a computed mask copies."""
+    return index.op in OPERATIONS and OPERATIONS[index.op].dtype == "bool"
+
+
+def disturb(b: Builder, changed: Node, syntax: cst.CSTNode, exact: Node | None = None) -> None:
+    """`changed` was written to. Its names now hold `exact`, if that is known, and what overlaps it is unknown."""
+    memory = _memory(changed, set())
+    oldest = min((node.id for node in memory), default=0)  # nothing made before that can be a view of it
+    replacements: dict[Node, Node] = {changed: exact} if exact else {}
+
+    def updated(node: Node) -> Node:
+        if node not in replacements:
+            overlaps = node is not exact and not memory.isdisjoint(_memory(node, set()))
+            replacements[node] = b.node("unknown", syntax, [node, exact or changed], data=CHANGED) if overlaps else node
+        return replacements[node]
+
+    frame: Frame | None = b.frame
+    is_certain = b.path is b.frame.entry_path and not b.frame.loop_exits
+    while frame is not None:
+        now_held = {name: updated(node) for name, node in frame.variables.items() if node.id >= oldest}
+        if frame is not b.frame and not is_certain:  # only this function's own variables are merged after a branch
+            b.gap(syntax, [node for name, node in now_held.items() if node is not frame.variables[name]])
+        frame.variables.update(now_held)
+        frame = frame.outer
+    b.heap = {key: updated(node) for key, node in b.heap.items()}
+    mutated = b.frame.mutated
+    for argument in b.frame.arguments:
+        if (now := updated(mutated.get(argument, argument))) is not argument:
+            mutated[argument] = now
+    b.unfollowed.withdrawn.update(old for old, new in replacements.items() if new is not old)
+    note_write(b, changed, syntax, *(new for old, new in replacements.items() if new is not old))
+
+
+def note_write(b: Builder, changed: Node, syntax: cst.CSTNode, *updated: Node, is_container: bool = False) -> None:
+    """Record a change in place, after which only `updated` stand for the memory of `changed`."""
+    is_container = is_container or changed.op in ("sequence", "mapping")
+    b.unfollowed.writes.append(Write(b.node("mark", syntax), changed, updated, is_container))
+    b.changes += 1
+
+
+def write_back(b: Builder, target: cst.CSTNode, new: Node) -> None:
+    """Record that the tensor written as `target` was changed in place and now holds `new`."""
+    match target:
+        case cst.Attribute(value=tensor, attr=cst.Name(value="data")):
+            write_back(b, tensor, new)
+        case cst.Attribute(attr=cst.Name(value="T" | "mT" | "real" | "imag")):
+            disturb(b, expressions.lower(b, target), target, new)
+        case cst.Name() | cst.Attribute():
+            old = expressions.lower(b, target)
+            if old.settled().op == "parameter":
+                b.node("sink", target, [new], data="a stored value")
+                # Training will change what a constructor writes, but not a clamp that is applied on every call.
+                new = b.node("parameter", target, [new]) if b.is_constructing else new
+            disturb(b, old, target, new)
+            statements.assign(b, target, new)
+        case cst.Subscript(value=container):
+            if expressions.lower(b, container).op in ("mapping", "sequence"):
+                disturb(b, expressions.lower(b, target), target, new)
+            else:
+                statements.assign(b, target, new)
+        case cst.Call(func=cst.Attribute(value=tensor, attr=cst.Name(value=method))) if method.endswith("_"):
+            write_back(b, tensor, new)
+        case cst.Call() if new.raw:
+            disturb(b, new.raw[0], target, new)
+        case cst.BinaryOperation() | cst.UnaryOperation() | cst.Comparison():
+            pass  # a fresh tensor, which nothing else refers to
+        case _:
+            b.gap(target, [new, *new.raw])
+
+
+def merged_heaps(b: Builder, test: Node, then: Heap, otherwise: Heap) -> Heap:
+    """The attributes after a branch. One that only one side stores keeps its earlier value on the other."""
+    if then is otherwise or b.is_constructing:  # in a constructor there is no earlier value
+        return b.merged(test, then, otherwise)
+    return b.merged(test, _completed(b, then, otherwise), _completed(b, otherwise, then))
+
+
+def _completed(b: Builder, heap: Heap, other: Heap) -> Heap:
+    syntax, earlier = b.frame.statement, {}
+
+    def read(owner: Node, name: str) -> Node:
+        if owner.op == "mapping":
+            return expressions.element(b, owner, b.const(name, syntax), syntax)
+        return names.attribute(b, owner, name, syntax)
+
+    with b.preserved():
+        b.heap = heap
+        for key in other:
+            if key not in heap:
+                earlier[key] = b.defer(syntax, [], partial(read, *key))
+    return heap | earlier
+
+
+@lru_cache(maxsize=1024)
+def changes_its_arguments(code: str) -> bool:
+    """Whether a function's text shows a write to one of its parameters."""
+    header = re.search(r"(?s)def .*?:\n", code)
+    written = {found[1] for found in _WRITE.finditer(code, header.end())} if header else set()
+    return header is not None and not (written - {"self"}).isdisjoint(re.findall(r"[(,]\s*\**(\w+)", header[0]))

@@ -1,0 +1,147 @@
+"""Lower loops. A body is lowered once, with a `carried` node for each variable that a pass changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import libcst as cst
+
+from numlint.ir.graph import Loop, Node, upstream
+from numlint.lower import effects, expressions, statements
+from numlint.lower.builder import Builder
+from numlint.ops.table import OPERATIONS
+
+_MOST_UNROLLED = 6
+_MOST_NODES_TO_UNROLL = 3000
+
+
+def lower_loop(b: Builder, statement: cst.For | cst.While) -> None:
+    def body() -> None:
+        statements.run(b, statement.body.body)
+
+    b.frame.variables.setdefault("<returned>", b.const(False, statement))
+    broke = _broke_flag(len(b.frame.loop_exits) + 1)
+    if statement.orelse is not None:
+        b.frame.variables[broke] = b.const(False, statement)
+    unreturned = b.frame.variables["<returned>"]
+    if isinstance(statement, cst.For):
+        iterate(b, statement, statement.target, expressions.lower(b, statement.iter), body)
+    else:
+        _repeat(b, statement, Loop(b.loop), body)
+    _note_checks(b, statement)
+    variables = b.frame.variables
+    if variables["<returned>"] is not unreturned:
+        statements.branch(b, variables["<returned>"], lambda: statements.leave(b, variables["<result>"]), lambda: None)
+    if statement.orelse is not None:
+        otherwise = statement.orelse.body.body
+        statements.branch(b, b.frame.variables.pop(broke), lambda: None, lambda: statements.run(b, otherwise))
+
+
+def _broke_flag(depth: int) -> str:
+    """The hidden variable that says whether a loop with an `else` was left by `break`."""
+    return f"<broke {depth}>"
+
+
+def _note_checks(b: Builder, statement: cst.CSTNode) -> None:
+    """Which values get past a loop that raises is not worked out. The tensors that it tests count as guarded."""
+
+    def says_nothing_of_values(node: Node) -> bool:
+        return node.op in ("shape", "size", "len", "dim", "ndim", "is", "python", "unknown") and node.data != "zip"
+
+    if b.frame.loop_checks and not b.frame.loop_exits:
+        steps = upstream(*b.frame.loop_checks, stop=says_nothing_of_values, most=24)
+        tested = [step for step in steps if step.op in OPERATIONS or step.op == "input"]
+        b.frame.loop_checks = []
+        b.assume(b.unknown(statement, tested, "a check in a loop"), True, is_check=True)
+
+
+def exit_pass(b: Builder, stops: bool) -> None:
+    if stops and (broke := _broke_flag(len(b.frame.loop_exits))) in b.frame.variables:
+        b.frame.variables[broke] = b.const(True, b.frame.statement)
+    if b.frame.loop_exits:
+        b.frame.loop_exits[-1].append((b.snapshot(), stops))
+    b.alive = False
+
+
+def iterate(b: Builder, syntax: cst.CSTNode, target: cst.CSTNode, iterable: Node, body: Callable[[], None]) -> None:
+    def pass_with(item: Node) -> None:
+        statements.assign(b, target, item)
+        body()
+
+    items = iterable.raw
+    is_short = iterable.op == "sequence" and len(items) <= _MOST_UNROLLED and all(item.op != "star" for item in items)
+    if is_short and not isinstance(syntax, cst.For) and len(b.graph.nodes) < _MOST_NODES_TO_UNROLL:
+        for item in items:
+            pass_with(item)
+        return
+    loop = Loop(b.loop, iterable)
+    _repeat(b, syntax, loop, lambda: pass_with(b.node("element", target, data=loop)))
+
+
+def _one_pass(b: Builder, syntax: cst.CSTNode, loop: Loop, body: Callable[[], None]) -> None:
+    start = b.snapshot()
+    if isinstance(syntax, cst.While):
+        loop.test = expressions.lower(b, syntax.test)
+        b.assume(loop.test, True)
+    entry = b.path
+    b.frame.loop_exits.append([])
+    body()
+    exits = b.frame.loop_exits.pop()
+    if not b.alive:
+        b.restore(exits[-1][0] if exits else start)
+    stops = []
+    for state, is_break in reversed(exits):
+        taken = b.branch_test(state.path, entry)
+        b.frame.variables = b.merged(taken, state.variables, b.frame.variables)
+        b.heap = effects.merged_heaps(b, taken, state.heap, b.heap)
+        stops += [taken] * is_break
+    loop.stop = b.node("or", syntax, stops) if stops else None
+    b.path = start.path
+
+
+def _repeat(b: Builder, syntax: cst.CSTNode, loop: Loop, body: Callable[[], None]) -> None:
+    before, graph = b.snapshot(), b.graph
+    b.loop = loop
+    if syntax not in b.loop_writes:
+        # A trial pass shows what the body writes. Its nodes are dropped.
+        size, closures = len(graph.nodes), len(b.closures)
+        _one_pass(b, syntax, loop, body)
+        b.loop_writes[syntax] = (
+            [name for name, node in before.variables.items() if b.frame.variables.get(name) is not node],
+            [name for (owner, name), node in b.heap.items() if before.heap.get((owner, name), node) is not node],
+        )
+        for node in graph.nodes[size:]:
+            node.discarded = node.loop is not None
+        del b.closures[closures:]
+        b.restore(before)
+    written, attributes = b.loop_writes[syntax]
+
+    def carried(initial: Node) -> Node:
+        node = b.node("carried", syntax, [initial], data=loop)
+        node.label = initial.label
+        return node
+
+    variables = {name: carried(before.variables[name]) for name in written if name in before.variables}
+    stored = {key: carried(node) for key, node in before.heap.items() if key[1] in attributes}
+    b.frame.variables |= variables
+    b.heap = b.heap | stored
+    start = b.snapshot()
+    _one_pass(b, syntax, loop, body)
+    loop.carried = [(node, b.frame.variables[name]) for name, node in variables.items()]
+    loop.carried += [(node, b.heap[key]) for key, node in stored.items()]
+    b.loop = loop.outer
+
+    def after(last: Node, variable: Node | None) -> Node:
+        if last.loop is not loop:
+            return last if variable is None else b.node("after", syntax, [last, variable], data=loop)
+        node = b.node("after", syntax, [last, variable] if variable else [last], data=loop)
+        node.label = last.label
+        return node
+
+    b.frame.variables = {
+        name: node if start.variables.get(name) is node and name not in variables else after(node, variables.get(name))
+        for name, node in b.frame.variables.items()
+    }
+    if "<returned>" in variables and "<result>" not in b.frame.variables:
+        b.frame.variables["<returned>"] = before.variables["<returned>"]
+    b.heap = {key: after(node, stored.get(key)) if node.loop is loop else node for key, node in b.heap.items()}

@@ -1,0 +1,295 @@
+"""Lower statements: assignments, in-place changes and branches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import libcst as cst
+
+from numlint.ir.constants import truth
+from numlint.ir.graph import CHANGED, Node, conditions
+from numlint.ir.unfollowed import Attribute, Scope
+from numlint.lower import calls, effects, expressions, handlers, loops, names, wrappers
+from numlint.lower.builder import Builder, State
+
+
+def run(b: Builder, body: Sequence[cst.CSTNode]) -> None:
+    for statement in body:
+        if not b.alive:
+            return
+        if isinstance(statement, cst.SimpleStatementLine):
+            run(b, statement.body)
+        elif handler := _HANDLERS.get(type(statement)):
+            b.frame.statement = statement
+            handler(b, statement)
+
+
+def assign(b: Builder, target: cst.CSTNode, value: Node) -> None:
+    match target:
+        case cst.Name(value=name) if name in b.frame.declared_global:
+            b.node("sink", target, [value], data="a stored value")  # any call may replace it, so it is not kept
+        case cst.Name(value=name):
+            value.name_as(name)
+            b.frame.variables[name] = value
+        case cst.Tuple(elements=elements) | cst.List(elements=elements):
+            _unpack(b, elements, value)
+        case cst.Attribute(value=tensor, attr=cst.Name(value="data")):
+            effects.write_back(b, tensor, value)
+        case cst.Attribute(value=owner, attr=cst.Name(value=name)):
+            store_attribute(b, expressions.lower(b, owner), name, value, target)
+        case cst.Subscript(value=container):
+            old, index = expressions.lower(b, container), expressions.subscript_index(b, target)
+            is_keyed = old.op == "mapping" or (isinstance(index.data, str) and index.op in ("const", "python"))
+            if is_keyed:
+                _store_entry(b, old, index, value, target)
+            else:
+                effects.write_back(b, container, b.node("store", target, [old, index, value]))
+
+
+def _store_entry(b: Builder, mapping: Node, key: Node, value: Node, syntax: cst.CSTNode) -> None:
+    sink = b.node("sink", syntax, [value], data="a stored value")
+    b.unfollowed.stores[sink] = Attribute(mapping, str(key.data), value)
+    b.defer(syntax, [], partial(wrappers.note_store, b, mapping, "__setitem__", value, syntax))
+    if key.op == "const":
+        b.set_attribute(mapping, str(key.data), value)
+    elif mapping.op == "mapping":
+        effects.disturb(b, mapping, syntax)
+    else:
+        b.gap(syntax, [mapping])
+
+
+def store_attribute(b: Builder, owner: Node, name: str, value: Node, syntax: cst.CSTNode) -> None:
+    value.name_as(name)
+    b.set_attribute(owner, name, value)
+    if owner.op == "layer_object" and name not in ("weight", "bias") and value.op == "const":
+        effects.disturb(b, owner, syntax, b.node(owner.op, syntax, owner.raw, owner.named | {name: value}, owner.data))
+    if owner.op in ("instance", "lazy", "alias"):
+        b.defer(syntax, [], partial(wrappers.note_store, b, owner, name, value, syntax))
+    if name == "requires_grad" and value.literal() is not True:
+        b.gap(syntax, scope=Scope.SWITCH)
+    b.unfollowed.stores[b.node("sink", syntax, [value], data="a stored value")] = Attribute(owner, name, value)
+
+
+def _unpack(b: Builder, targets: Sequence[cst.BaseElement], value: Node) -> None:
+    star = next((i for i, target in enumerate(targets) if isinstance(target, cst.StarredElement)), None)
+    for position, target in enumerate(targets):
+        if position == star:
+            bounds = (position, position + 1 - len(targets) or None, None)
+            index = b.node("slice", target, [b.const(bound, target) for bound in bounds])
+        else:
+            index = b.const(position if star is None or position < star else position - len(targets), target)
+        assign(
+            b, target.value, expressions.element(b, value, index, target.value, len(targets) if star is None else None)
+        )
+
+
+def _assign(b: Builder, statement: cst.Assign) -> None:
+    value = expressions.lower(b, statement.value)
+    for target in statement.targets:
+        assign(b, target.target, value)
+
+
+def _annotated(b: Builder, statement: cst.AnnAssign) -> None:
+    if statement.value is not None:
+        assign(b, statement.target, expressions.lower(b, statement.value))
+
+
+def _augmented(b: Builder, statement: cst.AugAssign) -> None:
+    old, change = expressions.lower(b, statement.target), expressions.lower(b, statement.value)
+    new = expressions.binary(b, statement.operator, old, change, statement)
+    if isinstance(statement.target, cst.Name) and old.op != "const":
+        # On a tensor this is in place and on a number it is not, so other names for it could hold either value.
+        effects.disturb(b, old, statement)
+    elif old.op != "const":
+        effects.note_write(b, old, statement)
+    assign(b, statement.target, new)
+
+
+def _for_effect(b: Builder, expression: cst.BaseExpression) -> None:
+    """Lower an expression whose value is dropped. There `a and f()` is a way of writing `if a: f()`."""
+    match expression:
+        case cst.Call():
+            calls.lower_call(b, expression, for_effect=True)
+        case cst.BooleanOperation(left=left, operator=operator, right=right):
+            sides = partial(_for_effect, b, right), lambda: None
+            branch(b, expressions.lower(b, left), *(sides if isinstance(operator, cst.And) else sides[::-1]))
+        case cst.IfExp(test=test, body=then, orelse=otherwise):
+            branch(b, expressions.lower(b, test), partial(_for_effect, b, then), partial(_for_effect, b, otherwise))
+        case cst.SimpleString():
+            pass
+        case _:
+            expressions.lower(b, expression)
+
+
+def leave(b: Builder, value: Node) -> None:
+    """Return `value`. Inside a loop, that is a `break` with a flag which is tested after it."""
+    if b.frame.loop_exits:
+        b.frame.variables |= {"<returned>": b.const(True, b.frame.statement), "<result>": value}
+        loops.exit_pass(b, stops=True)
+    else:
+        b.frame.returns.append((b.snapshot(), value))
+        b.alive = False
+
+
+def _return(b: Builder, statement: cst.Return) -> None:
+    leave(b, expressions.lower(b, statement.value) if statement.value else b.const(None, statement))
+
+
+def raise_error(b: Builder, syntax: cst.CSTNode) -> None:
+    b.unfollowed.raises.append(b.node("mark", syntax))
+    if not b.frame.loop_exits:
+        b.frame.raises.append(b.branch_test(b.path, b.frame.entry_path))
+    elif b.path is not None:
+        b.frame.loop_checks.append(b.path.test)
+    b.alive = False
+
+
+def _nonlocal(b: Builder, statement: cst.Nonlocal) -> None:
+    for item in statement.names:
+        name, frame = item.name.value, b.frame.outer
+        while frame is not None and name not in frame.variables:
+            frame = frame.outer
+        if frame is not None:
+            b.frame.variables[name] = frame.variables[name]
+            frame.variables[name] = b.unknown(statement, [frame.variables[name]], CHANGED)
+
+
+def require(b: Builder, test: Node) -> None:
+    """The code raises unless `test` holds."""
+    path, holds = b.path, truth(test, force=False)
+    if holds is not True:
+        b.assume(test, False)
+        raise_error(b, test.site.syntax)
+        b.path, b.alive = path, holds is None
+        b.assume(test, True, is_check=True)
+
+
+def branch(b: Builder, test: Node, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+    if (known := truth(test, force=False)) is not None:
+        (then if known else otherwise)()
+        return
+    before, statement, context = b.snapshot(), b.frame.statement, b.context
+    survivors: dict[bool, State] = {}
+    only_raises = True
+    for holds, body in ((True, then), (False, otherwise)):
+        b.restore(before)
+        b.assume(test, holds)
+        exits = exit_count(b)
+        body()
+        if b.context != context:  # gradients were switched on this side only
+            b.gap(statement, scope=Scope.SWITCH)
+            b.context = context
+        if b.alive:
+            survivors[holds] = State(b.frame.variables, b.heap, b.path)
+        else:
+            only_raises = exit_count(b) == exits
+    b.frame.statement = statement
+    if len(survivors) == 2:
+        _join(b, test, before, survivors[True], survivors[False])
+    elif survivors:
+        [(holds, state)] = survivors.items()
+        b.restore(state._replace(path=before.path))
+        b.assume(test, holds, is_check=only_raises)
+        for link in reversed(list(conditions(state.path, before.path))[:-1]):
+            b.assume(link.test, link.holds, link.is_check)
+
+
+def exit_count(b: Builder) -> int:
+    return len(b.frame.returns) + sum(map(len, b.frame.loop_exits))
+
+
+def _join(b: Builder, test: Node, before: State, then: State, otherwise: State) -> None:
+    b.path, b.alive = before.path, True
+    b.frame.variables = b.merged(test, then.variables, otherwise.variables)
+    b.heap = effects.merged_heaps(b, test, then.heap, otherwise.heap)
+    # What either branch went on to require, by raising or returning early, still holds.
+    gained = [list(conditions(state.path, before.path))[:-1] for state in (then, otherwise)]
+    for is_check in (True, False):
+        links = [[link for link in side if link.is_check == is_check] for side in gained]
+        if any(links):
+            b.assume(b.select(test, b.conjunction(links[0]), b.conjunction(links[1])), True, is_check)
+
+
+def _if(b: Builder, statement: cst.If) -> None:
+    def otherwise() -> None:
+        if statement.orelse is not None:
+            run(b, [statement.orelse] if isinstance(statement.orelse, cst.If) else statement.orelse.body.body)
+
+    branch(b, expressions.lower(b, statement.test), lambda: run(b, statement.body.body), otherwise)
+
+
+def _match(b: Builder, statement: cst.Match) -> None:
+    subject = expressions.lower(b, statement.subject)
+
+    def cases(rest: Sequence[cst.MatchCase]) -> None:
+        if not rest:
+            return
+        match pattern := rest[0].pattern:
+            case cst.MatchValue(value=value) | cst.MatchSingleton(value=value) if rest[0].guard is None:
+                test = expressions.binary(b, cst.Equal(), subject, expressions.lower(b, value), pattern)
+            case cst.MatchAs(pattern=None) if rest[0].guard is None:
+                test = b.const(True, pattern)
+            case _:
+                test = b.unknown(pattern, what="a match pattern")
+                b.gap(pattern, [subject, *b.frame.variables.values()])  # its guard and its captures are not lowered
+        branch(b, test, lambda: run(b, rest[0].body.body), lambda: cases(rest[1:]))
+
+    cases(statement.cases)
+
+
+def _delete(b: Builder, statement: cst.Del) -> None:
+    targets = statement.target.elements if isinstance(statement.target, cst.Tuple | cst.List) else None
+    for target in [element.value for element in targets] if targets else [statement.target]:
+        if isinstance(target, cst.Subscript | cst.Attribute):
+            b.gap(statement, [expressions.lower(b, target.value)])
+        elif isinstance(target, cst.Name):
+            b.frame.variables[target.value] = b.unknown(target)
+
+
+def _import(b: Builder, statement: cst.Import | cst.ImportFrom) -> None:
+    if isinstance(statement.names, cst.ImportStar):
+        return
+    for alias in statement.names:
+        local = alias.evaluated_alias or alias.evaluated_name.partition(".")[0]
+        if local in b.frame.variables or b.frame.definition.block is not None:
+            dotted = alias.evaluated_name if alias.asname or isinstance(statement, cst.ImportFrom) else local
+            if isinstance(statement, cst.ImportFrom):
+                package = b.frame.definition.module.code_for_node(statement.module) + "." if statement.module else ""
+                dotted = "." * len(statement.relative) + package + dotted
+            b.frame.variables[local] = names.imported(b, b.frame.definition.file, dotted, statement)
+
+
+def _class(b: Builder, statement: cst.ClassDef) -> None:
+    b.frame.variables[statement.name.value] = b.unknown(statement.name)
+    for method in statement.body.body:
+        if isinstance(method, cst.FunctionDef):
+            expressions.closure(b, method)
+
+
+_HANDLERS: dict[type, Callable[[Builder, Any], None]] = {
+    cst.Assign: _assign,
+    cst.AnnAssign: _annotated,
+    cst.AugAssign: _augmented,
+    cst.Expr: lambda b, s: _for_effect(b, s.value),
+    cst.Return: _return,
+    cst.Raise: raise_error,
+    cst.Del: _delete,
+    cst.Global: lambda b, s: b.frame.declared_global.update(item.name.value for item in s.names),
+    cst.Nonlocal: _nonlocal,
+    cst.Assert: lambda b, s: require(b, expressions.lower(b, s.test)),
+    cst.If: _if,
+    cst.Match: _match,
+    cst.Try: lambda b, s: handlers.lower_try(b, s),
+    cst.TryStar: lambda b, s: handlers.lower_try(b, s),
+    cst.With: lambda b, s: handlers.lower_with(b, s),
+    cst.For: lambda b, s: loops.lower_loop(b, s),
+    cst.While: lambda b, s: loops.lower_loop(b, s),
+    cst.Break: lambda b, _: loops.exit_pass(b, stops=True),
+    cst.Continue: lambda b, _: loops.exit_pass(b, stops=False),
+    cst.FunctionDef: lambda b, s: assign(b, s.name, expressions.closure(b, s)),
+    cst.ClassDef: _class,
+    cst.Import: _import,
+    cst.ImportFrom: _import,
+}

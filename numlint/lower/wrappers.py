@@ -1,0 +1,146 @@
+"""Decorators and context managers: what the known ones do to gradients and precision, and gaps for the rest."""
+
+from __future__ import annotations
+
+import re
+
+import libcst as cst
+
+from numlint.ir.graph import Node
+from numlint.ir.unfollowed import Scope
+from numlint.lower import calls, effects, expressions, names
+from numlint.lower.builder import Builder
+from numlint.ops.dtypes import DTYPES
+from numlint.project.files import SourceFile
+from numlint.project.outline import Block
+
+_GRADIENT_SWITCHES = ("no_grad", "inference_mode", "enable_grad", "set_grad_enabled")
+SWITCHES = (*_GRADIENT_SWITCHES, "autocast")
+# By dotted name: those that change no value and let every call through.
+_INERT = frozenset(
+    "staticmethod classmethod property functools.cached_property functools.lru_cache functools.cache functools.wraps "
+    "functools.total_ordering abc.abstractmethod typing.override typing.final typing.no_type_check "
+    "typing_extensions.override typing_extensions.final dataclasses.dataclass typing.runtime_checkable "
+    "torch.compile torch.compiler.disable torch._dynamo.disable torch.fx.wrap "
+    "torch.jit.script torch.jit.script_if_tracing torch.jit.export torch.jit.unused torch.jit.ignore "
+    "open contextlib.nullcontext torch.device torch.cuda.device torch.cuda.stream torch.cuda.nvtx.range "
+    "torch.profiler.record_function torch.autograd.profiler.record_function torch.random.fork_rng".split()
+)
+# The special methods that run only when asked for. Any other takes a hand in how the class or its objects work.
+_ON_REQUEST = re.compile(
+    r"__(init|post_init|repr|str|len|iter|next|[gs]etitem|contains|bool|hash|enter|exit|[gs]etstate|(deep)?copy"
+    r"|reduce|eq|ne|[gl][te]|neg|abs|[ri]?(add|sub|mul|(true|floor)?div|matmul|pow|mod|and|or|xor))__"
+)
+# What `nn.Module` calls unasked, when it is given a member or is called.
+_MODULE_MACHINERY = frozenset(
+    "register_parameter register_buffer register_module add_module _call_impl _wrapped_call_impl".split()
+)
+
+
+def is_switch(node: Node) -> bool:
+    """Whether the node is one of torch's switches for gradients or precision, or a call of one."""
+    dotted = node.data if node.op in ("name", "unknown") and node.data else ""
+    return dotted.startswith("torch.") and dotted.rpartition(".")[2] in SWITCHES
+
+
+def enter(b: Builder, wrapper: cst.BaseExpression) -> Node | None:
+    """Apply a `with` item or a decorator. Returns its value if it is not understood, and may do anything."""
+    written = wrapper.func if isinstance(wrapper, cst.Call) else wrapper
+    function = expressions.lower(b, written)
+    if function.op == "name" and function.data in _INERT:
+        return None
+    if is_switch(function):
+        # A switch that was made earlier, and kept in a variable, has lost its keywords.
+        is_exact = function.op == "name" or (function.data.endswith("_grad") and written is wrapper)
+        args, named = calls.lower_arguments(b, wrapper) if isinstance(wrapper, cst.Call) else (function.raw, {})
+        if not switch(b, function.data, args, named) or not is_exact:
+            b.gap(wrapper, scope=Scope.SWITCH)
+        return None
+    args, named = calls.lower_arguments(b, wrapper) if isinstance(wrapper, cst.Call) else ([], {})
+    name = written.attr.value if isinstance(written, cst.Attribute) else getattr(written, "value", "")
+    if name in SWITCHES:  # a library's own, such as `accelerator.autocast()`, most likely does as torch's
+        switch(b, name, args, named)
+    manager = b.unknown(wrapper, [*args, *named.values()], name, callee=function)
+    if _may_change_its_arguments(function):
+        for argument in manager.raw:
+            effects.disturb(b, argument, wrapper)
+    return manager
+
+
+def _may_change_its_arguments(manager: Node) -> bool:
+    """Whether a context manager is in view, and its text shows a change in place."""
+    if manager.op == "function" and manager.data.block is not None:
+        return calls.shows_effects(manager.data.file, manager.data.block)
+    methods = manager.data[1].members if manager.op == "class" else {}
+    return any(calls.shows_effects(manager.data[0], block) for name, block in methods.items() if name != "__init__")
+
+
+def switch(b: Builder, dotted: str, args: list[Node], named: dict[str, Node]) -> bool:
+    """Apply one of `SWITCHES`. Returns whether its arguments are constants, so that the new state is certain."""
+    name = dotted.rpartition(".")[2]
+    if name == "autocast":
+        return _autocast(b, dotted, args, named)
+    flags = [*args, *named.values()] if name in ("inference_mode", "set_grad_enabled") else []
+    flag = flags[0].literal(None) if flags else True
+    if name == "set_grad_enabled":
+        b.context = b.context._replace(no_grad=flag is False)
+    elif flag is not False:
+        b.context = b.context._replace(no_grad=name != "enable_grad")
+    return all(flag.op == "const" for flag in flags)
+
+
+def _autocast(b: Builder, dotted: str, args: list[Node], named: dict[str, Node]) -> bool:
+    takes_device = ".cuda." not in dotted and ".cpu." not in dotted
+    params = ("device_type", "dtype", "enabled") if takes_device else ("enabled", "dtype")
+    given = dict(zip(params, args, strict=False)) | named
+    device, dtype, enabled = (given.get(param) for param in ("device_type", "dtype", "enabled"))
+    is_cpu = ".cpu." in dotted or (device is not None and device.literal() == "cpu")
+    half = "bfloat16" if is_cpu else "float16"
+    if dtype is not None and not dtype.is_none:
+        # Of a dtype that is not shown, the one with the fewer hazards is assumed.
+        half = DTYPES.get(dtype.data.removeprefix("torch."), "bfloat16") if dtype.op == "name" else "bfloat16"
+    is_on = (enabled is None or enabled.literal() is not False) and half != "float32"
+    b.context = b.context._replace(autocast=("cpu" if is_cpu else "cuda", half) if is_on else None)
+    return all(option.op in ("const", "name") for option in given.values())
+
+
+def around_methods(b: Builder, file: SourceFile, block: Block) -> list[str]:
+    """The names of whatever stands between a caller and the methods of a class as they are written."""
+    found = []
+    has_forward = names.member(b, file, block, "forward") is not None
+    for home, owner in names.ancestry(b, file, block):
+        b.unfollowed.globals[home, owner.name] = None
+        methods = [name for name, member in owner.members.items() if member.kind == "function" or name == "__call__"]
+        found += [
+            f"{owner.name}.{name}"
+            for name in methods
+            if name in _MODULE_MACHINERY
+            or (name.endswith("__") and not _ON_REQUEST.fullmatch(name) and (has_forward or name != "__call__"))
+        ]
+        for dotted in owner.wrappers:
+            wrapper = names.resolve(b, home, dotted)
+            if wrapper is None or wrapper.op != "name" or wrapper.data not in (*_INERT, "abc.ABCMeta"):
+                found.append(dotted or "a class decorator")
+    return found
+
+
+def note_store(b: Builder, owner: Node, name: str, value: Node, syntax: cst.CSTNode) -> Node:
+    """Leave a gap if a store into an object replaces a method, or goes through a property or another descriptor."""
+    owner = owner.settled()
+    found = names.member(b, owner.data.file, owner.data.block, name) if owner.op == "instance" else None
+    member = names.defined(b, *found, syntax).settled() if found else None
+    if member is not None and member.op in ("function", "instance", "unknown"):
+        b.gap(syntax, [owner, value], Scope.EVERYTHING if owner is b.graph.instance else Scope.HANDED, name)
+    return b.const(None, syntax)
+
+
+def note_annotation(b: Builder, argument: Node) -> Node:
+    """Leave a gap if an argument is of one of the project's own classes, whose methods say what it can hold."""
+    file = argument.site.definition.file
+    for dotted in re.findall(r"[\w.]+", argument.data.annotation):
+        found = names.resolve(b, file, dotted)
+        if found is not None and found.op == "class":
+            members = [member for _, owner in names.ancestry(b, *found.data) for member in owner.members.values()]
+            if any(member.kind == "function" for member in members) or names.has_unseen_base(b, *found.data):
+                b.gap(argument.site.syntax, [argument], what=dotted)
+    return b.const(None, argument.site.syntax)

@@ -1,0 +1,20 @@
+"""Which other rules could report a finding's operation. A release can move a finding from one of them to another."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from numlint.rule.registry import all_rules
+
+# By its exponent, a power is a division, a root or a square. Two rules that share nothing else mean different ones.
+_OF_MANY_MEANINGS = {"pow"}
+
+
+@cache
+def neighbours(rule: str, operation: str) -> tuple[str, ...]:
+    own = set(all_rules()[rule].operations) - _OF_MANY_MEANINGS
+    return tuple(
+        other.name
+        for other in all_rules().values()
+        if other.name != rule and operation in other.operations and not own.isdisjoint(other.operations)
+    )

@@ -1,0 +1,56 @@
+"""What the renderers are given: the findings to show, each with its source, and the run's totals."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from numlint.model.finding import Finding, Level, Span
+from numlint.model.listing import Listing
+
+_VERDICT_LEVELS: dict[str, Level] = {"confirmed": "error", "not-run": "warning", "not-reproduced": "note"}
+_WORST_FIRST: tuple[Level, ...] = ("error", "warning", "note")
+
+
+def verdict_level(finding: Finding) -> Level:
+    return _VERDICT_LEVELS[finding.outcome.verdict]
+
+
+class Entry(NamedTuple):
+    finding: Finding
+    listing: Listing
+    repository_path: str = ""  # from the repository's root, which is how CI services name files
+    code: str = ""  # the flagged source, free of formatting
+    problem: Level | None = None  # set when the finding is about the file itself, and so has nothing to confirm
+    repro: str | None = None
+
+    @property
+    def level(self) -> Level:
+        return self.problem or verdict_level(self.finding)
+
+    @property
+    def file_span(self) -> Span:
+        """Where CI services can point. They show a notebook as JSON."""
+        return self.listing.in_file(self.finding.span)
+
+
+class Report(NamedTuple):
+    entries: Sequence[Entry]
+    files: int
+    not_reproduced: int = 0  # tried in vain, and left out of `entries`
+    baselined: int = 0
+    fixed: int = 0
+    colour: bool = False
+
+    def worst_first(self) -> list[Entry]:
+        return sorted(self.entries, key=lambda entry: (_WORST_FIRST.index(entry.level), entry.problem is not None))
+
+    def fingerprinted(self) -> Iterator[tuple[Entry, str]]:
+        """Each entry with a name of its own that outlives moved lines and reformatting."""
+        seen: Counter[tuple[str, ...]] = Counter()
+        for entry in self.entries:
+            identity = (entry.repository_path, entry.finding.rule, entry.finding.function, entry.code)
+            seen[identity] += 1
+            yield entry, hashlib.sha256(ascii((identity, seen[identity])).encode()).hexdigest()[:32]

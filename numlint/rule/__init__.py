@@ -1,0 +1,100 @@
+"""The interface between the engine and the rules: all that a rule file needs to import."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from numlint.analysis import relations
+from numlint.analysis.facts import Facts, Hazard
+from numlint.analysis.fate import mask_of, onward
+from numlint.analysis.guards import size_is_tested
+from numlint.analysis.leaves import TARGET_WORDS
+from numlint.analysis.relations import base, family, views
+from numlint.analysis.singular import DIVISIONS, LOGARITHMS, exponent_of, is_division, singularity
+from numlint.analysis.values import Cause, Kind, Origin, Point, Why, event
+from numlint.evidence.plausibility import is_padding
+from numlint.evidence.roles import LEGAL_MAGNITUDE, words_of
+from numlint.ir.graph import CHANGED, Node, conditions, upstream
+from numlint.model.finding import Edit, Fix
+from numlint.ops.dtypes import FLOATS, HALF_CAST, HALF_WORDS, WHOLE, rounded
+from numlint.ops.table import OPERATIONS
+from numlint.repair import shown
+from numlint.repair.editor import Editor
+from numlint.rule.messages import consequence, explain
+
+__all__ = [
+    "CHANGED",
+    "DIVISIONS",
+    "FLOATS",
+    "HALF_CAST",
+    "HALF_WORDS",
+    "LEGAL_MAGNITUDE",
+    "LOGARITHMS",
+    "OPERATIONS",
+    "TARGET_WORDS",
+    "WHOLE",
+    "Cause",
+    "Edit",
+    "Editor",
+    "Facts",
+    "Fix",
+    "Hazard",
+    "Hit",
+    "Kind",
+    "Node",
+    "Origin",
+    "Point",
+    "Rule",
+    "Why",
+    "base",
+    "conditions",
+    "consequence",
+    "event",
+    "explain",
+    "exponent_of",
+    "family",
+    "is_division",
+    "is_padding",
+    "mask_of",
+    "onward",
+    "relations",
+    "rounded",
+    "shown",
+    "singularity",
+    "size_is_tested",
+    "upstream",
+    "views",
+    "words_of",
+]
+
+
+class Hit(NamedTuple):
+    hazard: Hazard
+    message: str
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    summary: str
+    explanation: str
+    advice: str
+    bad: str  # a program that defines `f` and `ARGS`, where `f(*ARGS)` gives NaN or Inf
+    good: str  # a replacement for its `f`
+    operations: tuple[str, ...]  # the table's operations that `check` is called on
+    check: Callable[[Facts, Node], Hit | None]
+    repairs: Callable[[Editor], Iterable[Fix | None]] = lambda _: ()
+    trigger: str = ""  # a pattern that the code must match; by default, it must call one of `operations`
+    keywords: tuple[str, ...] = ("",)  # the code must hold one of these too, which is quicker to test
+    requires: tuple[str, ...] = ("",)  # the rule is about files that contain one of these
+
+    @property
+    def documentation(self) -> str:
+        return (
+            f"## {self.name}\n\n{self.summary}\n\n{inspect.cleandoc(self.explanation)}\n\n"
+            f"```python\n{inspect.cleandoc(self.bad)}\n```\n\n{self.advice}\n\n"
+            f"```python\n{inspect.cleandoc(self.good)}\n```\n"
+        )

@@ -1,0 +1,1 @@
+"""One run over many files: discovery, settings, the cache, workers and fixing."""

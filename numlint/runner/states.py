@@ -1,0 +1,56 @@
+"""What a cached result must find unchanged in the other files that it rests on."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+
+from numlint.runner.cache import digest
+
+
+class FileStates:
+    """Make one before the work whose result is to be stored. It reads each file once."""
+
+    def __init__(self) -> None:
+        self._started = time.time()
+        self._states: dict[str, str] = {}
+        self._layouts: dict[str, str] = {}
+
+    def are_current(self, stored: Mapping[str, str]) -> bool:
+        return all(self._state(path) == state for path, state in stored.items())
+
+    def to_store(self, paths: Iterable[str]) -> dict[str, str] | None:
+        """The state of each path. None if one changed during the work, which may have read either version."""
+        states = {path: self._state(path) for path in paths}
+        return None if any(map(self._changed_meanwhile, states)) else states
+
+    def layout(self, folder: str) -> str:
+        """For `folder` and each one above it, whether it is a package. That decides what an import in it means."""
+        if folder not in self._layouts:
+            parent = os.path.dirname(folder)
+            above = self.layout(parent) if parent != folder else ""
+            self._layouts[folder] = above + ("p" if os.path.exists(os.path.join(folder, "__init__.py")) else "-")
+        return self._layouts[folder]
+
+    def _state(self, path: str) -> str:
+        if path not in self._states:
+            self._states[path] = self._read(path)
+        return self._states[path]
+
+    def _read(self, path: str) -> str:
+        if not os.path.isfile(path):
+            return "present" if os.path.exists(path) else "absent"
+        try:
+            with open(path, "rb") as file:
+                return f"{digest(file.read())} {self.layout(os.path.dirname(path))}"
+        except OSError:
+            return "unreadable"
+
+    def _changed_meanwhile(self, path: str) -> bool:
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError):
+            return self._states[path] != "absent"
+        # On Windows, st_ctime is the time of creation.
+        return (status.st_mtime if os.name == "nt" else status.st_ctime) > self._started

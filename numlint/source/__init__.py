@@ -1,1 +1,0 @@
-"""Turn Python source into a flow graph, without running any of it."""
