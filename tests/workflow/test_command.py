@@ -117,7 +117,7 @@ def test_only_a_terminal_gets_colour_and_a_progress_bar(project):
 
     project.write("a.py", MASKED_MEAN)
     project.write("b.py", LOG_SIGMOID)
-    at_once = "from numlint.workflow import progress; progress._DELAY_SECONDS = 0"
+    at_once = "from numlint.runner import progress; progress._DELAY_SECONDS = 0"
     command = project.sabotaged(at_once, "--no-confirm", "--no-cache")
     ours, theirs = os.openpty()
     termios.tcsetwinsize(theirs, (24, 80))

@@ -191,7 +191,7 @@ def test_an_old_installed_torch_is_refused_for_confirmation_only(project, forks)
     project.write("../site/torch/__init__.py", "__version__ = '2.4.1+cpu'")
     project.write("loss.py", MASKED_MEAN)
     project.env["PYTHONPATH"] = str(project.root.parent / "site")
-    done = project.run(*project.sabotaged(f"from numlint.workflow import workers; workers.FORKS = {forks}"))
+    done = project.run(*project.sabotaged(f"from numlint.runner import workers; workers.FORKS = {forks}"))
     [sentence] = done.stderr.splitlines()
     assert (done.returncode, "torch 2.4.1+cpu is too old" in sentence) == (2, True)
     assert project.check().returncode == 1

@@ -84,7 +84,7 @@ def test_the_output_does_not_depend_on_the_number_of_workers(project):
 def test_spawned_workers_as_on_macos_and_windows_give_the_same_report(project):
     write_named(project, "loss")
     project.write("pickle.py", "raise SystemExit('the checked folder was imported from')")
-    spawned = project.run(*project.sabotaged("from numlint.workflow import workers; workers.FORKS = False"))
+    spawned = project.run(*project.sabotaged("from numlint.runner import workers; workers.FORKS = False"))
     assert ("1 confirmed" in spawned.stdout, spawned.stderr) == (True, "")
 
 
