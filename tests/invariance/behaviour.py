@@ -31,7 +31,9 @@ def _execute(project):
 
 def results(name, project):
     """The values and gradients that the proof of the case `name` gets from `project`, on a few of its inputs."""
-    proof, case = runpy.run_path(str(CASES / "proof" / f"{name}.py")), _execute(project)
+    with mock.patch.object(sys, "path", [str(CASES), *sys.path]):  # for the helpers that the proofs share
+        proof = runpy.run_path(str(CASES / "proof" / f"{name}.py"))
+    case = _execute(project)
     with torch.random.fork_rng(devices=[]):  # the proofs set the seed
         triggered = [proof["trigger"](case)] if "trigger" in proof else []
         inputs = proof.get("inputs") or proof.get("sweep")
