@@ -24,7 +24,7 @@ from .program import MAIN, Program, Unchecked, Violation, write_files
 from .running import describe
 
 _BATCH = 250  # programs that share the command's start-up in the check of the cache
-# Verdicts are costly, so cached ones are checked for each program with a sibling, and for one in this many of the rest.
+# Verdicts are costly, so cached ones are checked for each program of several files, and for 1 in this many others.
 _CONFIRMED_IN_CACHE = 20
 _RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
 OPTIONS = {"torch": TorchVersions(_RELEASE, _RELEASE)}  # only claims about the torch that is here can be checked
@@ -77,7 +77,7 @@ def examine_batch(seed, indices, *, shrinks=False):
     sampled = {
         index: edit
         for index, edit in edits.items()
-        if results[index].program.sibling or index % _CONFIRMED_IN_CACHE == 0
+        if len(results[index].program.files) > 1 or index % _CONFIRMED_IN_CACHE == 0
     }
     stale = {}
     for group, confirm in (({at: edits[at] for at in edits if at not in sampled}, False), (sampled, True)):

@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import PurePath
 
 from .compose import generate
-from .program import MAIN, SIBLING, Violation, write_files
+from .program import CALLER, MAIN, SIBLING, Violation, write_files
 
 COMMAND = (sys.executable, "-m", "numlint")
 _OPTIONS = ("--isolated", "--show-all", "--exit-zero", "--output-format", "json", "--device", "cpu", "--jobs", "1")
@@ -23,6 +23,11 @@ def edit_of(seed, index, **overrides):
         loose = {f"{_PACKAGE}/{name}": text for name, text in files.items()}
         package = loose | {f"{_PACKAGE}/__init__.py": ""}
         return (loose, package) if edit == "package made" else (package, loose)
+    if program.caller and edit == "file edited":  # a caller that guards, or does not, takes the other's place
+        other = "mends first" if program.choices["caller"] == "passes it on" else "passes it on"
+        return files | {CALLER: generate(seed, index, **overrides | {"caller": other}).caller}, files
+    if program.caller and edit == "lines inserted":  # all of the caller's file is new
+        return {name: text for name, text in files.items() if name != CALLER}, files
     if edit == "lines inserted":
         return files, files | {MAIN: f"# A comment.\n\n{program.text}"}
     if edit == "file edited" or not program.sibling:
@@ -32,7 +37,7 @@ def edit_of(seed, index, **overrides):
         return files | {SIBLING: generate(seed, index, **overrides | {"strength": _opposite(program)}).sibling}, files
     if edit == "helpers moved in":
         return files, generate(seed, index, **overrides | {"helpers": "above"}).files
-    alone = {MAIN: program.text}
+    alone = {name: text for name, text in files.items() if name != SIBLING}
     return (alone, files) if edit == "sibling created" else (files, alone)
 
 

@@ -8,6 +8,7 @@ from .catalogue import parts
 _TAME_SHARE = 0.45  # of programs that have no guard and nothing exotic
 _EXOTIC_DIMENSIONS = (1, 1, 1, 2, 2, 3, 4)  # one twist at a time is what most often gets past an analysis
 _COMMON_WEIGHT = 3
+_APART_SHARE = 0.15  # of programs that have a caller, a base class or constants in another file
 
 # Dimensions whose options are the parts in a file.
 TABLES = {
@@ -43,6 +44,7 @@ _LISTED = {
         ("lines inserted", "file edited", "package made", "package unmade"),
         ("sibling edited", "sibling created", "sibling deleted", "helpers moved in"),
     ),
+    "apart": (("nothing",), ("caller", "caller", "base class", "constants")),
 }
 # How often each dimension is one of a program's exotic ones.
 _TWISTS = {"guard": 10, "between": 4, "consumer": 4, "source": 3, "context": 2, "walk": 2, "second": 2, "imports": 2}
@@ -84,10 +86,26 @@ def choose(seed, index):
         exotic.discard("route")
     if "helpers" in exotic:
         exotic.add("edit")
-    choices = {dimension: draw.choice(options(dimension)[dimension in exotic]) for dimension in DIMENSIONS}
+    choices = {name: draw.choice(options(name)[name in exotic]) for name in DIMENSIONS if name != "apart"}
+    choices |= _set_apart(random.Random(f"{seed}/{index}/apart"))
     if suitable := parts("sources")[choices["source"]].get("hazards"):
         choices |= {"hazard": draw.choice(suitable.split("\n")), "second": "none"}
     return choices
+
+
+def _set_apart(draw):
+    """The choice of what lies in another file, with other choices that give the program such a thing."""
+    if draw.random() >= _APART_SHARE:
+        return {"apart": "nothing"}
+    apart = draw.choice(options("apart")[1])
+    if apart == "caller":
+        return {"apart": apart, "caller": draw.choice(options("caller")[1])}
+    if apart == "base class":
+        guards = [part.name for part in parts("guards").values() if part.get("init") or part.get("methods")]
+    else:
+        guards = [part.name for part in parts("guards").values() if "MEND(" in part.get()]
+    exotic = {dimension: draw.choice(options(dimension)[1]) for dimension in ("helpers", "edit")}
+    return exotic | {"apart": apart, "guard": draw.choice(guards), "strength": draw.choice(("effective", "weak"))}
 
 
 def twists(choices):

@@ -14,6 +14,7 @@ _LIBRARIES = {name: f"import {name}" for name in "contextlib dataclasses functoo
 _LIBRARIES |= {"sys": "import sys", "types": "import types", "np": "import numpy as np"}
 _MODULES = {"torch": "torch", "F": "torch.nn.functional", "nn": "torch.nn"}
 _TORCH_NAME = re.compile(r"(?<![\w.])(torch|F|nn)\.(\w+)")
+_FLOAT = re.compile(r"(?<![\w.])\d+(?:\.\d+|e-?\d+)(?![\w.])")
 _SUBCLASS = """\
 class Variant(Loss):
     def __init__(self):
@@ -44,32 +45,65 @@ def lay_out(function, draft, choices, caller):
     declared = [_declared(parameter, function.annotations) for parameter in function.parameters]
     own = ["self"] if is_method and shape != "static method" else []
     code = _def(name, own + declared + draft.definitions["parameters"][:1], function.body)
+    if choices["apart"] == "constants":
+        code = _with_named_constants(code, draft)
     is_rebound = choices["wrapping"] == "rebinding" and shape != "static method"
     if wrapper.get("wrapper") and not is_rebound:
         code = f"@{wrapper.get('wrapper')}\n{code}"
-    blocks, targets = [_class(code, shape, draft) if is_method else code], [] if name == "_f" else [target]
+    blocks = [_class(code, shape, draft, inherits=choices["apart"] == "base class") if is_method else code]
+    targets, outer = [] if name == "_f" else [target], ""
     if wrapper.get("wrapper") and is_rebound:
         blocks.append(f"{target} = {wrapper.get('wrapper')}({target})")
     if shape == "subclassed":
         blocks.append(_SUBCLASS)
         targets.append("Variant.forward")
     if caller.get():
-        blocks.append(_def("outer", declared, caller.filled(call=f"{callee}({', '.join(function.parameters)})").get()))
+        outer = _def("outer", declared, caller.filled(call=f"{callee}({', '.join(function.parameters)})").get())
         targets.append("outer")
+    if choices["apart"] != "caller":
+        blocks.append(outer)
 
     helpers, place = "\n\n\n".join(draft.definitions["helpers"]), choices["helpers"]
-    if place == "below" and not wrapper.get("wrapper"):
+    if place == "below" and not wrapper.get("wrapper") and choices["apart"] != "base class":
         blocks.append(helpers)
     elif not place.startswith("sibling"):
         blocks.insert(0, helpers)
     text = "\n\n\n".join(filter(None, [*draft.definitions["top"], *blocks]))
+    calling = _calling_file(outer, text, helpers, place) if outer and choices["apart"] == "caller" else ""
     sibling = link = ""
     if helpers and place.startswith("sibling"):
         sibling = _with_imports(helpers, parts("imports")["usual"])
         text, link = _linked(text, helpers, place)
     examples = [ROLES[parameter].example for parameter in function.parameters]
     example = f"{callee}({', '.join(examples)})" if all(examples) else "pass"
-    return Program(_with_imports(text, imports.filled(example=example), link), sibling, tuple(targets), function.packed)
+    text = _with_imports(text, imports.filled(example=example), link)
+    return Program(text, sibling, tuple(targets), function.packed, caller=calling)
+
+
+def _with_named_constants(code, draft):
+    """`code` with a name for each number like 1e-6 or 0.5. The draft's helpers get their definitions."""
+    names = {number: f"CONSTANT_{at}" for at, number in enumerate(dict.fromkeys(_FLOAT.findall(code)))}
+    for number, name in names.items():
+        draft.define("helpers", f"{name} = {number}")
+    return _FLOAT.sub(lambda found: names[found[0]], code)
+
+
+def _calling_file(outer, text, helpers, place):
+    """A whole file with the function `outer`, which imports what it needs from the program and from its sibling."""
+    needed = [name for name in _defined_in(text) if re.search(rf"(?<![\w.]){name}\b", outer)]
+    links = [f"from program import {', '.join(needed)}"]
+    if helpers and place.startswith("sibling"):
+        outer, link = _linked(outer, helpers, place)
+        links.append(link)
+    return _with_imports(outer, parts("imports")["usual"], "\n".join(links))
+
+
+def _defined_in(text):
+    """The names that the statements of `text` define or assign to."""
+    statements = ast.parse(text).body
+    names = [node.name for node in statements if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    assigned = [target for node in statements if isinstance(node, ast.Assign) for target in node.targets]
+    return list(dict.fromkeys(names + [target.id for target in assigned if isinstance(target, ast.Name)]))
 
 
 def _declared(name, annotations):
@@ -81,13 +115,21 @@ def _def(name, parameters, body):
     return f"def {name}({', '.join(parameters)}):\n{indent(body, '    ')}"
 
 
-def _class(method, shape, draft):
-    members = ["@staticmethod\n" + method if shape == "static method" else method, *draft.definitions["methods"]]
+def _class(method, shape, draft, inherits):
+    """The class `Loss`. If it `inherits`, its other members go to a base class among the draft's helpers."""
+    method = "@staticmethod\n" + method if shape == "static method" else method
+    constructor, others = [], draft.definitions["methods"]
     if draft.definitions["init"]:
         body = "\n".join(["super().__init__()", *draft.definitions["init"]])
-        members.insert(0, _def("__init__", ["self", *draft.definitions["constructor"]], body))
-    header = "class Loss:" if shape in ("plain class", "static method") else "class Loss(nn.Module):"
-    return header + "\n" + indent("\n\n".join(members), "    ")
+        constructor = [_def("__init__", ["self", *draft.definitions["constructor"]], body)]
+    bases = "" if shape in ("plain class", "static method") else "(nn.Module)"
+    inherited = "\n\n".join(constructor + others)
+    # The helpers may be in the sibling, which cannot see what stays in the file.
+    stays = any(re.search(rf"\b{name}\b", inherited) for name in _defined_in("\n".join(draft.definitions["top"])))
+    if inherits and inherited and not stays:
+        draft.define("helpers", f"class Parent{bases}:\n{indent(inherited, '    ')}")
+        return f"class Loss(Parent):\n{indent(method, '    ')}"
+    return f"class Loss{bases}:\n" + indent("\n\n".join([*constructor, method, *others]), "    ")
 
 
 def _linked(text, helpers, place):

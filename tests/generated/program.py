@@ -4,7 +4,7 @@ import ast
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-MAIN, SIBLING = "program.py", "support.py"
+MAIN, SIBLING, CALLER = "program.py", "support.py", "caller.py"
 
 
 class Parameter(NamedTuple):
@@ -21,16 +21,18 @@ class Program:
     packed: str = ""  # the input that a parameter `batch` holds
     choices: dict[str, str] = field(default_factory=dict)
     name: str = ""  # "seed/index"
+    caller: str = ""  # the text of a module that imports the program, and holds the target "outer"
 
     @property
     def files(self):
         """The text of each file, by name."""
-        return {MAIN: self.text} | ({SIBLING: self.sibling} if self.sibling else {})
+        others = {SIBLING: self.sibling, CALLER: self.caller}
+        return {MAIN: self.text} | {name: text for name, text in others.items() if text}
 
     def definition(self, target):
         """The `ast` node of a function or method, which may be inherited. None if there is none."""
         owner, _, name = target.rpartition(".")
-        scope = ast.parse(self.text).body
+        scope = ast.parse(self.text).body + ast.parse(self.caller).body
         if owner:
             classes = {node.name: node for node in scope if isinstance(node, ast.ClassDef)}
             lineage = [owner, *map(ast.unparse, classes[owner].bases)] if owner in classes else []

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from .inputs import role_of, value_for
-from .program import MAIN, SIBLING
+from .program import CALLER, MAIN, SIBLING
 
 DELIBERATE = (ValueError, AssertionError, FloatingPointError, SystemExit)  # what the programs' own checks raise
 _DEEPEST = 6
@@ -37,7 +37,7 @@ def isolated():
     finally:
         torch.use_deterministic_algorithms(was_deterministic)
         sys.path[:] = path
-        for name in (MAIN, SIBLING):
+        for name in (MAIN, SIBLING, CALLER):
             sys.modules.pop(name.removesuffix(".py"), None)
 
 
@@ -52,6 +52,10 @@ def load(program, source=None, **names):
         module = sys.modules[filename.removesuffix(".py")] = types.ModuleType(filename.removesuffix(".py"))
         vars(module).update(names)
         exec(_compiled(code, filename), vars(module))
+    if program.caller:
+        caller = sys.modules[CALLER.removesuffix(".py")] = types.ModuleType(CALLER.removesuffix(".py"))
+        exec(_compiled(program.caller, CALLER), vars(caller))
+        module.outer = caller.outer  # so that every target is found in one place
     return module
 
 

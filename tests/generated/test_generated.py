@@ -17,10 +17,10 @@ from .check_cache import check_cache
 from .check_fixes import check_fix
 from .check_proofs import check_proof
 from .check_ranges import RESULT, check_ranges, claimed_ranges
-from .choices import DIMENSIONS, options, simplest
+from .choices import DIMENSIONS, choose, options, simplest
 from .compose import generate
 from .inputs import Trial
-from .program import MAIN, Program, write_files
+from .program import CALLER, MAIN, SIBLING, Program, write_files
 from .running import run_trial
 
 SEED, COUNT = 0, 60
@@ -58,6 +58,21 @@ def test_every_option_gives_a_program_that_runs(dimension):
         made = generate(SEED, 0, **choices)
         for target in made.targets:
             assert run_trial(made, target, made.parameters(target), Trial()).error is None, made.text
+
+
+@pytest.mark.parametrize(
+    ("apart", "file", "sign"),
+    [("caller", CALLER, "def outer("), ("base class", SIBLING, "class Parent"), ("constants", SIBLING, "CONSTANT_")],
+)
+def test_code_that_is_set_apart_lies_in_another_file_and_runs_alike(apart, file, sign):
+    indices = [index for index in range(400) if choose(SEED, index)["apart"] == apart]
+    assert any(sign in generate(SEED, index).files.get(file, "") for index in indices)
+    for index in indices:
+        split, whole = generate(SEED, index), generate(SEED, index, apart="nothing")
+        for target in whole.targets:
+            one, other = (run_trial(made, target, made.parameters(target), Trial()) for made in (split, whole))
+            assert type(one.error) is type(other.error), split.files
+            assert repr(one.values.get("result")) == repr(other.values.get("result")), split.files
 
 
 def test_the_hazards_cover_every_rule():
