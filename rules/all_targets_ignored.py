@@ -1,11 +1,16 @@
 from collections.abc import Iterator
 
 from numlint.rule import (
+    Branch,
     Editor,
     Facts,
+    Family,
     Fix,
+    GetItem,
     Hit,
+    Input,
     Node,
+    Op,
     Rule,
     Why,
     base,
@@ -24,16 +29,16 @@ _DEFAULT = -100
 
 def _is_tested(node: Node, targets: Node) -> bool:
     """Whether a condition on the way, or one that picks the targets, compares them with something."""
-    picks = [step for step in views(targets) if step.op == "branch"]
+    picks = [step for step in views(targets) if isinstance(step, Branch)]
     sources = {base(option).identity() for step in picks for option in step.args[1:]} | {base(targets).identity()}
     tests = [link.test for link in conditions(node.path)] + [step[0] for step in picks]
-    comparisons = [step for test in tests for step in upstream(test, most=20) if family(step) == "comparison"]
+    comparisons = [step for test in tests for step in upstream(test, most=20) if family(step) is Family.COMPARISON]
     return any(base(side).identity() in sources for comparison in comparisons for side in comparison.args)
 
 
 def _are_own_inputs(targets: Node) -> bool:
     """Whether the targets are the model's input, shifted."""
-    return base(targets).op == "input" and base(targets).label in ("x", "seq", "input_ids", "tokens")
+    return isinstance(base(targets), Input) and base(targets).label in ("x", "seq", "input_ids", "tokens")
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -42,13 +47,12 @@ def check(facts: Facts, node: Node) -> Hit | None:
         return None
     if ignored is None:
         point = next(iter(facts.reaching(node, targets, lambda p: p.value == _DEFAULT and not p.partial)), None)
-    elif base(ignored).op in ("size", "shape", "len"):
+    elif base(ignored).op in (Op.size, Op.shape, Op.len):
         return None  # this marks positions that are out of range, not unlabelled data
     elif (
         ignored.literal() == _DEFAULT
-        and base(targets).op == "input"
-        and base(targets).data.default is not None
-        and all(step.op != "getitem" for step in views(targets))
+        and base(targets).is_optional
+        and all(not isinstance(step, GetItem) for step in views(targets))
     ):
         return None  # a model's optional labels, taken whole, in which -100 marks only the padding
     elif is_padding(ignored) or _are_own_inputs(targets):
@@ -93,7 +97,7 @@ RULE = Rule(
         total = F.cross_entropy(logits, labels, ignore_index=255, reduction="sum")
         return total / (labels != 255).sum().clamp(min=1)
     """,
-    operations=("cross_entropy", "nll_loss"),
+    operations=(Op.cross_entropy, Op.nll_loss),
     check=check,
     repairs=repairs,
     requires=("ignore_index", "-100"),

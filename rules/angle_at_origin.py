@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Point, Rule, Why, base, explain
+from numlint.rule import Editor, Facts, Fix, GetItem, Hit, Items, Node, Op, Point, Rule, Why, base, explain
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -21,10 +21,10 @@ def _both_zero(facts: Facts, node: Node) -> list[Point]:
 
 def _are_one_vector(rise: Node, run: Node) -> bool:
     """Whether the two are a whole vector. Two columns of a wider table, such as a box's heading, are not."""
-    if rise.op == run.op == "getitem":
-        last = {(side[1].args[-1] if side[1].op == "sequence" else side[1]).literal() for side in (rise, run)}
+    if isinstance(rise, GetItem) and isinstance(run, GetItem):
+        last = {(side[1].args[-1] if isinstance(side[1], Items) else side[1]).literal() for side in (rise, run)}
         return base(rise) is base(run) and last == {0, 1}
-    return (rise.is_argument and run.is_argument) or {rise.op, run.op} in ({"sub"}, {"real", "imag"})
+    return (rise.is_argument and run.is_argument) or {rise.op, run.op} in ({Op.sub}, {Op.real, Op.imag})
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
@@ -54,7 +54,7 @@ RULE = Rule(
         y, x = flow[..., 1], flow[..., 0]
         return torch.atan2(y, x.masked_fill((y == 0) & (x == 0), 1))
     """,
-    operations=("atan2",),
+    operations=(Op.atan2,),
     check=check,
     repairs=repairs,
 )

@@ -1,7 +1,7 @@
 import math
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, Why, conditions, event, explain, upstream
+from numlint.rule import Editor, Facts, Fix, Hit, LayerObject, Node, Op, Rule, Why, conditions, event, explain, upstream
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -12,7 +12,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
         return None  # a thin wrapper, whose callers choose
     tests = [step for link in conditions(node.path) for step in upstream(link.test, most=12)]
     if any(
-        test.op in ("lt", "le", "gt", "ge") and {lengths, node.get("input_lengths")} <= {*upstream(test, most=8)}
+        test.op in (Op.lt, Op.le, Op.gt, Op.ge) and {lengths, node.get("input_lengths")} <= {*upstream(test, most=8)}
         for test in tests
     ):
         return None  # the code compares the two lengths itself
@@ -32,7 +32,7 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     is_functional = "ctc_loss(" in editor.text(node).partition("(")[0] + "(" and not editor.text(node).startswith(
         "self."
     )
-    layers = [step for step in node.graph.nodes if step.op == "layer_object" and step.data == "CTCLoss"]
+    layers = [step for step in node.graph.nodes if isinstance(step, LayerObject) and step.layer == "CTCLoss"]
     call = node if is_functional else layers[0] if len(layers) == 1 else None
     if call is not None and call.position("zero_infinity") in (None, "zero_infinity"):
         yield editor.fix("zero_infinity=True", [editor.add_keyword(call, "zero_infinity", "True")])
@@ -56,7 +56,7 @@ RULE = Rule(
     def f(logits, labels, frames, lengths):
         return F.ctc_loss(logits.log_softmax(-1), labels, frames, lengths, zero_infinity=True)
     """,
-    operations=("ctc_loss",),
+    operations=(Op.ctc_loss,),
     check=check,
     repairs=repairs,
 )

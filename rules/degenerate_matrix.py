@@ -1,33 +1,33 @@
 import math
 
-from numlint.rule import Facts, Hit, Node, Origin, Rule, Why, base, event, explain, onward
+from numlint.rule import Facts, GetItem, Hit, Node, Op, Origin, Rule, Why, base, event, explain, onward
 
 
 def _gram(facts: Facts, matrix: Node, may_be_cross: bool) -> Node | None:
     """The product of a data matrix with its own transpose, or with another's, if that is all `matrix` is."""
     matrix = base(matrix)
-    while matrix.op in ("div", "mul") and len(matrix.raw) == 2 and facts.of(matrix[1]).origin is Origin.FIXED:
+    while matrix.op in (Op.div, Op.mul) and len(matrix.raw) == 2 and facts.of(matrix[1]).origin is Origin.FIXED:
         matrix = base(matrix[0])
-    is_gram = matrix.op in ("matmul", "mm", "bmm") and (
+    is_gram = matrix.op in (Op.matmul, Op.mm, Op.bmm) and (
         base(matrix[0]).identity() == base(matrix[-1]).identity()
-        or (may_be_cross and matrix[0].op in ("t", "transpose") and facts.of(matrix).origin is Origin.DATA)
+        or (may_be_cross and matrix[0].op in (Op.t, Op.transpose) and facts.of(matrix).origin is Origin.DATA)
     )
-    return matrix if (is_gram or matrix.op == "cov") and facts.of(matrix).origin is not Origin.FIXED else None
+    return matrix if (is_gram or matrix.op is Op.cov) and facts.of(matrix).origin is not Origin.FIXED else None
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
-    gram = _gram(facts, node[0], may_be_cross=node.op == "svd")
+    gram = _gram(facts, node[0], may_be_cross=node.op is Op.svd)
     if gram is None:
         return None
-    if node.op in ("logdet", "slogdet"):
+    if node.op in (Op.logdet, Op.slogdet):
         text, bad, effect = (
             "is singular when there are fewer samples than features",
             -math.inf,
             "its log-determinant is -inf",
         )
     elif any(
-        user.op == "getitem"
-        and user[1].literal() in ((1, -1) if node.op == "eigh" else (0, 2, -1))
+        isinstance(user, GetItem)
+        and user[1].literal() in ((1, -1) if node.op is Op.eigh else (0, 2, -1))
         and user.label != "_"
         and onward(user)
         for user in onward(node)
@@ -58,6 +58,6 @@ RULE = Rule(
     def f(features):
         return torch.logdet(features.T @ features + 1e-3 * torch.eye(features.size(1)))
     """,
-    operations=("logdet", "slogdet", "eigh", "svd"),
+    operations=(Op.logdet, Op.slogdet, Op.eigh, Op.svd),
     check=check,
 )

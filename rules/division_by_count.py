@@ -3,16 +3,22 @@ from collections.abc import Iterator
 
 from numlint.rule import (
     DIVISIONS,
-    OPERATIONS,
+    DROPOUTS,
     WHOLE,
+    Apply,
+    Const,
     Edit,
     Editor,
     Facts,
+    Family,
     Fix,
     Hit,
+    Input,
     Kind,
     Node,
+    Op,
     Rule,
+    Unknown,
     Why,
     consequence,
     explain,
@@ -23,8 +29,8 @@ from numlint.rule import (
     upstream,
 )
 
-_WHOLE_RESULTS = ("comparison", "logic", "test", "size", "counts", "creation")
-_KEEPING = ("cast", "sum", "scatter", "join", "choice", "add", "sub", "mul")
+_WHOLE_RESULTS = (Family.COMPARISON, Family.LOGIC, Family.TEST, Family.SIZE, Family.COUNTS, Family.CREATION)
+_KEEPING = (Family.CAST, Family.SUM, Family.SCATTER, Family.JOIN, Family.CHOICE)
 _WEIGHTED = re.compile("adj|weight|soft")
 
 
@@ -52,7 +58,7 @@ def _at_least_one(editor: Editor) -> Fix | None:
         return None
     if shown.is_tensor(count):
         return editor.fix("clamp(min=1)", editor.call_on(node, count, "clamp(min=1)"), assumptions, is_rewrite=True)
-    if node.op != "div" or not shown.is_tensor(node[0]):
+    if node.op is not Op.div or not shown.is_tensor(node[0]):
         return None  # between Python's numbers the division raises, and a caller may count on that
     edit = Edit(written.span, f"{editor.builtin('max')}({written.text}, 1)")
     return editor.fix("max(..., 1)", [edit], assumptions, is_rewrite=True)
@@ -60,15 +66,20 @@ def _at_least_one(editor: Editor) -> Fix | None:
 
 def _looks_whole(editor: Editor, count: Node) -> bool:
     """Whether it is made only of masks and counts, going by their names too."""
-    for step in upstream(count, stop=lambda step: family(step) in _WHOLE_RESULTS or step.op in ("input", "unknown")):
+    for step in upstream(count, stop=lambda step: family(step) in _WHOLE_RESULTS or isinstance(step, (Input, Unknown))):
         value = editor.facts.of(step)
         if family(step) in _WHOLE_RESULTS or value.kind is Kind.NUMBER or value.dtype in WHOLE:
-            is_whole = not isinstance(step.data, float) or step.data.is_integer()
-        elif step.op in ("input", "unknown"):
+            is_whole = not (isinstance(step, Const) and isinstance(step.value, float)) or step.value.is_integer()
+        elif isinstance(step, (Input, Unknown)):
             is_whole = any(point.cause and point.cause.why is Why.EMPTY for point in value.points)
         else:
-            is_moved = family(step) == "view" and step.op != "interpolate" and "dropout" not in step.op
-            is_whole = is_moved or step.op not in OPERATIONS or family(step) in _KEEPING or step.op in _KEEPING
+            is_moved = family(step) is Family.VIEW and step.op is not Op.interpolate and step.op not in DROPOUTS
+            is_whole = (
+                is_moved
+                or not isinstance(step, Apply)
+                or family(step) in _KEEPING
+                or step.op in (Op.add, Op.sub, Op.mul)
+            )
         if not is_whole or _WEIGHTED.search(step.label):
             return False
     return True

@@ -1,16 +1,16 @@
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, base, explain, relations
+from numlint.rule import Editor, Facts, Fix, Hit, Input, Node, Op, Rule, base, explain, relations
 
 _LOSSES = (
-    "mse_loss",
-    "l1_loss",
-    "smooth_l1_loss",
-    "huber_loss",
-    "cross_entropy",
-    "nll_loss",
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
+    Op.mse_loss,
+    Op.l1_loss,
+    Op.smooth_l1_loss,
+    Op.huber_loss,
+    Op.cross_entropy,
+    Op.nll_loss,
+    Op.binary_cross_entropy,
+    Op.binary_cross_entropy_with_logits,
 )
 _AVERAGE = r"(?:mean|median|std|var|loss|Loss|entropy|logits|criterion)\w*\("
 # One that is not just numbers, a key or a type.
@@ -19,7 +19,7 @@ _SUBSCRIPT = r"\[(?<=[\w)\]]\[)(?![-\d:., ]*\]|f?[\"']|[A-Z]|(?:int|str|float|bo
 
 def check(facts: Facts, node: Node) -> Hit | None:
     averages = relations.takes_mean(node) if node.op in _LOSSES else node.option("dim", 0) == 0
-    if averages and base(node[0]).op == "input":
+    if averages and isinstance(base(node[0]), Input):
         facts.leave_to_callers(node, node[0])
     empty = facts.of(node[0]).empty if averages else None
     hazard = facts.value_hazard(node, node[0], empty)
@@ -33,7 +33,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     node = editor.node
     values = editor.repeatable(node, node[0])
-    if values and node.op == "mean" and node.data[1] == "mean" and editor.reduction_options(node) in ("", "dim=0"):
+    if values and node.op is Op.mean and node.spelling == "mean" and editor.reduction_options(node) in ("", "dim=0"):
         total, count = (
             (f"{values}.sum(dim=0)", f"{values}.size(0)")
             if node.get("dim")
@@ -62,7 +62,7 @@ RULE = Rule(
         positives = loss[labels > 0]
         return positives.sum() / max(positives.numel(), 1)
     """,
-    operations=("mean", "median", "std", "var", *_LOSSES),
+    operations=(Op.mean, Op.median, Op.std, Op.var, *_LOSSES),
     check=check,
     repairs=repairs,
     trigger=rf"(?s)\A(?=.*?{_AVERAGE})(?=.*?(?:{_SUBSCRIPT}|masked_select))",

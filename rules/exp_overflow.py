@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 from numlint.rule import (
     LEGAL_MAGNITUDE,
-    OPERATIONS,
     Editor,
     Facts,
+    Family,
     Fix,
     Hit,
     Node,
+    Op,
     Point,
     Rule,
+    Unknown,
     Why,
     base,
     consequence,
@@ -29,7 +31,7 @@ _CEILING, _CEILINGS = "75.0", {"float16": "10.0", "float64": "700.0"}
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
-    function, dtype = OPERATIONS[node.op].function, facts.of(node).dtype
+    function, dtype = node.traits.function, facts.of(node).dtype
     assert function is not None
     if facts.of(node[0]).high > 88:
         facts.leave_to_callers(node, node[0])
@@ -47,7 +49,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if (
         hazard
         and hazard.masked_by
-        and family(hazard.masked_by) in ("bound", "cast")
+        and family(hazard.masked_by) in (Family.BOUND, Family.CAST)
         and dtype != "float16"
         and not _is_log_ratio(hazard.point)
     ):
@@ -58,42 +60,42 @@ def check(facts: Facts, node: Node) -> Hit | None:
 def _is_unshifted(scores: Node) -> bool:
     """Whether these are a network's outputs, just as it gave them."""
     source = base(scores)
-    return source.op == "unknown" and _NETWORK.fullmatch(source.data or "") is not None
+    return isinstance(source, Unknown) and _NETWORK.fullmatch(source.called or "") is not None
 
 
 def _is_log_ratio(point: Point) -> bool:
     """A log-probability is not held back by a cap on the ratio, so one rare token is enough."""
-    return point.source.value < 0 and any(step.node.op == "sub" for step in point.trail())
+    return point.source.value < 0 and any(step.node.op is Op.sub for step in point.trail())
 
 
 def _is_normalised(exp: Node) -> bool:
     """Whether this is a softmax, log-sum-exp, softplus or sigmoid by hand, which shows that it gets raw scores."""
     for user in onward(exp):
-        if user.op == "div" and user[0] is exp and any(step is exp for step in upstream(user[1], most=12)):
+        if user.op is Op.div and user[0] is exp and any(step is exp for step in upstream(user[1], most=12)):
             return True
-        if user.op == "sum" and any(later.op == "div" and later[0] is not user for later in onward(user)):
+        if user.op is Op.sum and any(later.op is Op.div and later[0] is not user for later in onward(user)):
             return True
-        is_total = family(user) == "sum" or (user.op == "add" and any(side.literal() == 1 for side in user.args))
-        takes_ratio = user.op == "add" and any(
-            later.op == "reciprocal" or (later.op == "div" and later[0] is not user) for later in onward(user)
+        is_total = family(user) is Family.SUM or (user.op is Op.add and any(side.literal() == 1 for side in user.args))
+        takes_ratio = user.op is Op.add and any(
+            later.op is Op.reciprocal or (later.op is Op.div and later[0] is not user) for later in onward(user)
         )
-        if user.op == "log1p" or (is_total and (takes_ratio or any(later.op == "log" for later in onward(user)))):
+        if user.op is Op.log1p or (is_total and (takes_ratio or any(later.op is Op.log for later in onward(user)))):
             return True
     return False
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     exp, users = editor.node, onward(editor.node)
-    for user in users if exp.op == "exp" else ():
-        logs = [later for later in onward(user) if later.op == "log"]
+    for user in users if exp.op is Op.exp else ():
+        logs = [later for later in onward(user) if later.op is Op.log]
         options = (
-            editor.reduction_options(user) if user.op == "sum" and user.data[1] == "sum" and user.get("dim") else None
+            editor.reduction_options(user) if user.op is Op.sum and user.spelling == "sum" and user.get("dim") else None
         )
-        if user.op == "log1p":
+        if user.op is Op.log1p:
             yield editor.rewrite([user, exp], "softplus", _softplus(editor))
         elif (
             logs
-            and user.op == "add"
+            and user.op is Op.add
             and len(user.operands) == 2
             and any(editor.spells(user, side, 1) for side in user.args)
         ):
@@ -102,11 +104,15 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
             yield editor.rewrite(
                 [logs[0], user, exp], "logsumexp", f"{{atom}}.logsumexp({options})", assumed=editor.about_axes(user)
             )
-        elif user.op == "div" and user[0] is exp and (total := user[1]).op == "sum":
+        elif user.op is Op.div and user[0] is exp and (total := user[1]).op is Op.sum:
             yield _as_softmax(editor, user, total)
     # A ceiling would distort a sum of exponentials, whose terms matter only in proportion.
-    is_logged = any(later.op == "log" for user in users for later in onward(user))
-    if not any(family(step) in ("sum", "mean") for step in users) and not _is_normalised(exp) and not is_logged:
+    is_logged = any(later.op is Op.log for user in users for later in onward(user))
+    if (
+        not any(family(step) in (Family.SUM, Family.MEAN) for step in users)
+        and not _is_normalised(exp)
+        and not is_logged
+    ):
         ceiling = _CEILINGS.get(editor.dtype, _CEILING)
         yield editor.bounded_throughout(exp[0], ceiling)
         yield editor.bounded(exp, exp[0], None, ceiling)
@@ -123,7 +129,7 @@ def _as_softmax(editor: Editor, quotient: Node, total: Node) -> Fix | None:
     dim = editor.repeatable(total, total.get("dim"))
     if not dim or options != f"dim={dim}, keepdim=True" or total[0].identity() != exp.identity() or "," in dim:
         return None
-    if total.data[1] != "sum" or len(quotient.operands) != 2:
+    if total.spelling != "sum" or len(quotient.operands) != 2:
         return None
     # Where the terms were finite and their sum was not, the old code gave zeros.
     assumed = ["no sum of finite terms overflowed", *([] if dim.lstrip("-").isdecimal() else [f"`{dim}` is one axis"])]
@@ -149,7 +155,7 @@ RULE = Rule(
     def f(logits):
         return logits.logsumexp(dim=-1)
     """,
-    operations=("exp", "exp2", "expm1", "cosh", "sinh"),
+    operations=(Op.exp, Op.exp2, Op.expm1, Op.cosh, Op.sinh),
     check=check,
     repairs=repairs,
 )

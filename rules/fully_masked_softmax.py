@@ -1,24 +1,24 @@
 import math
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, consequence, explain
+from numlint.rule import Editor, Facts, Fix, Hit, LayerCall, Node, Op, Rule, Store, consequence, explain
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
-    if node.op == "layer":
+    if isinstance(node, LayerCall):
         return _check_attention(facts, node)
     facts.leave_to_callers(node, node[0])
     points = facts.reaching(node, node[0], lambda point: point.value == -math.inf and not point.partial)
-    is_filled = bool(points) and all(step.node.op != "add" for step in points[0].trail())
-    if is_filled and (node.op == "logsumexp" or not facts.fate(node, math.nan).escapes):
+    is_filled = bool(points) and all(step.node.op is not Op.add for step in points[0].trail())
+    if is_filled and (node.op is Op.logsumexp or not facts.fate(node, math.nan).escapes):
         return None  # `masked_fill` sends no gradient back, so repairing the result is enough
-    hazard = facts.hazard(node, node[0], points, lambda _: 0.0 if node.op == "logsumexp" else math.nan)
-    effect = f"a whole row is -inf and `{node.op}` gives {'a NaN gradient' if node.op == 'logsumexp' else 'NaN'}"
+    hazard = facts.hazard(node, node[0], points, lambda _: 0.0 if node.op is Op.logsumexp else math.nan)
+    effect = f"a whole row is -inf and `{node.op}` gives {'a NaN gradient' if node.op is Op.logsumexp else 'NaN'}"
     return Hit(hazard, explain(facts, hazard, consequence(hazard, effect))) if hazard else None
 
 
-def _check_attention(facts: Facts, node: Node) -> Hit | None:
-    padding = node.get("key_padding_mask") if node.data == "MultiheadAttention" else None
+def _check_attention(facts: Facts, node: LayerCall) -> Hit | None:
+    padding = node.get("key_padding_mask") if node.layer == "MultiheadAttention" else None
     is_fused = node.option("need_weights", True) is False
     if padding is None or (is_fused and not _may_take_fast_path(node)):
         return None
@@ -37,7 +37,7 @@ def _may_take_fast_path(attention: Node) -> bool:
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     for step in editor.hazard.point.trail():
         fill = step.node
-        if step.value == -math.inf and fill.op in ("masked_fill", "where", "store"):
+        if step.value == -math.inf and fill.op in (Op.masked_fill, Op.where, Store):
             infinity = next((operand for operand in fill.operands if operand.literal() == -math.inf), None)
             scores = next(
                 (
@@ -73,7 +73,7 @@ RULE = Rule(
     def f(scores, is_padding):
         return scores.masked_fill(is_padding, torch.finfo(scores.dtype).min).softmax(dim=-1)
     """,
-    operations=("softmax", "log_softmax", "gumbel_softmax", "logsumexp", "layer"),
+    operations=(Op.softmax, Op.log_softmax, Op.gumbel_softmax, Op.logsumexp, LayerCall),
     check=check,
     repairs=repairs,
     trigger=r"oftmax|logsumexp|key_padding_mask",

@@ -6,12 +6,17 @@ from numlint.rule import (
     HALF_CAST,
     HALF_WORDS,
     Cause,
+    Const,
     Editor,
     Facts,
+    Family,
     Fix,
     Hazard,
     Hit,
+    Input,
+    Name,
     Node,
+    Op,
     Origin,
     Point,
     Rule,
@@ -20,6 +25,7 @@ from numlint.rule import (
     explain,
     family,
     onward,
+    relations,
 )
 
 _LARGEST = FLOATS["float16"].max
@@ -28,32 +34,32 @@ _LARGEST = FLOATS["float16"].max
 def _overflowing(facts: Facts, node: Node) -> tuple[Node, Point, str] | None:
     """The operand, its value, and what is wrong with that."""
     operand, value = node[0], facts.of(node[0])
-    is_square = facts.of(node).form == "square" and node.op in ("pow", "square", "mul")
-    if is_square or (node.op == "pow" and (facts.of(node.operands[-1]).constant or 0) > 1):
+    is_square = facts.of(node).form == "square" and node.op in (Op.pow, Op.square, Op.mul)
+    if is_square or (node.op is Op.pow and (facts.of(node.operands[-1]).constant or 0) > 1):
         large = facts.reaching(node, operand, lambda point: math.sqrt(_LARGEST) < abs(point.value) < math.inf)
         return (operand, large[0], "only has to pass 256") if large else None
-    if node.op == "sum":
-        terms = [facts.of(factor) for factor in operand.args] if operand.op == "mul" else [value]
+    if node.op is Op.sum:
+        terms = [facts.of(factor) for factor in operand.args] if operand.op is Op.mul else [value]
         is_total = node.get("dim") is None and any(
             t.low >= 0 and t.high >= 1 and t.origin is not Origin.FIXED for t in terms
         )
         return (operand, event(node, _LARGEST), "can have more than 65,504 elements") if is_total else None
-    if node.op == "mul" and len(node.raw) == 2:
+    if node.op is Op.mul and len(node.raw) == 2:
         for scaled, factor in (node.args, node.args[::-1]):
             size = abs(facts.of(factor).constant or 0)
             large = facts.reaching(node, scaled, lambda point, size=size: _LARGEST < abs(point.value) * size < math.inf)  # type: ignore[misc]
             if large and (large[0].cause or size > _LARGEST) and large[0].value == 1:
                 return scaled, large[0], f"is scaled by {size:g}"
-    if node.op in ("matmul", "bmm", "einsum") and node.context.autocast is None and facts.of(node).form == "product":
-        factors = [facts.of(factor) for factor in node.args[node.op == "einsum" :]]
+    if node.op in (Op.matmul, Op.bmm, Op.einsum) and node.context.autocast is None and facts.of(node).form == "product":
+        factors = [facts.of(factor) for factor in node.args[node.op is Op.einsum :]]
         is_score = any(
-            later.op == "softmax"
-            or (later.op in ("mul", "div") and any(last.op == "softmax" for last in onward(later)))
+            later.op is Op.softmax
+            or (later.op in (Op.mul, Op.div) and any(last.op is Op.softmax for last in onward(later)))
             for later in onward(node)
         )
         if is_score and all(factor.high == math.inf and factor.form != "unit" for factor in factors):
             return node.args[-1], event(node, _LARGEST), "has no bound and is not scaled down first"
-    if family(node) == "cast" and value.dtype != "float16":
+    if family(node) is Family.CAST and value.dtype != "float16":
         large = [
             point
             for point in value.points
@@ -70,9 +76,9 @@ def _past_float8(facts: Facts, cast: Node) -> tuple[Node, Point, str] | None:
 
 
 def _makes_half(node: Node) -> bool:
-    is_named = node.op == "name" and node.data.endswith((".float16", ".half", "HalfTensor", ".float8_e5m2"))
-    is_default = node.op == "input" and node.data.default is not None and _makes_half(node.data.default)
-    return is_named or is_default or node.op == "half" or node.context.autocast is not None
+    is_named = isinstance(node, Name) and node.dotted.endswith((".float16", ".half", "HalfTensor", ".float8_e5m2"))
+    is_default = isinstance(node, Input) and node.default is not None and _makes_half(node.default)
+    return is_named or is_default or node.op is Op.half or node.context.autocast is not None
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -82,7 +88,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     found = None
     if facts.of(node).dtype == "float16":
         found = _overflowing(facts, node)
-    elif facts.of(node).dtype == "float8_e5m2" and family(node) == "cast":
+    elif facts.of(node).dtype == "float8_e5m2" and family(node) is Family.CAST:
         found = _past_float8(facts, node)
     if found is None:
         return None
@@ -93,17 +99,18 @@ def check(facts: Facts, node: Node) -> Hit | None:
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     node, operand = editor.node, editor.hazard.operand
-    if node.op == "sum":
+    if node.op is Op.sum:
         yield editor.fix("sum in float32", [editor.add_keyword(node, "dtype", f"{editor.module('torch')}.float32")])
-    elif node.op in ("pow", "square") or editor.facts.of(node).form == "square":
+    elif node.op in (Op.pow, Op.square) or editor.facts.of(node).form == "square":
         yield editor.fix("compute in float32", editor.call_on(node, operand, "float()"))
-    elif node.op == "mul" and (
+    elif node.op is Op.mul and (
         factor := next(
-            (side for side in node.args if side.op == "const" and side.site.statement is node.site.statement), None
+            (side for side in node.args if isinstance(side, Const) and side.site.statement is node.site.statement), None
         )
     ):
         yield editor.fix(
-            "a factor that float16 can hold", [editor.replace(factor, "-1e4" if factor.data < 0 else "1e4")]
+            "a factor that float16 can hold",
+            [editor.replace(factor, "-1e4" if relations.factor(factor) < 0 else "1e4")],
         )
 
 
@@ -126,7 +133,7 @@ RULE = Rule(
     def f(prediction, target):
         return (prediction.half() - target.half()).float().pow(2).mean()
     """,
-    operations=("pow", "square", "mul", "sum", "matmul", "bmm", "einsum", "half", "to", "type", "type_as"),
+    operations=(Op.pow, Op.square, Op.mul, Op.sum, Op.matmul, Op.bmm, Op.einsum, Op.half, Op.to, Op.type, Op.type_as),
     check=check,
     repairs=repairs,
     trigger=HALF_CAST,

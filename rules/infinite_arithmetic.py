@@ -1,10 +1,10 @@
 import math
 
-from numlint.rule import Cause, Facts, Hazard, Hit, Node, Point, Rule, Why, explain, relations
+from numlint.rule import Cause, Const, Facts, Hazard, Hit, Node, Op, Point, Rule, Why, explain, relations
 
 
 def _is_written_infinity(node: Node) -> bool:
-    return node.op == "const" and node.data in (math.inf, -math.inf)
+    return isinstance(node, Const) and node.value in (math.inf, -math.inf)
 
 
 def _infinities(facts: Facts, node: Node) -> list[Point]:
@@ -14,14 +14,14 @@ def _infinities(facts: Facts, node: Node) -> list[Point]:
 def check(facts: Facts, node: Node) -> Hit | None:
     if not facts.follows(node, _is_written_infinity):
         return None
-    if node.op in ("softmax", "log_softmax"):
+    if node.op in (Op.softmax, Op.log_softmax):
         point, effect = (
             next((p for p in _infinities(facts, node[0]) if p.value > 0), None),
             "softmax computes inf - inf",
         )
     elif len(node.raw) != 2:
         return None
-    elif node.op == "mul":
+    elif node.op is Op.mul:
         point, effect = _times_zero(facts, node), "this computes inf * 0"
     else:
         whole_rows = [p for p in _infinities(facts, node[0]) if not p.partial and p.cause]
@@ -30,7 +30,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if point is None or not facts.is_torch(node) or not facts.can_happen(node, point):
         return None
     source = next(step.node for step in point.trail() if math.isinf(step.value))
-    cause = point.cause if node.op == "sub" and point.cause else Cause(Why.UNBOUNDED, source, "holds an infinity")
+    cause = point.cause if node.op is Op.sub and point.cause else Cause(Why.UNBOUNDED, source, "holds an infinity")
     hazard = Hazard(node, point.node, point, cause, "value")
     return Hit(hazard, explain(facts, hazard, effect)) if facts.fate(node, math.nan).escapes else None
 
@@ -63,7 +63,7 @@ RULE = Rule(
     def f(scores, mask):
         return scores.masked_fill(mask == 0, torch.finfo(scores.dtype).min)
     """,
-    operations=("mul", "sub", "softmax", "log_softmax"),
+    operations=(Op.mul, Op.sub, Op.softmax, Op.log_softmax),
     check=check,
     trigger=r"nf\b(?<=\b[iI]nf)",
     requires=("inf", "Inf"),

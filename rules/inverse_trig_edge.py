@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, consequence, explain, singularity
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Op, Rule, consequence, explain, singularity
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -13,7 +13,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     node, margin = editor.node, editor.margin
-    bounds = (f"1 + {margin}", None) if node.op == "acosh" else (f"-1 + {margin}", f"1 - {margin}")
+    bounds = (f"1 + {margin}", None) if node.op is Op.acosh else (f"-1 + {margin}", f"1 - {margin}")
     yield editor.bounded(node, node[0], *bounds)
 
 
@@ -35,7 +35,7 @@ RULE = Rule(
     def f(a, b):
         return torch.acos(F.cosine_similarity(a, b).clamp(-1 + 1e-6, 1 - 1e-6))
     """,
-    operations=("acos", "asin", "atanh", "acosh"),
+    operations=(Op.acos, Op.asin, Op.atanh, Op.acosh),
     check=check,
     repairs=repairs,
 )

@@ -1,11 +1,11 @@
-from numlint.rule import LOGARITHMS, Editor, Facts, Hit, Node, Rule, Why, consequence, explain, singularity
+from numlint.rule import LOGARITHMS, Editor, Facts, Hit, Node, Op, Rule, Why, consequence, explain, singularity
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
     hazard = singularity(facts, node)
     if hazard is None or hazard.cause.why in (Why.PROBABILITY, Why.SATURATED):
         return None
-    is_negative = hazard.point.value < -(node.op == "log1p")
+    is_negative = hazard.point.value < -(node.op is Op.log1p)
     effect = "this is the logarithm of a negative number" if is_negative else "this is log(0) = -inf"
     return Hit(hazard, explain(facts, hazard, consequence(hazard, effect)))
 

@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from numlint.rule import LOGARITHMS, Editor, Facts, Fix, Hit, Node, Rule, Why, consequence, explain, singularity
+from numlint.rule import LOGARITHMS, Editor, Facts, Fix, Hit, Node, Op, Rule, Why, consequence, explain, singularity
 
-_STABLE = {"sigmoid": "logsigmoid", "softmax": "log_softmax"}
+_STABLE = {Op.sigmoid: Op.logsigmoid, Op.softmax: Op.log_softmax}
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -10,8 +10,8 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if hazard is None or hazard.cause.why is not Why.SATURATED:
         return None
     message = explain(facts, hazard, consequence(hazard, "this is log(0) = -inf"))
-    stable = _STABLE.get(hazard.cause.node.op)
-    is_direct = hazard.cause.node.op == "sigmoid" or hazard.point.source.value == 0
+    stable = _STABLE.get(hazard.cause.node.traits)
+    is_direct = hazard.cause.node.op is Op.sigmoid or hazard.point.source.value == 0
     return Hit(hazard, f"{message}; use `{stable}`" if stable and is_direct else message)
 
 
@@ -19,14 +19,14 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     log = editor.node
     inner = log[0]
     complement = (
-        inner.op == "sub" and editor.spells(inner, inner[0], 1) and log.op == "log" and len(inner.operands) == 2
+        inner.op is Op.sub and editor.spells(inner, inner[0], 1) and log.op is Op.log and len(inner.operands) == 2
     )
-    if log.op == "log" and inner.op == "sigmoid":
+    if log.op is Op.log and inner.op is Op.sigmoid:
         yield editor.rewrite([log, inner], "logsigmoid", editor.functional + ".logsigmoid({})")
-    elif (complement or (log.op, inner.op) == ("log1p", "neg")) and inner[-1].op == "sigmoid":
+    elif (complement or (log.op, inner.op) == (Op.log1p, Op.neg)) and inner[-1].op is Op.sigmoid:
         chain = [log, inner, inner[-1]]
         yield editor.rewrite(chain, "logsigmoid(-x)", editor.functional + ".logsigmoid(-{atom})")
-    elif (log.op, inner.op) == ("log", "softmax") and (options := editor.reduction_options(inner)):
+    elif (log.op, inner.op) == (Op.log, Op.softmax) and (options := editor.reduction_options(inner)):
         yield editor.rewrite([log, inner], "log_softmax", f"{{atom}}.log_softmax({options})")
     yield from editor.floors_for_logarithm()
 

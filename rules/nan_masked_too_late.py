@@ -4,13 +4,19 @@ from collections.abc import Iterator
 from numlint.rule import (
     TARGET_WORDS,
     Cause,
+    Const,
     Editor,
     Facts,
+    Family,
     Fix,
     Hazard,
     Hit,
+    Input,
+    LayerCall,
     Node,
+    Op,
     Rule,
+    Unknown,
     Why,
     base,
     event,
@@ -23,17 +29,17 @@ from numlint.rule import (
 
 def _is_tested(value: Node) -> bool:
     """Whether the code builds a mask from where a value is NaN, which shows that it can be."""
-    tests = [user for user in value.graph.users(value) if user.op in ("isnan", "isfinite")]
-    return any(user.op not in ("any", "all", "sum") for test in tests for user in test.graph.users(test))
+    tests = [user for user in value.graph.users(value) if user.op in (Op.isnan, Op.isfinite)]
+    return any(user.op not in (Op.any, Op.all, Op.sum) for test in tests for user in test.graph.users(test))
 
 
 def _missing(node: Node, operand: Node) -> Node | None:
     """The argument whose NaNs reach `operand` unfiltered."""
-    passes = ("arithmetic", "even", "pointwise", "view", "cast", "power")
+    passes = (Family.ARITHMETIC, Family.EVEN, Family.POINTWISE, Family.VIEW, Family.CAST, Family.POWER)
     sources = upstream(operand, stop=lambda step: family(step) not in passes)
-    inputs = [source for source in sources if source.op == "input"]
+    inputs = [source for source in sources if isinstance(source, Input)]
     # With no division or function on the way, a NaN that the code finds in the result can only come from the target.
-    is_plain = all(step.op != "div" and family(step) != "pointwise" for step in (node, *sources))
+    is_plain = all(step.op is not Op.div and family(step) is not Family.POINTWISE for step in (node, *sources))
     targets = (
         [s for s in inputs if not TARGET_WORDS.isdisjoint(words_of(s.label))] if is_plain and _is_tested(node) else []
     )
@@ -42,23 +48,23 @@ def _missing(node: Node, operand: Node) -> Node | None:
 
 def check(facts: Facts, node: Node) -> Hit | None:
     """The first operation whose gradient depends on the NaN: linear ones, and `abs`, pass a zero gradient on."""
-    if node.op == "mse_loss" and node.option("reduction", "mean") != "none":
+    if node.op is Op.mse_loss and node.option("reduction", "mean") != "none":
         return None
     for operand in node.args[:2]:
         argument = _missing(node, operand)
-        others = [other for other in node.args[:2] if other is not operand or node.op != "mul"]
+        others = [other for other in node.args[:2] if other is not operand or node.op is not Op.mul]
         if argument is None:
             continue
         fate = facts.fate(node, math.nan)
-        is_times_mask = node.op == "mul" and any(
-            base(other, "test").identity() == argument.identity() and facts.of(other).high == 1 for other in others
+        is_times_mask = node.op is Op.mul and any(
+            base(other, Family.TEST).identity() == argument.identity() and facts.of(other).high == 1 for other in others
         )
         trained = [
             other
             for other in others or [operand]
             if any(
-                (s.op != "const" and s is not argument and facts.of(s).has_gradient and not s.raw)
-                or s.op in ("layer", "unknown")
+                (not isinstance(s, Const) and s is not argument and facts.of(s).has_gradient and not s.raw)
+                or isinstance(s, (LayerCall, Unknown))
                 for s in upstream(other)
             )
         ]
@@ -77,7 +83,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     argument = editor.hazard.cause.node
-    readers = [step for step in upstream(editor.node) if argument in step.operands and family(step) != "test"]
+    readers = [step for step in upstream(editor.node) if argument in step.operands and family(step) is not Family.TEST]
     edits = [edit for reader in readers for edit in editor.call_on(reader, argument, "nan_to_num()")]
     yield editor.fix("replace the NaNs before computing with them", edits)
 
@@ -102,7 +108,18 @@ RULE = Rule(
         known = ~target.isnan()
         return ((prediction[known] - target[known]) ** 2).sum()
     """,
-    operations=("pow", "square", "mul", "div", "mse_loss", "smooth_l1_loss", "huber_loss", "log", "exp", "sqrt"),
+    operations=(
+        Op.pow,
+        Op.square,
+        Op.mul,
+        Op.div,
+        Op.mse_loss,
+        Op.smooth_l1_loss,
+        Op.huber_loss,
+        Op.log,
+        Op.exp,
+        Op.sqrt,
+    ),
     check=check,
     repairs=repairs,
     trigger=r"is(?:nan|finite)\(\w*\)(?!\.a(?:ll|ny)\()",

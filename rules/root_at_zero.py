@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
-from numlint.rule import Cause, Editor, Facts, Fix, Hit, Node, Rule, Why, explain, is_division, singularity
+from numlint.rule import Cause, Editor, Facts, Fix, Hit, Node, Op, Rule, Why, explain, is_division, singularity
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
-    if node.op == "hypot":
+    if node.op is Op.hypot:
         points = facts.reaching(node, node, lambda point: point.value == 0)
         for point in points:
             point.cause = point.cause or Cause(Why.ZERO, node, "is 0 for a zero vector")
@@ -18,16 +18,16 @@ def check(facts: Facts, node: Node) -> Hit | None:
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     root, total = editor.node, editor.node[0]
-    if root.op == "hypot":
+    if root.op is Op.hypot:
         return
     if (
-        (root.op == "sqrt" or editor.spells(root, root.get("other"), 0.5))
-        and total.op == "sum"
-        and total.data[1] == "sum"
+        (root.op is Op.sqrt or editor.spells(root, root.get("other"), 0.5))
+        and total.op is Op.sum
+        and total.spelling == "sum"
     ):
         square, options = total[0], editor.reduction_options(total)
         if options is not None and (
-            square.op == "square" or (square.op == "pow" and editor.spells(square, square.get("other"), 2))
+            square.op is Op.square or (square.op is Op.pow and editor.spells(square, square.get("other"), 2))
         ):
             template = f"{editor.module('torch.linalg')}.vector_norm({{}}{', ' * bool(options)}{options})"
             yield editor.rewrite([root, total, square], "vector_norm", template, assumed=editor.about_axes(total))
@@ -56,7 +56,7 @@ RULE = Rule(
     def f(prediction, target):
         return torch.linalg.vector_norm(prediction - target, dim=-1)
     """,
-    operations=("sqrt", "pow", "hypot"),
+    operations=(Op.sqrt, Op.pow, Op.hypot),
     check=check,
     repairs=repairs,
 )

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Rule, Why, consequence, explain, exponent_of, singularity
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Op, Rule, Why, consequence, explain, exponent_of, singularity
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -34,7 +34,7 @@ RULE = Rule(
     def f(x):
         return torch.sqrt(((x**2).mean() - x.mean() ** 2).clamp(min=1e-12))
     """,
-    operations=("sqrt", "rsqrt", "pow"),
+    operations=(Op.sqrt, Op.rsqrt, Op.pow),
     check=check,
     repairs=repairs,
 )

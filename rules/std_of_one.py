@@ -2,14 +2,22 @@ import re
 from collections.abc import Iterator
 
 from numlint.rule import (
+    Bounds,
     Editor,
+    Element,
     Facts,
+    Family,
     Fix,
+    GetItem,
     Hit,
+    Input,
     Kind,
+    LayerCall,
     Node,
+    Op,
     Origin,
     Rule,
+    Unknown,
     Why,
     base,
     event,
@@ -25,41 +33,46 @@ _ONE_PER_SAMPLE = re.compile(r"(^|_)(adv|advantages?|rewards?|returns|scores?|lo
 
 
 def _merges_rows(step: Node) -> bool:
-    first = step[1].literal() if step.op in ("view", "reshape", "flatten") and len(step.raw) > 2 else None
-    return first == (0 if step.op == "flatten" else -1)
+    first = step[1].literal() if step.op in (Op.view, Op.reshape, Op.flatten) and len(step.raw) > 2 else None
+    return first == (0 if step.op is Op.flatten else -1)
 
 
 def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
     dim = node.option("dim", None)
-    keeps_shape = ("arithmetic", "pointwise", "even", "view", "cast", "bound")
+    keeps_shape = (Family.ARITHMETIC, Family.POINTWISE, Family.EVEN, Family.VIEW, Family.CAST, Family.BOUND)
     for step in upstream(node[0], stop=lambda step: family(step) not in keeps_shape, most=12):
         if (
-            step.op == "getitem"
-            and step[1].op == "slice"
-            and any(end.op == "element" for end in step[1].args)
+            isinstance(step, GetItem)
+            and isinstance(step[1], Bounds)
+            and any(isinstance(end, Element) for end in step[1].args)
             and dim in (None, 0)
         ):
             return step, "holds one element in a last, short minibatch"
-        if step.op == "layer" and step.data == "Conv1d" and step[0].option("stride", 1) != 1 and dim in (-1, 2):
+        if (
+            isinstance(step, LayerCall)
+            and step.layer == "Conv1d"
+            and step[0].option("stride", 1) != 1
+            and dim in (-1, 2)
+        ):
             return step, "has one frame for a short input"
-        if step.op in ("getitem", "masked_select") and dim in (None, 0) and (empty := facts.of(step).empty):
+        if step.op in (GetItem, Op.masked_select) and dim in (None, 0) and (empty := facts.of(step).empty):
             return (step, "can select a single element") if facts.is_ordinary(node, empty) else None
-        if step.op == "input" and dim in (-1, 2) and _OVER_TIME.search(f"{step.label} {node.graph.entry}"):
+        if isinstance(step, Input) and dim in (-1, 2) and _OVER_TIME.search(f"{step.label} {node.graph.entry}"):
             return step, "has one frame for a short input"
-        is_walked = step.op in ("element", "getitem") and any(
-            s.data in ("parameters", "named_parameters") for s in upstream(step, most=5) if s.op == "unknown"
+        is_walked = isinstance(step, (Element, GetItem)) and any(
+            s.called in ("parameters", "named_parameters") for s in upstream(step, most=5) if isinstance(s, Unknown)
         )
         if is_walked and dim is None:
             return step, "can be a parameter with one element"
     if dim == 0 and any(_merges_rows(step) for step in views(node[0])):
         return None  # the positions of a sample have become rows too
     is_per_sample = dim is None and bool(_ONE_PER_SAMPLE.search(node[0].label) or "whiten" in node.graph.entry)
-    batch = base(node[0]).data.owner if base(node[0]).op == "input" else None
-    if is_per_sample and batch is not None and batch.op == "element":
+    batch = source.owner if isinstance(source := base(node[0]), Input) else None
+    if is_per_sample and batch is not None and isinstance(batch, Element):
         return node[0], "holds one element in a last, short minibatch"
     if (
         (dim == 0 or is_per_sample)
-        and base(node[0], "arithmetic").op in ("input", "layer")
+        and isinstance(base(node[0], Family.ARITHMETIC), (Input, LayerCall))
         and facts.of(node[0]).origin >= Origin.LEARNED
     ):
         return node[0], "has one row for a batch of one"
@@ -108,7 +121,7 @@ RULE = Rule(
     def f(advantages):
         return (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
     """,
-    operations=("std", "var", "std_mean", "var_mean"),
+    operations=(Op.std, Op.var, Op.std_mean, Op.var_mean),
     check=check,
     repairs=repairs,
 )

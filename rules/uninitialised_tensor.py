@@ -5,13 +5,28 @@ from collections.abc import Iterator
 from numlint.rule import (
     CHANGED,
     WHOLE,
+    Bounds,
+    Carried,
+    Const,
     Editor,
+    Element,
+    Exit,
     Facts,
+    Family,
     Fix,
     Hazard,
     Hit,
+    Items,
+    LayerCall,
+    Name,
     Node,
+    Op,
+    Parameter,
+    Refilled,
     Rule,
+    Sink,
+    Store,
+    Unknown,
     Why,
     event,
     explain,
@@ -20,7 +35,17 @@ from numlint.rule import (
     onward,
 )
 
-_READS = ("arithmetic", "contraction", "pointwise", "even", "power", "sum", "mean", "join", "layer")
+_READS = (
+    Family.ARITHMETIC,
+    Family.CONTRACTION,
+    Family.POINTWISE,
+    Family.EVEN,
+    Family.POWER,
+    Family.SUM,
+    Family.MEAN,
+    Family.JOIN,
+    LayerCall,
+)
 _WALKS_PARAMETERS = re.compile(
     r"for \w+(, \w+)? in [\w.]+\.(named_)?parameters\(.*\n(?:.*\n){0,6}?.*(init\w*\.|[a-z]_\()"
 )
@@ -46,19 +71,20 @@ def _leaves_gap(facts: Facts, stores: list[Node]) -> bool:
     if len(stores) != 1 or stores[0].loop is not None:
         return False
     index = stores[0][1]
-    if index.op not in ("const", "slice", "sequence", "name"):
+    if not isinstance(index, (Const, Bounds, Items, Name)):
         return mask_of(facts.ranges, stores[0]) is not None
-    parts = index.args if index.op == "sequence" else [index]
-    return any(
-        (part.op == "slice" and (part[0].literal() or 0) > 0) or (part.op == "slice" and (part[1].literal() or 0) < 0)
+    parts = index.args if isinstance(index, Items) else [index]
+    ends = [
+        (part[0].literal(), part[1].literal())
         for part in parts
-        if part.op == "slice" and all(end.op == "const" for end in part.args)
-    )
+        if isinstance(part, Bounds) and all(isinstance(end, Const) for end in part.args)
+    ]
+    return any((isinstance(start, int) and start > 0) or (isinstance(stop, int) and stop < 0) for start, stop in ends)
 
 
 def _may_write(user: Node) -> bool:
-    is_unread = user.data == CHANGED and not user.graph.users(user)
-    return user.op in ("unknown", "refilled", "carried", "element") and not is_unread
+    is_unread = user.called == CHANGED and not user.graph.users(user)
+    return isinstance(user, (Unknown, Refilled, Carried, Element)) and not is_unread
 
 
 def _reader(facts: Facts, allocation: Node) -> Node | None:
@@ -72,31 +98,31 @@ def _reader(facts: Facts, allocation: Node) -> Node | None:
                 user
                 for user in users
                 if family(user) in _READS
-                or user.op in ("index_add", "scatter_add")
-                or (user.op == "sequence" and any(family(later) == "join" for later in onward(user)))
+                or user.op in (Op.index_add, Op.scatter_add)
+                or (isinstance(user, Items) and any(family(later) is Family.JOIN for later in onward(user)))
             ),
             None,
         )
         if any(_may_write(user) for user in current.graph.users(current)):
             return None
-        if reader is not None or (stores and any(user.op == "sink" for user in users)):
+        if reader is not None or (stores and any(isinstance(user, Sink) for user in users)):
             return (reader or users[0]) if not stores or _leaves_gap(facts, stores) else None
         following = [
             user
             for user in users
             if user.raw
             and user[0] is current
-            and (user.op in ("store", "parameter") or family(user) in ("view", "cast"))
+            and (isinstance(user, (Store, Parameter)) or family(user) in (Family.VIEW, Family.CAST))
         ]
-        if len(following) != 1 or (following[0].op == "parameter" and _is_initialised_by_name(following[0])):
+        if len(following) != 1 or (isinstance(following[0], Parameter) and _is_initialised_by_name(following[0])):
             return None
         current = following[0]
-        stores += [current] * (current.op == "store")
+        stores += [current] * (isinstance(current, Store))
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
-    sizes = [size for operand in node.args for size in (operand.args if operand.op == "sequence" else [operand])]
-    is_attribute = any(user.op == "sink" and user.data == "a stored value" for user in onward(node))
+    sizes = [size for operand in node.args for size in (operand.args if isinstance(operand, Items) else [operand])]
+    is_attribute = any(isinstance(user, Sink) and user.way is Exit.STORED for user in onward(node))
     if (
         any(size.literal() == 0 for size in sizes)
         or facts.of(node).dtype in WHOLE
@@ -139,7 +165,7 @@ RULE = Rule(
         padded[1:] = x
         return padded.sum()
     """,
-    operations=("empty", "empty_like", "new_empty"),
+    operations=(Op.empty, Op.empty_like, Op.new_empty),
     check=check,
     repairs=repairs,
     trigger=r"(?:empty(?:_like)?\((?![0)]|\(0)|Tensor\((?!\[))(?!.*\)\.\w+_\()",

@@ -1,13 +1,13 @@
 import math
 from collections.abc import Iterator
 
-from numlint.rule import HALF_CAST, HALF_WORDS, Editor, Facts, Fix, Hit, Node, Rule, Why, explain, rounded
+from numlint.rule import HALF_CAST, HALF_WORDS, Editor, Facts, Fix, Hit, Node, Op, Rule, Why, explain, rounded
 
-_DEFAULT_EPSILONS = {"normalize": 1e-12, "cosine_similarity": 1e-8}
+_DEFAULT_EPSILONS = {Op.normalize: 1e-12, Op.cosine_similarity: 1e-8}
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
-    epsilon = node.option("eps", _DEFAULT_EPSILONS[node.op])
+    epsilon = node.option("eps", _DEFAULT_EPSILONS[node.traits])
     if not isinstance(epsilon, float) or rounded(epsilon, facts.of(node).dtype) != 0:
         return None
     zeros = facts.reaching(node, node[0], lambda point: point.value == 0 and not point.partial)

@@ -12,9 +12,11 @@ from numlint.analysis import leaves, relations
 from numlint.analysis.pointwise import magnitude, operands_of, set_range
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event, pruned
 from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
-from numlint.ir.graph import Node
+from numlint.ir.kinds import Apply, Const, GetItem, Input, Unknown
+from numlint.ir.node import Node
 from numlint.ops.dtypes import WHOLE, rounded
-from numlint.ops.table import OPERATIONS
+from numlint.ops.operation import Family, Operation
+from numlint.ops.table import Op
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
@@ -44,7 +46,7 @@ def pairs(
             # Two separate things that are merely possible are paired only when they are alike, as two zeros are.
             is_unrelated = a.events and b.events and a.events.isdisjoint(b.events)
             if is_unrelated and (bool(a.cause) != bool(b.cause) or (not a.cause and a.value != b.value)):
-                if a.value != 0 or b.value != 0 or node.op != "add":
+                if a.value != 0 or b.value != 0 or node.op is not Op.add:
                     continue
                 possible = a.joined(b, node, 0.0)
                 if possible is not None and not _is_matching_prediction(*sorted((a, b), key=lambda p: not p.cause)):
@@ -75,17 +77,17 @@ def _absorbing(node: Node, left: Value, right: Value) -> Iterator[Point]:
             if not point.events and math.isfinite(point.value):
                 continue
             is_large = abs(point.value) >= LEGAL_MAGNITUDE
-            if node.op in ("add", "sub"):
+            if node.op in (Op.add, Op.sub):
                 if is_large:
-                    yield point.moved(node, -point.value if position and node.op == "sub" else None)
+                    yield point.moved(node, -point.value if position and node.op is Op.sub else None)
                 elif (
-                    point.cause and point.cause.why is Why.SIGNED and other.origin is Origin.FIXED and node.op == "add"
+                    point.cause and point.cause.why is Why.SIGNED and other.origin is Origin.FIXED and node.op is Op.add
                 ):
                     yield point.moved(node)
-            elif (node.op == "mul" or position == 0) and (
+            elif (node.op is Op.mul or position == 0) and (
                 point.value == 0 or (is_large and other.low >= 0 and other.high > 1)
             ):
-                if node.op == "div" and any(p.value == 0 and p.events == point.events for p in other.points):
+                if node.op is Op.div and any(p.value == 0 and p.events == point.events for p in other.points):
                     continue  # 0/0, which is the division's own finding
                 # Multiplying by a fixed pattern can remove the elements that kept a row from being all zero.
                 clears = other.origin is Origin.FIXED and other.dtype == "bool"
@@ -93,13 +95,13 @@ def _absorbing(node: Node, left: Value, right: Value) -> Iterator[Point]:
 
 
 def _span(node: Node, left: Value, right: Value) -> list[float]:
-    if node.op == "add":
+    if node.op is Op.add:
         return [left.low + right.low, left.high + right.high]
-    if node.op == "sub":
+    if node.op is Op.sub:
         return [left.low - right.high, left.high - right.low]
-    if node.op == "mul":
+    if node.op is Op.mul:
         return [a * b if a and b else 0.0 for a in (left.low, left.high) for b in (right.low, right.high)]
-    function = OPERATIONS[node.op].function
+    function = node.traits.function
     assert function is not None
     if right.low > 0 or right.high < 0:
         ends = [function(a, b) for a in (left.low, left.high) for b in (right.low, right.high)]
@@ -108,9 +110,9 @@ def _span(node: Node, left: Value, right: Value) -> list[float]:
     return [0.0, inf] if left.low >= 0 and right.low >= 0 else [-inf, inf]
 
 
-def _arithmetic(ranges: Ranges, node: Node) -> Value:
+def _arithmetic(ranges: Ranges, node: Apply) -> Value:
     left, right = operands_of(ranges, node)
-    value, function = ranges.result(node, [left, right]), OPERATIONS[node.op].function
+    value, function = ranges.result(node, [left, right]), node.op.function
     assert function is not None
     if value.kind is not Kind.NUMBER and value.dtype in WHOLE:
         is_fractional = any(v.kind is Kind.NUMBER and v.typical and not _is_whole(v.typical) for v in (left, right))
@@ -122,37 +124,37 @@ def _arithmetic(ranges: Ranges, node: Node) -> Value:
         return value
     if (shown := relations.straight_through(node)) is not None:
         return replace(ranges.of(shown), has_gradient=value.has_gradient)
-    if node.op == "mul" and node.raw[0].identity() == (node.get("other") or node).identity():
+    if node.op is Op.mul and node.raw[0].identity() == (node.get("other") or node).identity():
         value.form = "square"
         return magnitude(node, left, value, lambda x: x * x)
     is_exact = (
         value.dtype not in ("float16", "bfloat16")
-        and node.op in ("add", "sub")
+        and node.op in (Op.add, Op.sub)
         and (
             left.dtype == right.dtype
             or all(rounded(end, value.dtype) == end for v in (left, right) for end in (v.low, v.high))
         )
     )
-    set_range(value, _span(node, left, right), 0 if is_exact or node.op == "floor_divide" else 2)
+    set_range(value, _span(node, left, right), 0 if is_exact or node.op is Op.floor_divide else 2)
     points = [*pairs(node, left, right, function, value.dtype), *_absorbing(node, left, right)]
-    if node.op == "sub":
+    if node.op is Op.sub:
         points = _difference(node, left, right, value, points)
-    elif node.op == "add":
+    elif node.op is Op.add:
         value.form = "square" if left.form == right.form == "square" else ""
         if {left.form, right.form} == {"square", "product"} and relations.has_negative_term(node):
             points = cancellation(node)
-    elif node.op == "div" and (whole := relations.normaliser(node)) is not None:
+    elif node.op is Op.div and (whole := relations.normaliser(node)) is not None:
         return _normalised(node, left, value, whole)
-    elif node.op == "div" and left.form == "product" and relations.is_cosine(node):
+    elif node.op is Op.div and left.form == "product" and relations.is_cosine(node):
         points = [*leaves.cosine_points(node, value.dtype)]
     elif Kind.NUMBER in (left.kind, right.kind):
         scaled = left if right.kind is Kind.NUMBER else right
-        value.form = scaled.form if scaled.form != "unit" and (node.op == "mul" or scaled is left) else ""
-    elif node.op == "mul":
+        value.form = scaled.form if scaled.form != "unit" and (node.op is Op.mul or scaled is left) else ""
+    elif node.op is Op.mul:
         is_weighted_square = "square" in (left.form, right.form) and min(left.low, right.low) >= 0
         is_weighted_square |= len(node.raw) == 2 and relations.is_weighted_square(node)
         value.form = "aligned" if left.form == right.form == "unit" else "square" if is_weighted_square else "product"
-    value.points = pruned([*padded_rows(node, left), *points] if node.op == "mul" else points)
+    value.points = pruned([*padded_rows(node, left), *points] if node.op is Op.mul else points)
     return value
 
 
@@ -161,14 +163,14 @@ def padded_rows(node: Node, mask: Value) -> list[Point]:
     is_mask = (
         mask.low >= 0
         and mask.high <= 1
-        and (mask.dtype == "bool" or role_of(relations.base(node[0], "padding").label) is Role.MASK)
+        and (mask.dtype == "bool" or role_of(relations.base(node[0], Family.PADDING).label) is Role.MASK)
     )
     is_outer = is_mask and mask.origin is not Origin.FIXED and relations.is_outer_square(node)
     return [event(node, 0.0, Why.EMPTY, "is 0 along the whole row of a padded position")] * is_outer
 
 
 def _is_whole(point: Point) -> bool:
-    return isinstance(point.node.data, int) if point.node.op == "const" else point.value.is_integer()
+    return isinstance(point.node.value, int) if isinstance(point.node, Const) else point.value.is_integer()
 
 
 def cancellation(node: Node) -> list[Point | None]:
@@ -180,7 +182,7 @@ def cancellation(node: Node) -> list[Point | None]:
 
 def _difference(node: Node, left: Value, right: Value, value: Value, points: list[Point | None]) -> list[Point | None]:
     shift = relations.shift(node)
-    if node.operands[-1].op == "detach" and node.operands[-1][0].identity() == node[0].identity():
+    if node.operands[-1].op is Op.detach and node.operands[-1][0].identity() == node[0].identity():
         value.low = value.high = 0
         return [Point(0.0, node)]
     if relations.is_step_of_running_total(node):
@@ -194,7 +196,7 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
             (p for p in right.points if p.value == 1 and p.parent and p.parent.cause and not p.parent.partial), None
         )
         return [everything and everything.moved(node, 0.0).because(Why.EMPTY, "is 0 when all are counted out"), *points]
-    if relations.base(node.operands[-1]).op == "eye":
+    if relations.base(node.operands[-1]).op is Op.eye:
         # Taking the diagonal away removes what kept each row from being all zero.
         return [point.moved(node, partial=False) for point in left.points if point.value == 0]
     if (sign := relations.sign_of_shift(node)) > 0:
@@ -232,25 +234,25 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
 
 def _is_between_chosen_pairs(difference: Node) -> bool:
     """`x[i] - x[j]`, where unseen code made the pairs. Whether it keeps a point from itself is not known."""
-    indices = [side[1] for side in difference.args if side.op == "getitem"]
-    return len(indices) == 2 and all(relations.base(index).op == "unknown" for index in indices)
+    indices = [side[1] for side in difference.args if isinstance(side, GetItem)]
+    return len(indices) == 2 and all(isinstance(relations.base(index), Unknown) for index in indices)
 
 
-def _normalised(node: Node, numerator: Value, value: Value, whole: str) -> Value:
-    if whole == "norm":
+def _normalised(node: Node, numerator: Value, value: Value, whole: Operation) -> Value:
+    if whole is Op.norm:
         value.form = "unit"
         value.points = tuple(p.moved(node) for p in numerator.points if p.value == 0)
     else:
         zeros = [point for point in numerator.points if point.value == 0 == point.source.value]
         value.points = (
-            tuple(leaves.probability_points(node)[:1]) if zeros and relations.base(node[0]).op == "input" else ()
+            tuple(leaves.probability_points(node)[:1]) if zeros and isinstance(relations.base(node[0]), Input) else ()
         )
     return value
 
 
-def _bound(ranges: Ranges, node: Node) -> Value:
+def _bound(ranges: Ranges, node: Apply) -> Value:
     source, floor, ceiling = ranges.of(node.raw[0]), node.get("min"), node.get("max")
-    if node.op in ("maximum", "minimum") and source.origin is Origin.FIXED and (other := floor or ceiling):
+    if node.op in (Op.maximum, Op.minimum) and source.origin is Origin.FIXED and (other := floor or ceiling):
         source = ranges.of(other)
         floor, ceiling = (node[0], None) if floor else (None, node[0])
     limits = [(ranges.of(limit), pick) for limit, pick in ((floor, max), (ceiling, min)) if limit is not None]
@@ -261,7 +263,7 @@ def _bound(ranges: Ranges, node: Node) -> Value:
     for limit, pick in limits:
         bites = low < limit.high if pick is max else high > limit.low
         low, high = (rounded(pick(own, its), value.dtype) for own, its in ((low, limit.low), (high, limit.high)))
-        if node.data[1] in ("fmax", "fmin"):  # where one side is NaN, these give the other
+        if node.spelling in ("fmax", "fmin"):  # where one side is NaN, these give the other
             low, high = min(source.low, limit.low), max(source.high, limit.high)
         if (typical := limit.typical) is None:
             both = pairs(node, Value(points=tuple(points)), limit, pick, value.dtype)
@@ -285,9 +287,9 @@ def _bound(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-def _hypot(ranges: Ranges, node: Node) -> Value:
+def _hypot(ranges: Ranges, node: Apply) -> Value:
     left, right = operands_of(ranges, node)
     return ranges.result(node, [left, right], list(pairs(node, left, right, math.hypot, left.dtype)))
 
 
-FAMILIES: dict[str, Transfer] = {"arithmetic": _arithmetic, "bound": _bound, "hypot": _hypot}
+FAMILIES: dict[Family, Transfer] = {Family.ARITHMETIC: _arithmetic, Family.BOUND: _bound, Family.HYPOT: _hypot}

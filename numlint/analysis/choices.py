@@ -11,25 +11,48 @@ from numlint.analysis import shaping
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, event, pruned
 from numlint.ir.constants import truth
-from numlint.ir.graph import EXCEPTION, Node, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import (
+    EXCEPTION,
+    And,
+    Apply,
+    Bounds,
+    Branch,
+    Builtin,
+    Checked,
+    Const,
+    In,
+    Input,
+    Is,
+    Items,
+    Name,
+    Not,
+    Or,
+    Py,
+    Store,
+    Unknown,
+)
+from numlint.ir.node import Node
 from numlint.ops.dtypes import rounded
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
 
-_THRESHOLDS = ("lt", "le", "gt", "ge", "eq", "isclose")
+_THRESHOLDS = (Op.lt, Op.le, Op.gt, Op.ge, Op.eq, Op.isclose)
 _SAFETY_SWITCH = re.compile(r"clamp|clip|safe|eps|stab|smooth|bound|limit|check|guard")
 
 
 def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
     """What `test` gives when the point's event happens; None if the event does not bear on it."""
     test = test.settled()
-    if test.op == "not":
+    if isinstance(test, Not):
         inner = outcome(ranges, test.raw[0], point)
         return None if inner is None else not inner
-    if test.op in ("and", "or", "branch"):
+    if isinstance(test, (And, Or, Branch)):
         options = test.raw
-        if test.op == "branch":
+        if isinstance(test, Branch):
             taken = next((holds for choice, holds in point.choices if choice.identity() == options[0].identity()), None)
             if taken is None:
                 taken = outcome(ranges, options[0], point)
@@ -37,17 +60,19 @@ def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
             if taken is not None and (known := truth(options[0])) is not None:
                 return known
         found = {outcome(ranges, option, point) for option in options} - {None}
-        decisive = test.op == "or"
+        decisive = isinstance(test, Or)
         return decisive if decisive in found else next(iter(found), None)
-    if test.op == "checked":
+    if isinstance(test, Checked):
         return outcome(ranges, test.raw[0], point)
-    if test.op == "in" and (sought := ranges.of(test.raw[0]).constant) is not None:
+    if isinstance(test, In) and (sought := ranges.of(test.raw[0]).constant) is not None:
         held = (other for other in ranges.of(test.raw[1]).points if not other.events.isdisjoint(point.events))
         return next((other.value == sought for other in held), None)
-    if test.op in ("is", "in", "const") or (test.op == "python" and test.data not in ("any", "all", "bool", "int")):
+    if isinstance(test, (Is, In, Const)) or (
+        isinstance(test, Builtin) and test.function not in (Py.ANY, Py.ALL, Py.BOOL, Py.INT)
+    ):
         return None
-    if family(test) == "comparison" and _are_equal_in(point, test):
-        return test.op not in ("ne", "lt", "gt")
+    if family(test) is Family.COMPARISON and _are_equal_in(point, test):
+        return test.op not in (Op.ne, Op.lt, Op.gt)
     related = [other for other in ranges.of(test).points if not other.events.isdisjoint(point.events)]
     closest = max(related, key=lambda other: other.events <= point.events, default=None)
     return None if closest is None else bool(closest.value)
@@ -55,7 +80,7 @@ def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
 
 def _are_equal_in(point: Point, comparison: Node) -> bool:
     """Whether the point's event is that the difference of the two compared values is 0."""
-    if any(side.op == "const" for side in comparison.args) or (source := point.source).node.op != "sub":
+    if any(isinstance(side, Const) for side in comparison.args) or (source := point.source).node.op is not Op.sub:
         return False
     first, second = ({base(side).identity() for side in node.args[:2]} for node in (comparison, source.node))
     return source.value == 0 and first == second and len(first) == 2
@@ -63,7 +88,7 @@ def _are_equal_in(point: Point, comparison: Node) -> bool:
 
 def _affirmed(test: Node, holds: bool) -> tuple[int, bool]:
     test = test.settled()
-    return _affirmed(test[0], not holds) if test.op == "not" else (test.identity(), holds)
+    return _affirmed(test[0], not holds) if isinstance(test, Not) else (test.identity(), holds)
 
 
 def excludes(ranges: Ranges, test: Node, holds: bool, point: Point) -> bool:
@@ -77,11 +102,11 @@ def select(ranges: Ranges, node: Node) -> Value:
     test = node[0]
     known = truth(test)
     if known is None and (by_default := truth(test, defaults=True)) is not None:
-        switches = [leaf.data.name for leaf in upstream(test) if leaf.op == "input"]
+        switches = [leaf.name for leaf in upstream(test) if isinstance(leaf, Input)]
         known = by_default if any(map(_SAFETY_SWITCH.search, switches)) else None
     if known is not None:
         return ranges.of(node.raw[1 if known else 2])
-    if test.op == "unknown" and test.data == EXCEPTION:
+    if isinstance(test, Unknown) and test.called == EXCEPTION:
         handled, normal = ranges.of(node[1]), ranges.of(node[2])
         return replace(normal, low=min(normal.low, handled.low), high=max(normal.high, handled.high))
     options = [
@@ -120,10 +145,10 @@ def _is_threshold_event(point: Point) -> bool:
 def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: Node) -> Value:
     selector, sides = ranges.of(mask), [ranges.of(where_set), ranges.of(elsewhere)]
     value = ranges.union(node, sides)
-    if node.op != "where":
+    if node.op is not Op.where:
         value.dtype = sides[1].dtype
     value.dtype = value.dtype or "float32"
-    value.kind = max(sides[1].kind, selector.kind) if node.op == "store" else Kind.TENSOR
+    value.kind = max(sides[1].kind, selector.kind) if isinstance(node, Store) else Kind.TENSOR
     value.low, value.high = rounded(value.low, value.dtype), rounded(value.high, value.dtype)
     value.origin, value.form = max(value.origin, selector.origin), ""
     value.empty = sides[1].empty
@@ -160,8 +185,8 @@ def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: 
     return value
 
 
-def _choice(ranges: Ranges, node: Node) -> Value:
-    params = ("condition", "input", "other") if node.op == "where" else ("mask", "value", "input")
+def _choice(ranges: Ranges, node: Apply) -> Value:
+    params = ("condition", "input", "other") if node.op is Op.where else ("mask", "value", "input")
     mask, where_set, elsewhere = map(node.get, params)
     if mask is None or where_set is None or elsewhere is None:
         return ranges.result(node, [])
@@ -170,8 +195,8 @@ def _choice(ranges: Ranges, node: Node) -> Value:
 
 def store(ranges: Ranges, node: Node) -> Value:
     target, index, stored = node.args
-    parts = index.args if index.op == "sequence" else [index]
-    mask = next((p for p in parts if p.op not in ("const", "slice", "name") and shaping.is_mask(ranges, p)), None)
+    parts = index.args if isinstance(index, Items) else [index]
+    mask = next((p for p in parts if not isinstance(p, (Const, Bounds, Name)) and shaping.is_mask(ranges, p)), None)
     if mask is not None:
         return _masked(ranges, node, mask, stored, target)
     old, new = ranges.of(target), ranges.of(stored)
@@ -193,7 +218,7 @@ def store(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-def _repair(ranges: Ranges, node: Node) -> Value:
+def _repair(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     value = ranges.result(node, [source], [point.moved(node) for point in source.points if math.isfinite(point.value)])
     if len(node.raw) == 1 and not node.named and math.isfinite(source.low + source.high):
@@ -201,4 +226,4 @@ def _repair(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-FAMILIES: dict[str, Transfer] = {"choice": _choice, "repair": _repair}
+FAMILIES: dict[Family, Transfer] = {Family.CHOICE: _choice, Family.REPAIR: _repair}

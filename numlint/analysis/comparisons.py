@@ -11,34 +11,36 @@ from numlint.analysis.arithmetic import padded_rows, pairs
 from numlint.analysis.pointwise import operands_of
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, pruned
 from numlint.evidence.roles import Role, role_of
-from numlint.ir.graph import Node
+from numlint.ir.kinds import Apply, Const, Input
+from numlint.ir.node import Node
 from numlint.ops.dtypes import INTEGERS
-from numlint.ops.table import OPERATIONS
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
 
 
-_OPPOSITE_TESTS = {"ne": "eq", "ge": "lt", "le": "gt"}
+_OPPOSITE_TESTS = {Op.ne: Op.eq, Op.ge: Op.lt, Op.le: Op.gt}
 
 
-def _comparison(ranges: Ranges, node: Node) -> Value:
+def _comparison(ranges: Ranges, node: Apply) -> Value:
     left, right = operands_of(ranges, node)
-    value, test = ranges.result(node, [left, right]), OPERATIONS[node.op].function
+    value, test = ranges.result(node, [left, right]), node.op.function
     assert test is not None
     points = list(pairs(node, left, right, test, None))
-    if node.op in ("lt", "le", "gt", "ge"):
+    if node.op in (Op.lt, Op.le, Op.gt, Op.ge):
         for own, other, order in ((left, right, 1), (right, left, -1)):
             for extreme in own.points if other.typical is None else ():
                 answers = {test(*(extreme.value, end)[::order]) for end in (other.low, other.high)}
                 if extreme.events and len(answers) == 1:
                     points.append(extreme.moved(node, float(answers.pop())))
-    if node.op == "gt" and right.typical is None:
+    if node.op is Op.gt and right.typical is None:
         # A threshold on a count is not negative.
         points += [
             p.moved(node)
             for p in left.points
-            if p.value == 0 and p.cause and p.cause.why is Why.EMPTY and p.node.op == "sum"
+            if p.value == 0 and p.cause and p.cause.why is Why.EMPTY and p.node.op is Op.sum
         ]
     decided = {point.value for point in points if point and point.cause and point.cause.why is Why.EMPTY}
     for point in points:
@@ -48,9 +50,7 @@ def _comparison(ranges: Ranges, node: Node) -> Value:
         # `a != b` and `a == b` are one event, so that a guard may be written either way.
         flipped = node.op in _OPPOSITE_TESTS
         operands = tuple(operand.identity() for operand in node.operands)
-        key = node.graph.identities.setdefault(
-            (_OPPOSITE_TESTS.get(node.op, node.op), operands), len(node.graph.identities)
-        )
+        key = node.graph.number((_OPPOSITE_TESTS.get(node.op, node.op), operands))
         is_inevitable = relations.always_matches_somewhere(node)
         for outcome in {0.0, 1.0} - decided:
             cause = Cause(Why.EMPTY, node, f"can be {bool(outcome)} everywhere")
@@ -68,39 +68,39 @@ def _is_plain_zero(point: Point) -> bool:
 
 
 def _is_integer(operand: Node, value: Value) -> bool:
-    source = relations.base(operand, "arithmetic")
-    is_named_so = source.op == "input" and role_of(source.label) in (Role.COUNT, Role.INDEX)
-    return value.dtype in INTEGERS or is_named_so or (operand.op == "const" and type(operand.data) is int)
+    source = relations.base(operand, Family.ARITHMETIC)
+    is_named_so = isinstance(source, Input) and role_of(source.label) in (Role.COUNT, Role.INDEX)
+    return value.dtype in INTEGERS or is_named_so or (isinstance(operand, Const) and type(operand.value) is int)
 
 
 def _on_integers(ranges: Ranges, node: Node) -> Value | None:
     """The value of `~`, `&` or `|` where they act on an integer's bits; None where they are logic."""
-    if not node.op.startswith("logical") or node.data[1].startswith("logical"):
+    if not node.traits.name.startswith("logical") or node.spelling.startswith("logical"):
         return None
     operands = [ranges.of(operand) for operand in node.args]
     integers = [value for operand, value in zip(node.args, operands, strict=True) if _is_integer(operand, value)]
-    are_flags = node.op != "logical_not" and all(value.low >= 0 and value.high <= 1 for value in integers)
+    are_flags = node.op is not Op.logical_not and all(value.low >= 0 and value.high <= 1 for value in integers)
     if not integers or are_flags:
         return None
     return replace(ranges.result(node, operands), low=-inf, high=inf, dtype="int64")
 
 
-def _test(ranges: Ranges, node: Node) -> Value:
-    source, test = ranges.of(node.raw[0]), OPERATIONS[node.op].function
+def _test(ranges: Ranges, node: Apply) -> Value:
+    source, test = ranges.of(node.raw[0]), node.op.function
     assert test is not None
     if (bits := _on_integers(ranges, node)) is not None:
         return bits
     return ranges.result(node, [source], [point.moved(node, float(test(point.value))) for point in source.points])
 
 
-def _logic(ranges: Ranges, node: Node) -> Value:
+def _logic(ranges: Ranges, node: Apply) -> Value:
     left, right = operands_of(ranges, node)
-    function = OPERATIONS[node.op].function
+    function = node.op.function
     if (bits := _on_integers(ranges, node)) is not None:
         return bits
     if function is None:
         return ranges.result(node, [left, right])
-    decisive = float(node.op == "logical_or")
+    decisive = float(node.op is Op.logical_or)
     points = list(pairs(node, left, right, function, None))
     for own, other in ((left, right), (right, left)):
         is_pattern = other.origin is Origin.FIXED
@@ -108,4 +108,4 @@ def _logic(ranges: Ranges, node: Node) -> Value:
     return ranges.result(node, [left, right], points if decisive else [*padded_rows(node, left), *points])
 
 
-FAMILIES: dict[str, Transfer] = {"comparison": _comparison, "test": _test, "logic": _logic}
+FAMILIES: dict[Family, Transfer] = {Family.COMPARISON: _comparison, Family.TEST: _test, Family.LOGIC: _logic}

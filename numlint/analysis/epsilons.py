@@ -6,15 +6,18 @@ from itertools import takewhile
 
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.relations import family
-from numlint.ir.graph import Node
+from numlint.ir.kinds import After, Branch, Checked, Element, GetItem, Items
+from numlint.ir.node import Node
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 
 _LARGEST_EPSILON = 1e-3
-_MOVING = ("cast", "view", "getitem", "join", "sequence", "element", "after", "branch", "checked")
+_MOVING = (Family.CAST, Family.VIEW, GetItem, Family.JOIN, Items, Element, After, Branch, Checked)
 
 
 def small_constant(facts: Facts, node: Node) -> Node | None:
     """The small constant that an addition or a clamp applies."""
-    for operand in node.operands if node.op in ("add", "sub") or family(node) == "bound" else ():
+    for operand in node.operands if node.op in (Op.add, Op.sub) or family(node) is Family.BOUND else ():
         size = facts.of(operand).constant
         if size is not None and 0 < min(abs(size), abs(abs(size) - 1) or 1) <= _LARGEST_EPSILON:
             return operand
@@ -26,7 +29,10 @@ def vanished_epsilon(facts: Facts, hazard: Hazard) -> tuple[Node, Node] | None:
     trail = hazard.point.trail()
     for position, step in enumerate(trail):
         if (epsilon := small_constant(facts, step.node)) is not None:
-            if family(step.node) == "bound" and abs(step.value - (facts.of(epsilon).constant or 0)) > _LARGEST_EPSILON:
+            if (
+                family(step.node) is Family.BOUND
+                and abs(step.value - (facts.of(epsilon).constant or 0)) > _LARGEST_EPSILON
+            ):
                 continue  # a limit at the other end of the range
             only_moved = takewhile(lambda later: family(later.node) in _MOVING, trail[position + 1 :])
             if any(point.value.is_integer() for point in (step, *only_moved)):

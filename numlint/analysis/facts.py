@@ -15,11 +15,15 @@ from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, even
 from numlint.evidence.plausibility import is_near, is_ordinary
 from numlint.evidence.purpose import is_measuring, is_outside_training
 from numlint.ir.constants import truth
-from numlint.ir.graph import Graph, Node, conditions, upstream
+from numlint.ir.graph import Graph, upstream
+from numlint.ir.kinds import Apply, Branch
+from numlint.ir.node import Node
+from numlint.ir.paths import conditions
 from numlint.model.finding import Options, Phase
-from numlint.model.versions import CHANGES, CLAMP_CHANGE, Release
+from numlint.model.versions import CLAMP_CHANGE, Release
 from numlint.ops.dtypes import rounded
-from numlint.ops.table import OPERATIONS
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 
 _NUMPY = re.compile(r"\bnp\.|numpy|ndarray")
 _TORCH = re.compile(r"torch|Tensor|tensor|\b(th|F|nn)\.|dim=")
@@ -64,7 +68,7 @@ class Facts:
         definition = node.site.definition
         if kind is not Kind.UNSURE or "torch" not in definition.file.text:
             return kind is Kind.TENSOR
-        if any(user.op in OPERATIONS and user.data[0] == "math" for user in onward(node)):
+        if any(isinstance(user, Apply) and user.namespace == "math" for user in onward(node)):
             return False
         if _NUMPY.search(definition.text):
             return self._feeds_torch(node)
@@ -74,9 +78,9 @@ class Facts:
     def _feeds_torch(self, node: Node, steps: int = 5) -> bool:
         """Whether plain arithmetic takes the result to an operation that would refuse a NumPy array."""
         for user in onward(node) if steps else ():
-            if user.op in OPERATIONS and user.data[0].startswith("torch") and family(user) != "cast":
+            if isinstance(user, Apply) and user.namespace.startswith("torch") and family(user) is not Family.CAST:
                 return True
-            if family(user) in ("arithmetic", "branch") and self._feeds_torch(user, steps - 1):
+            if family(user) in (Family.ARITHMETIC, Branch) and self._feeds_torch(user, steps - 1):
                 return True
         return False
 
@@ -162,7 +166,7 @@ class Facts:
                 and not _stops_gradient(self.ranges, point, trained)
                 and (math.isfinite(bad) or fate.masked_by is not None)
             ):
-                ends_with = CHANGES.get(node.op)
+                ends_with = node.traits.mended_in
                 if ends_with is None and _ends_at_a_clamp(self.ranges, point, trained):
                     ends_with = CLAMP_CHANGE
                 if ends_with is None or self.options.torch.oldest < ends_with:
@@ -197,14 +201,14 @@ class Facts:
 def _stops_gradient(ranges: Ranges, point: Point, trained: Iterable[Node]) -> bool:
     """Whether each gradient goes back through a `relu` or `cdist` at its zero, where torch writes 0 over it."""
     source, *steps = (step.node for step in point.trail())
-    return source.op in ("relu", "relu6", "cdist") and _all_go_through(ranges, source, steps, trained)
+    return source.op in (Op.relu, Op.relu6, Op.cdist) and _all_go_through(ranges, source, steps, trained)
 
 
 def _ends_at_a_clamp(ranges: Ranges, point: Point, trained: Iterable[Node]) -> bool:
     """Whether each gradient goes back through a `clamp` at a bound that is a Python number."""
     trail = point.trail()
     for position, step in enumerate(trail):
-        bounds = [ranges.of(bound) for bound in step.node.operands[1:] if CHANGES.get(step.node.op) == CLAMP_CHANGE]
+        bounds = [ranges.of(bound) for bound in step.node.operands[1:] if step.node.traits.mended_in == CLAMP_CHANGE]
         edges = [bound.constant for bound in bounds if bound.kind is Kind.NUMBER and bound.constant is not None]
         is_at_bound = step.value in [rounded(edge, ranges.of(step.node).dtype) for edge in edges]
         if is_at_bound and _all_go_through(ranges, step.node, [later.node for later in trail[position + 1 :]], trained):
@@ -214,9 +218,9 @@ def _ends_at_a_clamp(ranges: Ranges, point: Point, trained: Iterable[Node]) -> b
 
 def _all_go_through(ranges: Ranges, source: Node, steps: list[Node], trained: Iterable[Node]) -> bool:
     """Whether all that joins the `steps` after `source` and takes a gradient comes from it, or from its like."""
-    if any(family(step) in ("contraction", "linear_map") for step in steps):
+    if any(family(step) in (Family.CONTRACTION, Family.LINEAR_MAP) for step in steps):
         return False
-    joining = [side for step in steps if family(step) == "arithmetic" for side in step.operands]
+    joining = [side for step in steps if family(step) is Family.ARITHMETIC for side in step.operands]
     return all(
         source in upstream(side, most=120) or any(step.op == source.op for step in upstream(side, most=4))
         for side in (*trained, *joining)

@@ -8,15 +8,40 @@ from dataclasses import dataclass, field
 from numlint.analysis import shaping
 from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import base, family, picks_by_content
-from numlint.ir.graph import CHANGED, Node, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import (
+    CHANGED,
+    After,
+    Bounds,
+    Branch,
+    Builtin,
+    Checked,
+    Const,
+    Deferred,
+    Finfo,
+    GetItem,
+    In,
+    Input,
+    Is,
+    Items,
+    Name,
+    Not,
+    Object,
+    Partial,
+    Py,
+    Refilled,
+    Sink,
+    Store,
+    Unknown,
+)
+from numlint.ir.node import Node
 from numlint.ops.dtypes import DTYPES, INTEGERS
-from numlint.ops.table import OPERATIONS
+from numlint.ops.operation import Family
+from numlint.ops.table import FILLED, Op
 
-_EXITS = frozenset({"sink", "unknown", "instance", "partial"})
-_NO_VALUE = frozenset({"size", "comparison", "test", "logic", "progression", "not", "is", "in", "slice", "finfo"})
-_POSITIONS = frozenset({"argmax", "argmin", "argsort", "nonzero", "any", "all", "bucketize", "searchsorted"})
-_NO_GRADIENT = frozenset(
-    {"detach", "item", "tolist", "tensor", "sign", "floor", "ceil", "round", "long", "int", "bool"}
+_EXITS = frozenset({Sink, Unknown, Object, Partial})
+_NO_VALUE = frozenset(
+    {Family.SIZE, Family.COMPARISON, Family.TEST, Family.LOGIC, Family.PROGRESSION, Not, Is, In, Bounds, Finfo}
 )
 
 
@@ -33,25 +58,25 @@ class Fate:
 
 def is_exit(node: Node) -> bool:
     """Whether a value that gets here is returned, stored or passed on."""
-    return node.op in _EXITS and node.data != CHANGED
+    return node.op in _EXITS and node.called != CHANGED
 
 
 def carries_value(user: Node, operand: Node) -> bool:
     """Whether `user`'s elements come from `operand`'s, rather than from its shape or from a test of it."""
     kind = family(user)
-    if kind in _NO_VALUE or user.op in _POSITIONS:
+    if kind in _NO_VALUE or user.traits.gives_positions:
         return False
-    if user.op == "python":
-        return user.data not in ("dtype", "device", "isinstance", "is_tensor", "bool", "finfo")
-    if kind == "creation":
-        return "full" in user.op and user.get("fill_value") is operand
-    if kind == "overwrite":
+    if isinstance(user, Builtin):
+        return user.function not in (Py.DTYPE, Py.DEVICE, Py.ISINSTANCE, Py.IS_TENSOR, Py.BOOL, Py.FINFO)
+    if kind is Family.CREATION:
+        return user.op in FILLED and user.get("fill_value") is operand
+    if kind is Family.OVERWRITE:
         return user[0] is not operand
-    if kind == "cast" or user.op.endswith("_as") or user.op in ("getitem", "checked", "after"):
+    if kind is Family.CAST or user.traits.name.endswith("_as") or isinstance(user, (GetItem, Checked, After)):
         return user[0] is operand
-    if user.op in ("branch", "where"):
+    if user.op in (Branch, Op.where):
         return any(option is operand for option in user.operands[1:])
-    return user.op != "refilled"
+    return not isinstance(user, Refilled)
 
 
 def onward(node: Node) -> list[Node]:
@@ -59,9 +84,9 @@ def onward(node: Node) -> list[Node]:
 
 
 def is_finiteness_test(node: Node) -> bool:
-    if family(node) == "test":
-        return node.op != "logical_not"
-    if family(node) != "comparison" or len(node.raw) != 2:
+    if family(node) is Family.TEST:
+        return node.op is not Op.logical_not
+    if family(node) is not Family.COMPARISON or len(node.raw) != 2:
         return False
     limit = node[1].literal()
     return node[0].identity() == node[1].identity() or (isinstance(limit, float) and math.isinf(limit))
@@ -69,47 +94,48 @@ def is_finiteness_test(node: Node) -> bool:
 
 def mask_of(ranges: Ranges, user: Node) -> Node | None:
     """The mask by which `user` drops some of its operand's elements."""
-    if family(user) in ("choice", "selection"):
-        return user.get("condition" if user.op == "where" else "mask")
-    if user.op in ("store", "getitem"):
-        parts = user[1].args if user[1].op == "sequence" else [user[1]]
-        return next((p for p in parts if p.op not in ("const", "slice", "name") and shaping.is_mask(ranges, p)), None)
+    if family(user) in (Family.CHOICE, Family.SELECTION):
+        return user.get("condition" if user.op is Op.where else "mask")
+    if isinstance(user, (Store, GetItem)):
+        parts = user[1].args if isinstance(user[1], Items) else [user[1]]
+        return next((p for p in parts if not isinstance(p, (Const, Bounds, Name)) and shaping.is_mask(ranges, p)), None)
     return None
 
 
 def _keeps_where_true(user: Node, operand: Node) -> bool:
-    if user.op == "where":
+    if user.op is Op.where:
         return user.get("input") is operand
-    return (user[0] is operand) != (user.op in ("masked_fill", "store"))
+    return (user[0] is operand) != (user.op in (Op.masked_fill, Store))
 
 
 def _shares_source(first: Node, second: Node) -> bool:
-    return not {*upstream(first, most=4)}.isdisjoint(step for step in upstream(second, most=4) if step.op == "exp")
+    return not {*upstream(first, most=4)}.isdisjoint(step for step in upstream(second, most=4) if step.op is Op.exp)
 
 
 def passed_through(ranges: Ranges, user: Node, operand: Node, bad: float) -> float:
     """What becomes of the bad value in `user`."""
     kind = family(user)
-    if kind == "repair" or (math.isnan(bad) and kind in ("sum", "mean") and user.data[1].startswith("nan")):
+    if kind is Family.REPAIR or (
+        math.isnan(bad) and kind in (Family.SUM, Family.MEAN) and user.spelling.startswith("nan")
+    ):
         return 0.0
-    if kind == "cast" and ranges.of(user).dtype in INTEGERS:
+    if kind is Family.CAST and ranges.of(user).dtype in INTEGERS:
         return 0.0
     if math.isnan(bad):
-        return 0.0 if kind == "bound" and user.data[1] in ("fmax", "fmin") else bad
-    if kind == "pointwise" and (function := OPERATIONS[user.op].function):
+        return 0.0 if kind is Family.BOUND and user.spelling in ("fmax", "fmin") else bad
+    if kind is Family.POINTWISE and (function := user.traits.function):
         return function(bad)
-    if kind == "bound":
+    if kind is Family.BOUND:
         limit = user.get("max" if bad > 0 else "min")
         return 0.0 if limit is not None else bad
-    if (user.op == "div" and user[0] is not operand and not _shares_source(user[0], operand)) or user.op in (
-        "min",
-        "amin",
-    )[: 2 * (bad > 0)]:
+    if user.op is Op.div and user[0] is not operand and not _shares_source(user[0], operand):
         return 0.0
-    if user.op in ("mul", "sub", "div"):
+    if user.op in (Op.min, Op.amin) and bad > 0:
+        return 0.0
+    if user.op in (Op.mul, Op.sub, Op.div):
         other = ranges.of(user.operands[0] if user[0] is not operand else user.operands[-1])
-        flips = user[0] is not operand if user.op == "sub" else other.high < 0
-        return -bad if flips else bad if user.op == "sub" or other.typical else math.nan
+        flips = user[0] is not operand if user.op is Op.sub else other.high < 0
+        return -bad if flips else bad if user.op is Op.sub or other.typical else math.nan
     return bad
 
 
@@ -123,50 +149,52 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
             if user in seen:
                 continue
             seen.add(user)
-            if value == -math.inf and (family(user) == "softmax" or str(user.data).endswith("Categorical")):
+            if value == -math.inf and (family(user) is Family.SOFTMAX or user.called.endswith("Categorical")):
                 fate.enters_softmax, fate.masked_by = True, fate.masked_by or user
             elif is_exit(user):
                 fate.escapes |= not _is_skipped_when_bad(user, seen)
-            elif (user.op == "branch" and _tests_finiteness(user[0], seen)) or _is_read_by_content(user):
+            elif (isinstance(user, Branch) and _tests_finiteness(user[0], seen)) or _is_read_by_content(user):
                 fate.masked_by = fate.masked_by or user
             elif (mask := mask_of(ranges, user)) is not None and not (
-                user.op == "store" and user[2] is current and user[0].op == "store"
+                isinstance(user, Store) and user[2] is current and isinstance(user[0], Store)
             ):
                 if fate.masked_by is None:
                     fate.masked_by, fate.mask, fate.kept_if = user, mask, _keeps_where_true(user, current)
             elif math.isfinite(after := passed_through(ranges, user, current, value)):
                 fate.masked_by = fate.masked_by or user
-                fate.is_expected |= family(user) in ("repair", "sum", "mean")
+                fate.is_expected |= family(user) in (Family.REPAIR, Family.SUM, Family.MEAN)
             else:
                 pending.append((user, after))
-                if user.op == "branch" and onward(current) == [user] and current is node:
+                if isinstance(user, Branch) and onward(current) == [user] and current is node:
                     fate.choices.append((user[0], user[1] is current))
-                factors = [other for other in user.args if other is not current] if user.op == "mul" else []
-                fate.mask = fate.mask or next((other for other in factors if family(base(other)) == "comparison"), None)
+                factors = [other for other in user.args if other is not current] if user.op is Op.mul else []
+                fate.mask = fate.mask or next(
+                    (other for other in factors if family(base(other)) is Family.COMPARISON), None
+                )
     return fate
 
 
 def _is_read_by_content(read: Node) -> bool:
-    return read.op == "getitem" and read[1].op not in ("const", "name") and picks_by_content(read[0], read[1])
+    return isinstance(read, GetItem) and not isinstance(read[1], (Const, Name)) and picks_by_content(read[0], read[1])
 
 
 def _tests_finiteness(test: Node, tainted: set[Node]) -> bool:
-    steps = upstream(test, stop=lambda step: step in tainted or step.op in ("input", "unknown"), most=8)
+    steps = upstream(test, stop=lambda step: step in tainted or isinstance(step, (Input, Unknown)), most=8)
     return any(is_finiteness_test(step) and step[0] in tainted for step in steps)
 
 
 def _is_skipped_when_bad(exit_node: Node, tainted: set[Node]) -> bool:
     link = exit_node.path
     while link is not None:
-        if not link.is_check and link.test.op not in ("lazy", "alias") and _tests_finiteness(link.test, tainted):
+        if not link.is_check and not isinstance(link.test, Deferred) and _tests_finiteness(link.test, tainted):
             return True
         link = link.outer
     return False
 
 
 def _names_an_integer_type(cast: Node) -> bool:
-    return cast.op == "to" and any(
-        given.op == "name" and DTYPES.get(given.data[6:]) in INTEGERS for given in cast.operands
+    return cast.op is Op.to and any(
+        isinstance(given, Name) and DTYPES.get(given.dotted[6:]) in INTEGERS for given in cast.operands
     )
 
 
@@ -178,13 +206,13 @@ def gradient_returns(node: Node) -> bool:
             if (
                 user in seen
                 or user.context.no_grad
-                or user.op in _NO_GRADIENT
+                or user.traits.stops_gradient
                 or _names_an_integer_type(user)
-                or (user.op == "python" and user.data in ("format", "int"))
+                or (isinstance(user, Builtin) and user.function in (Py.FORMAT, Py.INT))
             ):
                 continue
             if is_exit(user):
-                if user.data not in ("numpy", "print"):
+                if user.called not in ("numpy", "print"):
                     return True
             else:
                 seen.add(user)

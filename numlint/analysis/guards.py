@@ -10,11 +10,16 @@ from numlint.analysis.choices import outcome
 from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import Point, Why
-from numlint.ir.graph import Condition, Node, conditions, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import And, Apply, Const, Exit, GetItem, Input, Is, LayerCall, Not, Or, Sink, Unknown
+from numlint.ir.node import Node
+from numlint.ir.paths import Condition, conditions
+from numlint.ops.operation import Family, Operation
+from numlint.ops.table import Op
 
-_MIRRORED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
-_NEGATED = {"gt": "le", "ge": "lt", "lt": "ge", "le": "gt"}
-_SELECTING = ("getitem", "masked_select", "nonzero", "unknown")
+_MIRRORED = {Op.gt: Op.lt, Op.ge: Op.le, Op.lt: Op.gt, Op.le: Op.ge}
+_NEGATED = {Op.gt: Op.le, Op.ge: Op.lt, Op.lt: Op.ge, Op.le: Op.gt}
+_SELECTING = (GetItem, Op.masked_select, Op.nonzero, Unknown)
 _SAFE_MODE = re.compile(r"(?<![a-z])(safe|stable\b|stabili[sz]e|guard)")
 
 
@@ -29,8 +34,12 @@ def gets_past(ranges: Ranges, node: Node, point: Point) -> bool:
             return False
         if not link.is_check and _is_meant_as_guard(ranges, test, link.holds, point):
             return False
-        called = test[0] if test.op == "not" else test
-        if called.op == "unknown" and called.data not in ("hasattr", "callable") and on_trail.intersection(called.args):
+        called = test[0] if isinstance(test, Not) else test
+        if (
+            isinstance(called, Unknown)
+            and called.called not in ("hasattr", "callable")
+            and on_trail.intersection(called.args)
+        ):
             return False
     return True
 
@@ -46,7 +55,7 @@ def _is_meant_as_guard(ranges: Ranges, test: Node, holds: bool, point: Point) ->
 
 def _later_checks(node: Node) -> list[Condition]:
     """What the operation's own function goes on to assert, on the same path, before it returns."""
-    exits = (step for step in reversed(node.graph.nodes) if step.op == "sink" and step.data == "the result")
+    exits = (step for step in reversed(node.graph.nodes) if isinstance(step, Sink) and step.way is Exit.RESULT)
     last = next((step for step in exits if step.site.definition is node.site.definition), node)
     links = list(conditions(last.path, node.path))
     return links if all(link.is_check for link in links) else []
@@ -54,23 +63,23 @@ def _later_checks(node: Node) -> list[Condition]:
 
 def _is_safe_mode_off(test: Node, holds: bool) -> bool:
     """Whether a branch needs a setting such as `safe_bound` to be None or False, and that is not its default."""
-    if test.op == "not":
+    if isinstance(test, Not):
         return _is_safe_mode_off(test[0], not holds)
-    is_none_test = test.op == "is" and test[1].is_none
+    is_none_test = isinstance(test, Is) and test[1].is_none
     setting, is_off = (test[0], holds) if is_none_test else (test, not holds)
-    if setting.op != "input" or not is_off or not _SAFE_MODE.search(f"{setting.label} {test.site.quote}"):
+    if not isinstance(setting, Input) or not is_off or not _SAFE_MODE.search(f"{setting.label} {test.site.quote}"):
         return False
-    return setting.data.origin == "attribute" or bool(setting.literal())
+    return setting.origin == "attribute" or bool(setting.literal())
 
 
 def _asks_the_same(source: Node, test: Node) -> bool:
     """`(x == -1).all()` before selecting `x > -1`: the same tensor against the same number, put another way."""
-    if family(source) != "comparison" or len(source.raw) != 2 or source[1].op != "const":
+    if family(source) is not Family.COMPARISON or len(source.raw) != 2 or not isinstance(source[1], Const):
         return False
     return any(
-        step.op in ("any", "all")
-        and family(asked := step[0]) == "comparison"
-        and asked.op not in (source.op, _NEGATED.get(source.op))
+        step.op in (Op.any, Op.all)
+        and family(asked := step[0]) is Family.COMPARISON
+        and asked.op not in (source.op, _NEGATED.get(source.traits))
         and asked.operands[-1].identity() == source[1].identity()
         and base(asked[0]).identity() == base(source[0]).identity()
         for step in upstream(test, most=4)
@@ -80,12 +89,19 @@ def _asks_the_same(source: Node, test: Node) -> bool:
 def _tests_emptiness_of(test: Node, point: Point) -> bool:
     """Whether a condition asks if something that is computed from the event's source is empty."""
     source = point.source.node
-    if point.cause is None or point.cause.why is Why.SINGLE or source.op == "input" or family(test) != "comparison":
+    if (
+        point.cause is None
+        or point.cause.why is Why.SINGLE
+        or isinstance(source, Input)
+        or family(test) is not Family.COMPARISON
+    ):
         return False
     if all(side.literal() != 0 for side in test.args):
         return False
     sizes = [
-        step for step in upstream(test, stop=lambda step: family(step) == "size", most=6) if family(step) == "size"
+        step
+        for step in upstream(test, stop=lambda step: family(step) is Family.SIZE, most=6)
+        if family(step) is Family.SIZE
     ]
     way = upstream(*sizes, stop=lambda step: step is source, most=400)
     # A mask's own size does not say how much it selects.
@@ -100,27 +116,27 @@ def stated_ranges(ranges: Ranges, node: Node) -> dict[int, tuple[float, float]]:
 
     def note(test: Node, holds: bool) -> None:
         test = test.settled()
-        if test.op == "not":
+        if isinstance(test, Not):
             note(test[0], not holds)
-        elif test.op in (("and", "all", "logical_and") if holds else ("or", "any", "logical_or")):
-            for part in test.raw[: 1 if test.op in ("all", "any") else None]:
+        elif test.op in ((And, Op.all, Op.logical_and) if holds else (Or, Op.any, Op.logical_or)):
+            for part in test.raw[: 1 if test.op in (Op.all, Op.any) else None]:
                 note(part, holds)
-        elif test.op in _MIRRORED and len(test.raw) == 2:
+        elif isinstance(test, Apply) and test.op in _MIRRORED and len(test.raw) == 2:
             relation = test.op if holds else _NEGATED[test.op]
             for subject, limit, side in ((test[0], test[1], relation), (test[1], test[0], _MIRRORED[relation])):
-                if (bound := ranges.of(limit).constant) is not None and subject.op != "const":
+                if (bound := ranges.of(limit).constant) is not None and not isinstance(subject, Const):
                     state(subject, side, bound)
 
-    def state(subject: Node, relation: str, bound: float) -> None:
-        is_floor = relation in ("gt", "ge")
-        if relation in ("gt", "lt"):
+    def state(subject: Node, relation: Operation, bound: float) -> None:
+        is_floor = relation in (Op.gt, Op.ge)
+        if relation in (Op.gt, Op.lt):
             bound += math.copysign(max(abs(bound) * 1e-6, 1e-30), is_floor - 0.5)
         low, high = stated.get(subject.identity(), (-inf, inf))
         stated[subject.identity()] = (max(low, bound), high) if is_floor else (low, min(high, bound))
-        if subject.op in (("min", "amin", "item") if is_floor else ("max", "amax", "item", "abs")):
-            state(subject[0], "ge" if is_floor else "le", bound)
-        if subject.op == "abs" and not is_floor:
-            state(subject[0], "ge", -bound)
+        if subject.op in ((Op.min, Op.amin, Op.item) if is_floor else (Op.max, Op.amax, Op.item, Op.abs)):
+            state(subject[0], Op.ge if is_floor else Op.le, bound)
+        if subject.op is Op.abs and not is_floor:
+            state(subject[0], Op.ge, -bound)
 
     for link in conditions(node.path):
         note(link.test, link.holds)
@@ -129,15 +145,19 @@ def stated_ranges(ranges: Ranges, node: Node) -> dict[int, tuple[float, float]]:
 
 def size_is_tested(node: Node, tensor: Node) -> bool:
     """Whether a condition on the way to `node` looks at how many elements `tensor`, or its source, has."""
-    sources = {step.identity() for step in upstream(tensor, stop=lambda step: step.op in ("unknown", "layer"), most=40)}
+    sources = {
+        step.identity() for step in upstream(tensor, stop=lambda step: isinstance(step, (Unknown, LayerCall)), most=40)
+    }
     for link in conditions(node.path):
-        for test in upstream(link.test, stop=lambda step: family(step) in ("size", "unknown"), most=30):
-            if test.op in ("gt", "ge", "lt", "le", "eq", "ne") and any(side.literal() in (1, 2) for side in test.args):
+        for test in upstream(link.test, stop=lambda step: family(step) in (Family.SIZE, Unknown), most=30):
+            if test.op in (Op.gt, Op.ge, Op.lt, Op.le, Op.eq, Op.ne) and any(
+                side.literal() in (1, 2) for side in test.args
+            ):
                 counts = [base(side) for side in test.args]
                 for count in counts:
-                    is_count = count.op in ("size", "len", "numel", "shape", "sum") and count[0].op not in (
-                        "shape",
-                        "size",
+                    is_count = count.op in (Op.size, Op.len, Op.numel, Op.shape, Op.sum) and count[0].op not in (
+                        Op.shape,
+                        Op.size,
                     )
                     if is_count and not sources.isdisjoint((count[0].identity(), base(count[0]).identity())):
                         return True

@@ -10,12 +10,17 @@ from numlint.analysis.leaves import is_scale_name
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import Kind, Origin, Point, Why, event
 from numlint.evidence.roles import Role, role_of, words_of
-from numlint.ir.graph import CHANGED, Node, conditions, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import CHANGED, Bounds, Builtin, Checked, Const, GetItem, Input, Is, Items, Name, Unknown
+from numlint.ir.node import Node
+from numlint.ir.paths import conditions
 from numlint.ops.dtypes import FLOATS
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 
 _LARGEST_EPSILON = 1e-4
 _OF_ITS_OWN_RANGE = re.compile(rf"^torch\.|rand|uniform|sample|{CHANGED}")
-_OF_FORM = ("size", "python", "is")  # tests of these say nothing about the elements
+_OF_FORM = (Family.SIZE, Builtin, Is)  # tests of these say nothing about the elements
 
 
 def evident_points(facts: Facts, node: Node, operand: Node, points: list[Point]) -> list[Point]:
@@ -33,9 +38,9 @@ def evident_points(facts: Facts, node: Node, operand: Node, points: list[Point])
 
 def _implied(facts: Facts, node: Node, operand: Node, has_zero: bool) -> Point | None:
     value = facts.of(operand)
-    if node.op in ("asin", "acos", "atanh"):
+    if node.op in (Op.asin, Op.acos, Op.atanh):
         return _at_the_edge(facts, node, operand) if value.low <= -1 and value.high >= 1 else None
-    if node.op == "pow" and value.low < 0 and is_weighting(facts, node.operands[-1]):
+    if node.op is Op.pow and value.low < 0 and is_weighting(facts, node.operands[-1]):
         return event(operand, -1.0, Why.SIGNED, "can be negative")
     if (has_zero or not value.points) and value.low <= 0 <= value.high and _has_epsilon_outside(facts, node):
         return event(operand, 0.0, Why.ZERO, "can be 0, as the eps shows")
@@ -50,82 +55,95 @@ def is_weighting(facts: Facts, exponent: Node) -> bool:
 
 def _may_be_guarded(node: Node, operand: Node) -> bool:
     """An implied event has no trail to carry through a guard, so any test of what the operand is made of counts."""
-    near = upstream(operand, stop=lambda step: step.op == "unknown", most=16)
-    if any(family(step) == "comparison" or step.op == "checked" for step in near):
+    near = upstream(operand, stop=lambda step: isinstance(step, Unknown), most=16)
+    if any(family(step) is Family.COMPARISON or isinstance(step, Checked) for step in near):
         return True
     tests = upstream(
         *(link.test for link in conditions(node.path)), stop=lambda step: family(step) in _OF_FORM, most=60
     )
-    return any(step in tests for step in near if step.op != "const")
+    return any(step in tests for step in near if not isinstance(step, Const))
 
 
 def _complement_of(node: Node) -> Node | None:
     """`x` in `1 - x`."""
-    return node[1] if node.op == "sub" and len(node.raw) == 2 and node[0].literal() == 1 else None
+    return node[1] if node.op is Op.sub and len(node.raw) == 2 and node[0].literal() == 1 else None
 
 
 def _complement_at_its_edge(facts: Facts, node: Node, operand: Node) -> Point | None:
     """`log(1 - x)` is written of a probability, and `sqrt(1 - x ** 2)` of a cosine. Either can be exactly 1."""
-    is_logged = node.op == "log" or (node.op == "div" and any(user.op == "log" for user in onward(node)))
+    is_logged = node.op is Op.log or (node.op is Op.div and any(user.op is Op.log for user in onward(node)))
     share = _complement_of(operand)
     if share is None or not facts.of(operand).low <= 0 <= facts.of(operand).high:
         return None
-    is_square = facts.of(share).form == "square" and share.op in ("pow", "square", "mul")
+    is_square = facts.of(share).form == "square" and share.op in (Op.pow, Op.square, Op.mul)
     source = base(share[0] if is_square else share)
     # What is computed in view has events of its own, and a schedule stays inside its range.
-    is_given = source.op == "input" or (source.op == "unknown" and not _OF_ITS_OWN_RANGE.search(source.data or ""))
+    is_given = isinstance(source, Input) or (
+        isinstance(source, Unknown) and not _OF_ITS_OWN_RANGE.search(source.called or "")
+    )
     if not is_given or is_scale_name(source.label):
         return None
     if is_logged:
         return event(
             operand, 0.0, Why.PROBABILITY, "is 0 where a probability or a squashed value reaches 1", partial=True
         )
-    return event(operand, 0.0, Why.ALIGNED, "is 0 for a cosine of 1") if is_square and node.op == "sqrt" else None
+    return event(operand, 0.0, Why.ALIGNED, "is 0 for a cosine of 1") if is_square and node.op is Op.sqrt else None
 
 
 def _at_the_edge(facts: Facts, node: Node, operand: Node) -> Point | None:
-    if node.op == "atanh":
-        is_action = operand.op == "input" and not {"act", "action", "actions"}.isdisjoint(words_of(operand.label))
+    if node.op is Op.atanh:
+        is_action = isinstance(operand, Input) and not {"act", "action", "actions"}.isdisjoint(words_of(operand.label))
         return event(operand, 1.0, Why.SATURATED, "is 1 for an action at its bound") if is_action else None
-    steps = upstream(operand, stop=lambda step: family(step) not in ("arithmetic", "getitem", "view"), most=20)
+    steps = upstream(operand, stop=lambda step: family(step) not in (Family.ARITHMETIC, GetItem, Family.VIEW), most=20)
     if any(facts.of(step).form == "unit" for step in steps):
         return event(operand, 1.0, Why.ALIGNED, "is made of a unit vector's entries, and reaches 1")
     is_inner_product = any(
-        family(step) in ("sum", "contraction") and facts.of(step).form == "product" for step in steps
+        family(step) in (Family.SUM, Family.CONTRACTION) and facts.of(step).form == "product" for step in steps
     )
-    is_cosine = is_inner_product or any(step.op == "trace" or _is_diagonal_entry(step) for step in steps)
+    is_cosine = is_inner_product or any(step.op is Op.trace or _is_diagonal_entry(step) for step in steps)
     return event(operand, 1.0, Why.ALIGNED, "is a cosine, and reaches 1") if is_cosine else None
 
 
 def _is_diagonal_entry(node: Node) -> bool:
     indices = (
-        [part.literal() for part in node[1].args[-2:]] if node.op == "getitem" and node[1].op == "sequence" else []
+        [part.literal() for part in node[1].args[-2:]]
+        if isinstance(node, GetItem) and isinstance(node[1], Items)
+        else []
     )
     return len(indices) == 2 and isinstance(indices[0], int) and indices[0] == indices[1]
 
 
 def _is_own_coordinate(node: Node, divisor: Node) -> bool:
     """`p / p[..., 2:]`: dividing a homogeneous point by its depth."""
-    if node.op != "div" or divisor.op != "getitem" or divisor[1].op != "sequence" or base(divisor) is not base(node[0]):
+    if (
+        node.op is not Op.div
+        or not isinstance(divisor, GetItem)
+        or not isinstance(divisor[1], Items)
+        or base(divisor) is not base(node[0])
+    ):
         return False
     *leading, last = divisor[1].args or [divisor]
-    if any(part.op != "name" and any(end.literal() is not None for end in part.args or [part]) for part in leading):
+    if any(
+        not isinstance(part, Name) and any(end.literal() is not None for end in part.args or [part]) for part in leading
+    ):
         return False
-    return (last[0] if last.op == "slice" else last).literal() in (2, 3, -1)
+    return (last[0] if isinstance(last, Bounds) else last).literal() in (2, 3, -1)
 
 
 def _is_normalised_difference(node: Node, divisor: Node) -> bool:
     """`(a - b) / (a + b)`, and an F-score's `precision * recall / (precision + recall)`."""
-    if node.op != "div" or divisor.op != "add":
+    if node.op is not Op.div or divisor.op is not Op.add:
         return False
     if {"precision", "recall"} <= {step.label for step in upstream(divisor, most=6)}:
         return True
-    return node[0].op == "sub" and {*map(Node.identity, node[0].operands)} == {*map(Node.identity, divisor.operands)}
+    return node[0].op is Op.sub and {*map(Node.identity, node[0].operands)} == {*map(Node.identity, divisor.operands)}
 
 
 def _has_epsilon_outside(facts: Facts, node: Node) -> bool:
     """`log(x) + eps`. After a division or a root, an eps may be meant for the next operation."""
-    totals = [user for user in onward(node) if user.op == "add"] if node.op in ("log", "log2", "log10", "rsqrt") else []
+    totals = (
+        [user for user in onward(node) if user.op is Op.add] if node.op in (Op.log, Op.log2, Op.log10, Op.rsqrt) else []
+    )
     return any(
         (role_of(term.label) is Role.EPSILON and facts.of(term).kind is Kind.NUMBER)
         or 0 < (facts.of(term).constant or 0) <= _LARGEST_EPSILON

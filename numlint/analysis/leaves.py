@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from numlint.analysis.relations import base
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, event
 from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
-from numlint.ir.graph import CHANGED, Node
+from numlint.ir.kinds import CHANGED, Input, Object
+from numlint.ir.node import Node
 from numlint.ops.dtypes import FLOATS
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def is_scale_name(name: str) -> bool:
 
 
 def _is_running(node: Node) -> bool:
-    owner = node.data.owner if node.op == "input" else None
+    owner = node.owner if isinstance(node, Input) else None
     return owner is not None and "running" in owner.label + node.label
 
 
@@ -67,7 +68,7 @@ def number(node: Node, typical: float, low: float = -inf, high: float = inf) -> 
 
 def size(node: Node, tensor: Node) -> Value:
     """Being 1 is one event however the size is read, so that `len(x) > 1` guards `x.shape[0] - 1`."""
-    source = node.graph.identities.setdefault(("size", base(tensor).identity()), len(node.graph.identities))
+    source = node.graph.number(("size", base(tensor).identity()))
     return Value(0, inf, (Point(TYPICAL_SIZE, node), Point(1.0, node, frozenset({(source, 1.0)}))), Kind.NUMBER)
 
 
@@ -117,9 +118,9 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
         case Role.WEIGHT | Role.PIXELS:
             low = 0 if role is Role.WEIGHT and known.origin is Origin.DATA else low
             points = [point for point in points if point.value >= 0]
-        case Role.LOG_SCALE if node.op == "input" and _is_clamped_somewhere(node):
+        case Role.LOG_SCALE if isinstance(node, Input) and _is_clamped_somewhere(node):
             points = []
-        case Role.SCORE if node.label == "logits" and node.op == "input" and node.data.origin == "attribute":
+        case Role.SCORE if node.label == "logits" and isinstance(node, Input) and node.origin == "attribute":
             points = []  # a distribution's, which are normalised
         case Role.SCORE | Role.LOG_SCALE:
             points = unbounded_points(node, "has no upper bound")
@@ -155,7 +156,7 @@ def data(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
     possible = [event(node, value) for value in (0.0, LEGAL_MAGNITUDE, -LEGAL_MAGNITUDE)[is_dense:]]
     origin = Origin.LEARNED if is_dense else Origin.DATA
     known = Value(-inf, inf, tuple(possible), kind, dtype, origin, not words & TARGET_WORDS)
-    if node.op == "input" and node.data.default is not None and _PADDING_MASK.search(node.label):
+    if isinstance(node, Input) and node.default is not None and _PADDING_MASK.search(node.label):
         # An optional mask of a model's input marks padding, and every sample has something that is not.
         return replace(known, low=0, high=1, points=(), has_gradient=False)
     known.has_gradient &= _RAW_INPUT.search(node.label) is None
@@ -173,8 +174,8 @@ def opaque(node: Node, dtype: str, kind: Kind = Kind.UNSURE) -> Value:
     return by_role(node, role, Value(kind=kind, dtype=dtype, origin=Origin.OPAQUE, has_gradient=True))
 
 
-def of_input(ranges: Ranges, node: Node) -> Value:
-    name, origin, annotation, default, owner = node.data
+def of_input(ranges: Ranges, node: Input) -> Value:
+    name, origin, annotation, default, owner = node.name, node.origin, node.annotation, node.default, node.owner
     is_tensor = "Tensor" in annotation
     if not is_tensor and _FOREIGN.search(annotation):
         return Value(kind=Kind.FOREIGN)
@@ -195,8 +196,8 @@ def of_input(ranges: Ranges, node: Node) -> Value:
     if origin == "argument":
         return data(node, ranges.dtype, Kind.TENSOR if is_tensor else Kind.UNSURE)
     root = owner
-    while root is not None and root.op == "input" and root.data.owner is not None:
-        root = root.data.owner
+    while root is not None and isinstance(root, Input) and root.owner is not None:
+        root = root.owner
     is_config = owner is not None and re.search(r"config|cfg|args|params|opts?$", owner.label) is not None
     if root is not None and root.is_argument and not is_config:
         return replace(data(node, ranges.dtype), kind=max(Kind.UNSURE, ranges.of(root).kind))
@@ -205,7 +206,7 @@ def of_input(ranges: Ranges, node: Node) -> Value:
         and (origin == "attribute" or role is Role.MASK)
         and not is_config
     ):
-        if role is Role.LOG_SCALE and owner is not None and owner.op != "instance":
+        if role is Role.LOG_SCALE and owner is not None and not isinstance(owner, Object):
             return of_parameter(ranges, node)  # another object's, as in `self.policy.log_std`
         return opaque(node, ranges.dtype) if role is not Role.MASK else Value(0, 1, dtype=ranges.dtype)
     if origin == "state" and role is Role.COUNT:
@@ -218,7 +219,7 @@ def of_input(ranges: Ranges, node: Node) -> Value:
 
 
 def of_unknown(ranges: Ranges, node: Node) -> Value:
-    called = node.data or ""
+    called = node.called
     # The variable's name no longer tells after a change or a guard, nor of a sparse tensor's stored, non-zero values.
     if called in (CHANGED, "values") or not _GUARD_WORDS.isdisjoint(words_of(called)):
         return Value(dtype=ranges.dtype, origin=Origin.OPAQUE, has_gradient=True)
@@ -234,7 +235,7 @@ def _is_clamped_somewhere(node: Node) -> bool:
 
 def of_parameter(ranges: Ranges, node: Node) -> Value:
     learned = Value(kind=Kind.TENSOR, dtype=ranges.dtype, origin=Origin.LEARNED, has_gradient=True)
-    if node.raw and node[0].op == "input" and node[0].data.origin == "constructor":
+    if node.raw and isinstance(node[0], Input) and node[0].origin == "constructor":
         return data(node, ranges.dtype, Kind.TENSOR)  # the caller's own tensor, such as an identity
     # A parameter moves by about the learning rate a step. It gets to 88 only in a loss's temperature, which every
     # step pushes up, but to float16's 11 far more easily.

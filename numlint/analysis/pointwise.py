@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 from numlint.analysis import relations
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event, pruned
 from numlint.evidence.roles import LEGAL_MAGNITUDE
-from numlint.ir.graph import Node
+from numlint.ir.kinds import Apply, Unknown
+from numlint.ir.node import Node
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, rounded
-from numlint.ops.table import OPERATIONS
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
 
-_SATURATING = ("sigmoid", "tanh", "softplus", "elu")
-_MIXING = frozenset({"matmul", "bmm", "cross", "einsum", "sum", "unknown"})
-_EXACT = frozenset({"neg", "sign", "floor", "ceil", "round", "relu", "relu6", "abs", "square"})
+_MIXING = frozenset({Op.matmul, Op.bmm, Op.cross, Op.einsum, Op.sum, Unknown})
 
 
 def set_range(value: Value, ends: list[float], slack: int = 0) -> None:
@@ -47,50 +47,52 @@ def _mapped(node: Node, source: Value, function: Callable[[float], float], dtype
     return [after for before, after in moved if math.isfinite(after.value) or not math.isfinite(before.value)]
 
 
-def _with_options(node: Node) -> Callable[[float], float] | None:
+def _with_options(node: Apply) -> Callable[[float], float] | None:
     """The operation's function of one element, given its options; None if one of them is not a positive constant."""
-    op = OPERATIONS[node.op]
+    op = node.op
     assert op.function is not None
-    options = {param: node.option(param, None) for param in op.params[1:] if param != "inplace" and node.get(param)}
-    if node.op == "logit" and options:
+    options: dict[str, object] = {
+        param: node.option(param, None) for param in op.params[1:] if param != "inplace" and node.get(param)
+    }
+    if node.op is Op.logit and options:
         return None
     if "decimals" in node.named or not all(isinstance(x, int | float) and x > 0 for x in options.values()):
         return None
     return partial(op.function, **options) if options else op.function
 
 
-def _pointwise(ranges: Ranges, node: Node) -> Value:
-    op, source, function = OPERATIONS[node.op], ranges.of(node.raw[0]), _with_options(node)
+def _pointwise(ranges: Ranges, node: Apply) -> Value:
+    op, source, function = node.op, ranges.of(node.raw[0]), _with_options(node)
     value = ranges.result(node, [source])
     if function is None:
-        is_positive = node.op == "softplus" and node.option("beta", 1) is ... and node.get("threshold") is None
+        is_positive = node.op is Op.softplus and node.option("beta", 1) is ... and node.get("threshold") is None
         value.low, value.high = (0 if is_positive else -inf), inf
         return value
     low, high = max(source.low, op.domain[0]), min(source.high, op.domain[1])
     if low <= high and (op.slope or low == high):
-        set_range(value, [function(low), function(high)], 0 if node.op in _EXACT else 4)
-    elif node.op == "reciprocal" and low >= 0:
+        set_range(value, [function(low), function(high)], 0 if op.is_exact else 4)
+    elif node.op is Op.reciprocal and low >= 0:
         set_range(value, [function(high), function(low)], 2)
-    floor = function(-inf) if node.op == "elu" else op.low
+    floor = function(-inf) if node.op is Op.elu else op.low
     value.low = max(value.low, min(floor, rounded(floor, value.dtype)))
     value.high = min(value.high, max(op.high, rounded(op.high, value.dtype)))
     points = _mapped(node, source, function, value.dtype)
     if source.origin is not Origin.FIXED and value.kind is not Kind.NUMBER:
-        if node.op in _SATURATING:
+        if op.saturates:
             points = _saturation(node, source, points, function, value.dtype)
-        elif node.op in ("relu", "relu6") and source.low < 0:
+        elif node.op in (Op.relu, Op.relu6) and source.low < 0:
             points = [
                 event(node, 0.0, Why.ZERO, "is 0 wherever its input is negative"),
                 *(p for p in points if p.value),
             ]
-        elif node.op == "exp":
+        elif node.op is Op.exp:
             for point in points:
                 if point.value == 0 and source.form == "square" and point.events and not point.cause:
                     point.because(Why.SATURATED, "underflows to exactly 0 far from its centre")
                 elif point.value == 0 and point.cause and point.cause.why is Why.UNBOUNDED:
                     point.because(Why.SATURATED, "underflows to exactly 0").partial = True
     value.points = pruned(points)
-    value.form = source.form if node.op == "neg" and source.form != "unit" else ""
+    value.form = source.form if node.op is Op.neg and source.form != "unit" else ""
     return value
 
 
@@ -111,10 +113,10 @@ def name_zero(point: Point) -> None:
     source = point.source
     if any(step.node.op in _MIXING for step in point.trail()[:-1]):
         return  # whatever it measures now, it is no longer a signal or a gap
-    if source.value == 0 and source.node.op == "sub" and relations.shift(source.node) != "mean":
+    if source.value == 0 and source.node.op is Op.sub and relations.shift(source.node) != "mean":
         point.cause = Cause(Why.EQUAL, source.node, "is 0 when the two sides are equal")
     elif source.value == 0:
-        point.because(Why.ZERO, "is 0 for a constant input" if source.node.op == "sub" else "is 0 where its input is")
+        point.because(Why.ZERO, "is 0 for a constant input" if source.node.op is Op.sub else "is 0 where its input is")
 
 
 def magnitude(node: Node, source: Value, value: Value, function: Callable[[float], float], slack: int = 0) -> Value:
@@ -128,11 +130,11 @@ def magnitude(node: Node, source: Value, value: Value, function: Callable[[float
     return value
 
 
-def _even(ranges: Ranges, node: Node) -> Value:
-    source, function = ranges.of(node.raw[0]), OPERATIONS[node.op].function
+def _even(ranges: Ranges, node: Apply) -> Value:
+    source, function = ranges.of(node.raw[0]), node.op.function
     assert function is not None
     value = magnitude(node, source, ranges.result(node, [source]), function)
-    value.form = "square" if node.op == "square" else ""
+    value.form = "square" if node.op is Op.square else ""
     return value
 
 
@@ -141,7 +143,7 @@ def operands_of(ranges: Ranges, node: Node) -> tuple[Value, Value]:
     return ranges.of(node.raw[0]), ranges.of(other) if other else Value()
 
 
-def _power(ranges: Ranges, node: Node) -> Value:
+def _power(ranges: Ranges, node: Apply) -> Value:
     base, exponent = operands_of(ranges, node)
     value, power = ranges.result(node, [base, exponent]), exponent.constant
     if value.kind is not Kind.NUMBER and value.dtype not in FLOATS and not (power or 0.5).is_integer():
@@ -162,4 +164,4 @@ def _power(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-FAMILIES: dict[str, Transfer] = {"pointwise": _pointwise, "even": _even, "power": _power}
+FAMILIES: dict[Family, Transfer] = {Family.POINTWISE: _pointwise, Family.EVEN: _even, Family.POWER: _power}

@@ -8,20 +8,48 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from math import inf
+from typing import Any
 
 from numlint.analysis import arithmetic, choices, comparisons, leaves, pointwise, reductions, shaping
 from numlint.analysis.relations import base
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, pruned
 from numlint.evidence.roles import Role, role_of
-from numlint.ir.graph import CHANGED, Node
-from numlint.ops.autocast import autocast_dtype
+from numlint.ir.kinds import (
+    CHANGED,
+    After,
+    And,
+    Apply,
+    Branch,
+    Builtin,
+    Carried,
+    Checked,
+    Const,
+    Element,
+    Entries,
+    Finfo,
+    GetItem,
+    Input,
+    Items,
+    LayerCall,
+    Name,
+    Or,
+    Parameter,
+    Py,
+    Refilled,
+    Star,
+    Store,
+    Unknown,
+)
+from numlint.ir.node import Node
 from numlint.ops.dtypes import DTYPES, FLOATS, HALF_CAST, HALF_WORDS, HALVES, NARROW_INTEGERS, promoted, wrapped
-from numlint.ops.table import OPERATIONS, SHARED_METHODS
+from numlint.ops.layers import LAYERS
+from numlint.ops.operation import Family
+from numlint.ops.table import SHARED_METHODS
 
-Transfer = Callable[["Ranges", Node], Value]
+Transfer = Callable[["Ranges", Apply], Value]
 
 _AUTOCAST_INPUTS = (*HALVES, "float32")
-_ELEMENTWISE = frozenset({"pointwise", "even", "arithmetic", "power", "bound", "cast"})
+_ELEMENTWISE = frozenset({Family.POINTWISE, Family.EVEN, Family.ARITHMETIC, Family.POWER, Family.BOUND, Family.CAST})
 
 
 class Ranges:
@@ -39,12 +67,13 @@ class Ranges:
         return value
 
     def _compute(self, node: Node) -> Value:
-        op = OPERATIONS.get(node.op)
-        transfer = _FAMILIES[op.family] if op else _STRUCTURES.get(node.op, _foreign)
         self._values[node] = Value()  # what a cycle through an object's attributes sees
-        value = transfer(self, node)
-        if value.dtype in NARROW_INTEGERS and op is not None:
-            value = _wrapped_round(node, value, value.dtype)
+        if isinstance(node, Apply):
+            value = _FAMILIES[node.op.family](self, node)
+            if value.dtype in NARROW_INTEGERS:
+                value = _wrapped_round(node, value, value.dtype)
+        else:
+            value = _STRUCTURES.get(type(node), _foreign)(self, node)
         if node.label and (role := role_of(node.label)) in (Role.PROBABILITY, Role.LOG_PROBABILITY):
             # The author says what this is, so stand-ins for large values outside that range do not happen.
             kept = tuple(
@@ -60,29 +89,29 @@ class Ranges:
             return replace(value, low=low, high=high, points=tuple(p for p in value.points if low <= p.value <= high))
         return value
 
-    def keeps_its_sign(self, variable: Node, first: Value) -> bool:
+    def keeps_its_sign(self, variable: Carried, first: Value) -> bool:
         """Whether a loop's variable that is not negative before a pass is not negative after it."""
         supposed = _OnePass(self, variable, replace(first, low=0, high=inf, points=(), form=""))
-        return all(supposed.of(after).low >= 0 for each, after in variable.data.carried if each is variable)
+        return all(supposed.of(after).low >= 0 for after in variable.of.updates(variable))
 
     def excludes(self, test: Node, holds: bool, point: Point) -> bool:
         return choices.excludes(self, test, holds, point)
 
     def result(self, node: Node, operands: Sequence[Value], points: Sequence[Point | None] = ()) -> Value:
         """What follows for a table operation from its operands alone. Its family then narrows the range."""
-        op = OPERATIONS[node.op]
+        op = node.traits
         kind, origin, has_gradient, empty = Kind.NUMBER, Origin.FIXED, False, None
         dtype, is_scalar = _common_dtype(operands)
         for operand in operands:
             kind, origin = max(kind, operand.kind), max(origin, operand.origin)
             has_gradient, empty = has_gradient or operand.has_gradient, empty or operand.empty
-        namespace = node.data[0]
+        namespace = node.namespace
         if namespace == "math":
             kind, dtype, has_gradient = Kind.NUMBER, None, False
         elif namespace.startswith("torch"):
             kind = Kind.TENSOR
         elif namespace == "method" and kind is not Kind.FOREIGN:
-            is_torch = node.data[1] not in SHARED_METHODS or "dim" in node.named or "keepdim" in node.named
+            is_torch = node.spelling not in SHARED_METHODS or "dim" in node.named or "keepdim" in node.named
             kind = Kind.TENSOR if is_torch else max(kind, Kind.UNSURE)
         if kind is not Kind.NUMBER:
             dtype = self._dtype(node, op.dtype, dtype)
@@ -91,10 +120,10 @@ class Ranges:
         return Value(op.low, op.high, pruned(points), kind, dtype, origin, has_gradient, "", empty, is_scalar)
 
     def _dtype(self, node: Node, rule: str | None, operands: str | None) -> str:
-        if node.data[1].startswith("float_power"):
+        if node.spelling.startswith("float_power"):
             return "float64"
         autocast = node.context.autocast if operands in _AUTOCAST_INPUTS else None
-        if autocast and not node.is_in_place and (chosen := autocast_dtype(node.op, *autocast)):
+        if autocast and not node.is_in_place and (chosen := node.traits.autocast.dtype(*autocast)):
             return chosen
         if rule == "float":
             return operands if operands in FLOATS else "float32"
@@ -105,14 +134,14 @@ class Ranges:
         node = node and node.settled()
         if node is None:
             return None
-        if node.op == "name":
-            name = "float64" if node.data == "float" else node.data.rpartition(".")[2]
+        if isinstance(node, Name):
+            name = "float64" if node.dotted == "float" else node.dotted.rpartition(".")[2]
             return DTYPES.get(name.removesuffix("Tensor").lower())
-        if node.op == "python" and node.data == "dtype":
+        if isinstance(node, Builtin) and node.function is Py.DTYPE:
             # Without a cast to half in sight, working out the whole value just for its dtype is not worth it.
             return (_mentions_half(node.site.definition.text) and self.of(node.raw[0]).dtype) or self.dtype
-        if node.op == "input" and node.data.default is not None:
-            return self.dtype_named_by(node.data.default)
+        if isinstance(node, Input) and node.default is not None:
+            return self.dtype_named_by(node.default)
         return None
 
     def union(self, node: Node, values: Sequence[Value]) -> Value:
@@ -138,9 +167,9 @@ class Ranges:
 class _OnePass(Ranges):
     """The values in a loop's body, supposing a value for one of its variables."""
 
-    def __init__(self, outside: Ranges, variable: Node, value: Value) -> None:
+    def __init__(self, outside: Ranges, variable: Carried, value: Value) -> None:
         super().__init__(outside.dtype)
-        self._outside, self._loop = outside, variable.data
+        self._outside, self._loop = outside, variable.of
         self._values[variable] = value
 
     def _compute(self, node: Node) -> Value:
@@ -149,7 +178,7 @@ class _OnePass(Ranges):
             loop = loop.outer
         return self._outside.of(node) if loop is None else super()._compute(node)
 
-    def keeps_its_sign(self, variable: Node, first: Value) -> bool:
+    def keeps_its_sign(self, variable: Carried, first: Value) -> bool:
         return False  # one variable at a time, which keeps the work in proportion to the loop
 
 
@@ -185,7 +214,7 @@ def _is_part_of_unnamed(node: Node, value: Value) -> bool:
     if value.low > -inf or value.high < inf or any(point.cause for point in value.points):
         return False
     whole = base(node)
-    is_unseen = whole.is_argument or (whole.op == "unknown" and whole.data != CHANGED)
+    is_unseen = whole.is_argument or (isinstance(whole, Unknown) and whole.called != CHANGED)
     return whole is not node and is_unseen and role_of(whole.label) is Role.REAL
 
 
@@ -198,25 +227,25 @@ def _foreign(_ranges: Ranges, _node: Node) -> Value:
     return Value(kind=Kind.FOREIGN)
 
 
-def _const(_: Ranges, node: Node) -> Value:
-    if not isinstance(node.data, int | float):
-        return Value(kind=Kind.NUMBER if node.data is None else Kind.FOREIGN)
-    value = float(node.data) if abs(node.data) < 1e308 or isinstance(node.data, float) else inf
+def _const(_: Ranges, node: Const) -> Value:
+    if not isinstance(node.value, int | float):
+        return Value(kind=Kind.NUMBER if node.value is None else Kind.FOREIGN)
+    value = float(node.value) if abs(node.value) < 1e308 or isinstance(node.value, float) else inf
     return leaves.number(node, value) if math.isnan(value) else leaves.number(node, value, value, value)
 
 
-def _name(_: Ranges, node: Node) -> Value:
-    is_epsilon = role_of(node.data.rpartition(".")[2]) is Role.EPSILON
+def _name(_: Ranges, node: Name) -> Value:
+    is_epsilon = role_of(node.dotted.rpartition(".")[2]) is Role.EPSILON
     return leaves.number(node, leaves.TYPICAL_EPSILON if is_epsilon else leaves.TYPICAL_SETTING)
 
 
-def _finfo(ranges: Ranges, node: Node) -> Value:
+def _finfo(ranges: Ranges, node: Finfo) -> Value:
     dtype = ranges.dtype_named_by(node.raw[0] if node.raw else None) or ranges.dtype
     # One branch's float64 must not make `x.dtype`'s limit look too small for an `x` that is float32 in another.
-    is_certain = dtype != "float64" or node[0].op == "name"
+    is_certain = dtype != "float64" or isinstance(node[0], Name)
     limits = FLOATS[dtype if dtype in FLOATS and is_certain else "float32"]
     value = {"max": limits.max, "min": -limits.max, "tiny": limits.tiny, "smallest_normal": limits.tiny}.get(
-        node.data, limits.eps
+        node.limit, limits.eps
     )
     return leaves.number(node, value, value, value)
 
@@ -230,7 +259,7 @@ def _sequence(ranges: Ranges, node: Node) -> Value:
     )
 
 
-def _carried(ranges: Ranges, node: Node) -> Value:
+def _carried(ranges: Ranges, node: Carried) -> Value:
     """The first pass sees the initial value. Of later ones, only whether it stays at or above 0 is worked out."""
     first = ranges.of(node.raw[0])
     if first.low > first.high:
@@ -240,7 +269,7 @@ def _carried(ranges: Ranges, node: Node) -> Value:
     return replace(first, low=low, high=inf, points=tuple(points), form="")
 
 
-def _after(ranges: Ranges, node: Node) -> Value:
+def _after(ranges: Ranges, node: After) -> Value:
     """What the last pass left, or the initial value if there was no pass."""
     last = ranges.of(node.raw[0])
     if len(node.raw) == 1:
@@ -249,75 +278,76 @@ def _after(ranges: Ranges, node: Node) -> Value:
     return replace(last, low=min(last.low, first.low), high=max(last.high, first.high))
 
 
-def _element(ranges: Ranges, node: Node) -> Value:
-    iterable = node.data.iterable.settled()
-    if re.search("loader|batches", f"{iterable.label} {iterable.data if iterable.op == 'name' else ''}"):
+def _element(ranges: Ranges, node: Element) -> Value:
+    iterable = node.iterable.settled()
+    if re.search("loader|batches", f"{iterable.label} {iterable.dotted if isinstance(iterable, Name) else ''}"):
         return leaves.data(node, ranges.dtype)
-    if iterable.op == "python":
+    if isinstance(iterable, Builtin):
         return leaves.opaque(node, ranges.dtype)
     return shaping.element_of(ranges, node, iterable)
 
 
-def _python(ranges: Ranges, node: Node) -> Value:
+def _python(ranges: Ranges, node: Builtin) -> Value:
     if (
-        node.data in ("int", "bool", "list", "tuple", "reversed", "sorted", "sum", "any", "all", "min", "max")
+        node.function
+        in (Py.INT, Py.BOOL, Py.LIST, Py.TUPLE, Py.REVERSED, Py.SORTED, Py.SUM, Py.ANY, Py.ALL, Py.MIN, Py.MAX)
         and node.raw
     ):
         inner = ranges.of(node.raw[0])
-        if node.data in ("int", "bool"):
+        if node.function in (Py.INT, Py.BOOL):
             kept = tuple(point.moved(node) for point in inner.points if not point.events or point.value in (0, 1))
             return Value(0 if inner.low >= 0 else -inf, inf, kept, Kind.NUMBER, origin=inner.origin)
-        if node.data == "sum":
+        if node.function is Py.SUM:
             kept = tuple(point.moved(node) for point in inner.points if point.value == 0 and not point.partial)
             is_positive = all(ranges.of(operand).low >= 0 for operand in node.operands)
             return replace(inner, low=0 if is_positive else -inf, high=inf, points=kept, empty=None)
         return inner
-    return Value(kind=Kind.FOREIGN if node.data == "format" else Kind.NUMBER)
+    return Value(kind=Kind.FOREIGN if node.function is Py.FORMAT else Kind.NUMBER)
 
 
 def _either(ranges: Ranges, node: Node) -> Value:
     """`a or b` as a value: `a` is kept only when it is not zero."""
     values = [ranges.of(operand) for operand in node.raw]
-    if node.op == "or":
+    if isinstance(node, Or):
         values[:-1] = [replace(v, points=tuple(p for p in v.points if p.value != 0)) for v in values[:-1]]
     return ranges.union(node, values)
 
 
-def _layer(ranges: Ranges, node: Node) -> Value:
+def _layer(ranges: Ranges, node: LayerCall) -> Value:
     dtype = ranges.dtype
     if node.context.autocast is not None:
-        follows_input = "Norm" in node.data and len(node.raw) > 1
+        follows_input = "Norm" in node.layer and len(node.raw) > 1
         dtype = (follows_input and ranges.of(node[1]).dtype) or dtype
-        dtype = autocast_dtype(node.data, *node.context.autocast) or dtype
-    is_linear = node.data.startswith(("Linear", "Conv"))
+        dtype = LAYERS[node.layer].autocast.dtype(*node.context.autocast) or dtype
+    is_linear = node.layer.startswith(("Linear", "Conv"))
     points = tuple(leaves.unbounded_points(node, "is a layer's raw output, which nothing bounds")) if is_linear else ()
     return Value(-inf, inf, points, Kind.TENSOR, dtype, Origin.LEARNED, not node.context.no_grad)
 
 
-_STRUCTURES: dict[str, Transfer] = {
-    "const": _const,
-    "name": _name,
-    "finfo": _finfo,
-    "input": leaves.of_input,
-    "unknown": leaves.of_unknown,
-    "parameter": leaves.of_parameter,
-    "refilled": lambda ranges, _: Value(kind=Kind.TENSOR, dtype=ranges.dtype),
-    "sequence": _sequence,
-    "mapping": _sequence,
-    "star": lambda ranges, node: ranges.of(node.raw[0]),
-    "after": _after,
-    "carried": _carried,
-    "element": _element,
-    "python": _python,
-    "and": _either,
-    "or": _either,
-    "layer": _layer,
-    "getitem": shaping.getitem,
-    "store": choices.store,
-    "branch": choices.select,
-    "checked": choices.checked,
+_STRUCTURES: dict[type[Node], Callable[[Ranges, Any], Value]] = {
+    Const: _const,
+    Name: _name,
+    Finfo: _finfo,
+    Input: leaves.of_input,
+    Unknown: leaves.of_unknown,
+    Parameter: leaves.of_parameter,
+    Refilled: lambda ranges, _: Value(kind=Kind.TENSOR, dtype=ranges.dtype),
+    Items: _sequence,
+    Entries: _sequence,
+    Star: lambda ranges, node: ranges.of(node.raw[0]),
+    After: _after,
+    Carried: _carried,
+    Element: _element,
+    Builtin: _python,
+    And: _either,
+    Or: _either,
+    LayerCall: _layer,
+    GetItem: shaping.getitem,
+    Store: choices.store,
+    Branch: choices.select,
+    Checked: choices.checked,
 }
-_FAMILIES: dict[str, Transfer] = (
+_FAMILIES: dict[Family, Transfer] = (
     pointwise.FAMILIES
     | arithmetic.FAMILIES
     | comparisons.FAMILIES

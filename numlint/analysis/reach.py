@@ -6,39 +6,71 @@ import re
 from collections.abc import Container, Iterable
 
 from numlint.analysis.relations import family
-from numlint.ir.graph import CHANGED, Graph, Node
-from numlint.ops.table import COPYING_VIEWS, OPERATIONS
+from numlint.ir.graph import Graph
+from numlint.ir.kinds import (
+    CHANGED,
+    After,
+    And,
+    Apply,
+    Branch,
+    Builtin,
+    Carried,
+    Checked,
+    Const,
+    Element,
+    Entries,
+    Finfo,
+    FunctionRef,
+    GetItem,
+    Input,
+    Is,
+    Items,
+    LayerObject,
+    Object,
+    Or,
+    Parameter,
+    Partial,
+    Py,
+    Refilled,
+    Sink,
+    Star,
+    Store,
+    Unknown,
+)
+from numlint.ir.node import Node
+from numlint.ops.operation import Family
+from numlint.ops.table import FILLED, Op
 
-_CONTAINERS = ("sequence", "mapping", "star", "partial", "instance", "layer_object")
-_PASSING = ("checked", "after", "carried", "parameter", "refilled", "store")
-_SELECTING = ("masked_select", "nonzero", "argwhere", "unique", "repeat_interleave", "arange", "range")
+_CONTAINERS = (Items, Entries, Star, Partial, Object, LayerObject)
+_PASSING = (Checked, After, Carried, Parameter, Refilled, Store)
+_SELECTING = (Op.masked_select, Op.nonzero, Op.argwhere, Op.unique, Op.repeat_interleave, Op.arange, Op.range)
 
 
 def _may_be_part_of(node: Node, into_containers: bool) -> list[Node]:
-    if node.op in OPERATIONS:
-        is_view = family(node) == "view" and node.op not in COPYING_VIEWS
-        is_same = family(node) == "cast" and node.op not in ("item", "tolist", "tensor", "new_tensor")
-        return node.args[:1] if is_view or is_same or node.is_in_place or node.op in ("real", "imag") else []
-    if node.op == "getitem":
-        is_by_mask = node[1].op in OPERATIONS and OPERATIONS[node[1].op].dtype == "bool"
-        return [] if is_by_mask or family(node[0]) == "size" else [node[0]]
-    if node.op == "element":
-        return [node.data.iterable.settled()]
-    if node.op == "input":
+    if isinstance(node, Apply):
+        is_view = family(node) is Family.VIEW and not node.op.copies
+        is_same = family(node) is Family.CAST and node.op not in (Op.item, Op.tolist, Op.tensor, Op.new_tensor)
+        return node.args[:1] if is_view or is_same or node.is_in_place or node.op in (Op.real, Op.imag) else []
+    if isinstance(node, GetItem):
+        is_by_mask = isinstance(node[1], Apply) and node[1].op.dtype == "bool"
+        return [] if is_by_mask or family(node[0]) is Family.SIZE else [node[0]]
+    if isinstance(node, Element):
+        return [node.iterable.settled()]
+    if isinstance(node, Input):
         return _may_stand_for(node)
-    if node.op == "branch":
+    if isinstance(node, Branch):
         return node.args[1:]
     if node.op in _PASSING:
         return node.args[:1]
     if node.op in _CONTAINERS:
         return node.operands if into_containers else []
-    return node.operands if node.op in ("unknown", "or", "and", "python") and not reads_only_form(node) else []
+    return node.operands if isinstance(node, (Unknown, Or, And, Builtin)) and not reads_only_form(node) else []
 
 
-def _may_stand_for(entry: Node) -> list[Node]:
+def _may_stand_for(entry: Input) -> list[Node]:
     """An attribute or an entry that lowering lost track of is an input. It may be whatever was put in its owner."""
-    owner = entry.data.owner and entry.data.owner.settled()
-    if owner is None or owner.op in ("input", "instance"):
+    owner = entry.owner and entry.owner.settled()
+    if owner is None or isinstance(owner, (Input, Object)):
         return []
     stores = entry.graph.unfollowed.stores.values()
     return [owner, *(each.value.settled() for each in stores if each.owner.settled() is owner)]
@@ -46,10 +78,10 @@ def _may_stand_for(entry: Node) -> list[Node]:
 
 def memory_of(*nodes: Node, into_containers: bool = True) -> set[Node]:
     """`nodes`, and all whose memory they may be, or hold, a view of. In doubt, a node is included."""
-    order = [node.settled() for node in nodes if node.op != "const"]
+    order = [node.settled() for node in nodes if not isinstance(node, Const)]
     found = set(order)
     for node in order:
-        fresh = [source for source in _may_be_part_of(node, into_containers) if source.op != "const"]
+        fresh = [source for source in _may_be_part_of(node, into_containers) if not isinstance(source, Const)]
         order += [source for source in fresh if source not in found]
         found.update(fresh)
     return found
@@ -57,10 +89,12 @@ def memory_of(*nodes: Node, into_containers: bool = True) -> set[Node]:
 
 def reads_only_form(node: Node) -> bool:
     """Whether the node looks at its operands' shape or type, and not at their elements."""
-    if node.op == "python":
-        return node.data in ("dtype", "device", "isinstance", "is_tensor", "finfo")
+    if isinstance(node, Builtin):
+        return node.function in (Py.DTYPE, Py.DEVICE, Py.ISINSTANCE, Py.IS_TENSOR, Py.FINFO)
     return (
-        node.op in ("is", "finfo") or family(node) == "size" or (family(node) == "creation" and "full" not in node.op)
+        isinstance(node, (Is, Finfo))
+        or family(node) is Family.SIZE
+        or (family(node) is Family.CREATION and node.op not in FILLED)
     )
 
 
@@ -78,30 +112,34 @@ def within_reach(graph: Graph, handed: Iterable[Node], *, with_calls: bool = Tru
         held_by.setdefault(owner.settled(), []).append(value)
     for node in order:
         held = [*held_by.get(node, ())]
-        if node.op in _CONTAINERS or node.op in ("branch", "checked", "after", "carried"):
-            held += node.operands[1:] if node.op == "branch" else node.operands
-        elif node.op == "input" and _may_be_bound_method(node):
-            held.append(node.data.owner)
-        elif node.op == "function":
+        if node.op in _CONTAINERS or isinstance(node, (Branch, Checked, After, Carried)):
+            held += node.operands[1:] if isinstance(node, Branch) else node.operands
+        elif isinstance(node, Input) and node.owner is not None and _may_be_bound_method(node):
+            held.append(node.owner)
+        elif isinstance(node, FunctionRef):
             held += _captured(graph, node)
-        elif node.op == "element" and node.data.iterable.settled().op in _CONTAINERS:
-            held.append(node.data.iterable)
+        elif isinstance(node, Element) and node.iterable.settled().op in _CONTAINERS:
+            held.append(node.iterable)
         fresh = [each for each in dict.fromkeys(each.settled() for each in held) if each not in found]
         found.update(fresh)
         order += fresh
     return found
 
 
-def _may_be_bound_method(attribute: Node) -> bool:
+def _may_be_bound_method(attribute: Input) -> bool:
     """`n.clamp_` as a value holds `n`. Any attribute of a computed value may be such a method."""
-    owner = attribute.data.owner
-    return owner is not None and (owner.op not in ("input", "instance") or attribute.data.name.endswith("_"))
+    owner = attribute.owner
+    return owner is not None and (not isinstance(owner, (Input, Object)) or attribute.name.endswith("_"))
 
 
-def _captured(graph: Graph, node: Node) -> list[Node]:
-    function, frame = node.data, node.data.closure
+def _captured(graph: Graph, node: FunctionRef) -> list[Node]:
+    function, frame = node.function, node.function.closure
     captured = [*function.bound, *graph.unfollowed.entered.get(function, ())]
-    words = set(re.findall(r"\w+", frame.definition.module.code_for_node(function.syntax))) if frame else set()
+    words = (
+        set(re.findall(r"\w+", frame.definition.module.code_for_node(function.syntax)))
+        if frame and function.syntax
+        else set()
+    )
     while frame is not None:
         captured += [value for name, value in frame.variables.items() if name in words]
         frame = frame.outer
@@ -111,7 +149,7 @@ def _captured(graph: Graph, node: Node) -> list[Node]:
 def next_passes(graph: Graph) -> dict[Node, list[Node]]:
     """For each value that a pass of a loop leaves in a variable, the nodes that read it in the next pass."""
     found: dict[Node, list[Node]] = {}
-    for loop in dict.fromkeys(node.data for node in graph.nodes if node.op == "carried" and not node.discarded):
+    for loop in dict.fromkeys(node.of for node in graph.nodes if isinstance(node, Carried) and not node.discarded):
         for variable, after in loop.carried:
             found.setdefault(after.settled(), []).append(variable)
     return found
@@ -129,14 +167,16 @@ class Dependents:
             for read in graph.unfollowed.reads:
                 if read.name == name and read.owner.settled() is owner.settled():
                     read_later.setdefault(value.settled(), []).append(read.value.settled())
-        for entry in [node for node in graph.nodes if node.op == "input"]:
+        for entry in [node for node in graph.nodes if isinstance(node, Input)]:
             for source in _may_stand_for(entry):
                 read_later.setdefault(source, []).append(entry)
         pending = list(self.all)
         while pending:
             node = pending.pop()
             for user in (*graph.users(node), *read_later.get(node, ())):
-                is_end = user.op == "sink" or (user.op == "unknown" and user.data != CHANGED and user not in through)
+                is_end = isinstance(user, Sink) or (
+                    isinstance(user, Unknown) and user.called != CHANGED and user not in through
+                )
                 if is_end or (reads_only_form(user) and node not in self.resized):
                     continue
                 is_resized = node in self.resized or _selects_by(user, node)
@@ -147,6 +187,6 @@ class Dependents:
 
 
 def _selects_by(user: Node, operand: Node) -> bool:
-    if user.op == "getitem":
-        return user[1] is operand and family(user[0]) != "size"
+    if isinstance(user, GetItem):
+        return user[1] is operand and family(user[0]) is not Family.SIZE
     return user.op in _SELECTING

@@ -11,15 +11,18 @@ from numlint.analysis import arithmetic, leaves, pointwise
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import DETERMINANT_UNDERFLOWS, NOTHING_SELECTED, Origin, Point, Value, Why, event, pruned
 from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
-from numlint.ir.graph import Node
+from numlint.ir.kinds import Apply, Branch, Const, GetItem, Input, Items
+from numlint.ir.node import Node
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, WHOLE, rounded
+from numlint.ops.operation import Family
+from numlint.ops.table import CONVOLUTIONS, POOLS, Op
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
 
 _DISTRIBUTION = re.compile(r"distribution|^[pq]$")
-_MOVES = ("view", "cast", "getitem", "branch")
+_MOVES = (Family.VIEW, Family.CAST, GetItem, Branch)
 
 
 def _whole(node: Node, source: Value) -> list[Point]:
@@ -39,21 +42,22 @@ def _reduced(ranges: Ranges, node: Node, source: Value, points: Sequence[Point |
 def _is_whole_batch(total: Node, point: Point) -> bool:
     """One class can be absent, and a loss mask empty. A whole batch without a sample or a token is not ordinary."""
     source = point.source.node
-    if source.op in ("bincount", "scatter_add") or role_of(source.label) is Role.COUNT:
-        return total.get("dim") is None or total.op == "cumsum"
+    if source.op in (Op.bincount, Op.scatter_add) or role_of(source.label) is Role.COUNT:
+        return total.get("dim") is None or total.op is Op.cumsum
     return "attention" in source.label and total.option("dim", 0) == 0
 
 
 def _scales_something(terms: Node) -> bool:
     """`w` in `(x * w).sum() / w.sum()` is a weight or a mask, whatever it is called."""
-    users = terms.graph.users(terms) if terms.op == "input" else []
+    users = terms.graph.users(terms) if isinstance(terms, Input) else []
     return any(
-        user.op == "mul" and len(set(user.args)) == 2 and all(a.op != "const" for a in user.args) for user in users
+        user.op is Op.mul and len(set(user.args)) == 2 and all(not isinstance(a, Const) for a in user.args)
+        for user in users
     )
 
 
 def _is_divisor(total: Node) -> bool:
-    return any(step.op == "div" and len(step.raw) == 2 and base(step[1]) is total for step in total.graph.nodes)
+    return any(step.op is Op.div and len(step.raw) == 2 and base(step[1]) is total for step in total.graph.nodes)
 
 
 def _zero_total(node: Node, point: Point) -> Point | None:
@@ -61,18 +65,18 @@ def _zero_total(node: Node, point: Point) -> Point | None:
     terms, source = base(node[0]), point.source.node
     if point.cause is not None and point.cause.why is Why.EMPTY:
         return None if _is_whole_batch(node, point) else point.because(Why.EMPTY, "is 0 when nothing is counted")
-    if point.cause is not None or not point.events or node.op != "sum" or _DISTRIBUTION.search(source.label):
+    if point.cause is not None or not point.events or node.op is not Op.sum or _DISTRIBUTION.search(source.label):
         return point
-    named = [source, *map(base, terms.args)] if terms.op == "add" else [source] * (terms.op in ("input", "mul"))
+    named = [source, *map(base, terms.args)] if terms.op is Op.add else [source] * (terms.op in (Input, Op.mul))
     if any(not leaves.TARGET_WORDS.isdisjoint(words_of(term.label)) for term in named):
         return point.because(Why.ZERO, "is 0 for an empty target")
     is_weight = role_of(terms.label) is Role.WEIGHT or terms.label == "weight" or _scales_something(terms)
     is_given = (
-        source.op == "input"
+        isinstance(source, Input)
         and not node.graph.entry.endswith("__init__")
         and all(family(step.node) in _MOVES for step in point.trail()[1:-1])
     )
-    is_row = terms.op == "input" and node.option("dim", None) in (-1, 1)
+    is_row = isinstance(terms, Input) and node.option("dim", None) in (-1, 1)
     if is_given and (is_weight or (is_row and _is_divisor(node))):
         return point.because(Why.ZERO, "is 0 for an all-zero input")
     return point
@@ -81,12 +85,12 @@ def _zero_total(node: Node, point: Point) -> Point | None:
 def _absent_class(node: Node) -> list[Point]:
     """One-hot rows, reduced over samples rather than over classes."""
     dim = node.get("dim")
-    is_over_samples = dim is not None and (dim.op == "sequence" or dim.literal() == 0)
-    is_count = is_over_samples and base(node[0]).op == "one_hot"
+    is_over_samples = dim is not None and (isinstance(dim, Items) or dim.literal() == 0)
+    is_count = is_over_samples and base(node[0]).op is Op.one_hot
     return [event(node, 0.0, Why.EMPTY, "is 0 for a class that does not occur", partial=True)] * is_count
 
 
-def _sum(ranges: Ranges, node: Node) -> Value:
+def _sum(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     points: list[Point | None] = []
     for point in _whole(node, source):
@@ -95,7 +99,7 @@ def _sum(ranges: Ranges, node: Node) -> Value:
         elif abs(point.value) >= LEGAL_MAGNITUDE or (point.value < 0 and point.cause and point.cause.why is Why.SIGNED):
             points.append(point.moved(node, point.value * leaves.TYPICAL_SIZE))
     points += _absent_class(node)
-    if node.op == "cumsum" and base(node[0]).op == "exp":
+    if node.op is Op.cumsum and base(node[0]).op is Op.exp:
         firsts = [point for point in source.points if point.partial and point.value == 0]
         points += [
             point.moved(node).because(Why.SATURATED, "underflows to exactly 0 in its first terms") for point in firsts
@@ -112,18 +116,18 @@ def _sum(ranges: Ranges, node: Node) -> Value:
         maps = [
             p
             for p in source.points
-            if p.partial and p.value == 0 and p.cause and p.cause.node.op in ("input", "sigmoid")
+            if p.partial and p.value == 0 and p.cause and p.cause.node.op in (Input, Op.sigmoid)
         ]
         points += [point.moved(node, partial=False) for point in maps]
     if (
         source.empty is not None
-        and source.empty.source.node.op == "input"
+        and isinstance(source.empty.source.node, Input)
         and role_of(base(node[0]).label) is not Role.COUNT
     ):
         points.append(source.empty.moved(node, 0.0).because(Why.EMPTY, "is 0 when nothing is selected"))
     value = _reduced(ranges, node, source, points)
     value.low, value.high = 0 if source.low >= 0 else -inf, 0 if source.high <= 0 else inf
-    if node.op == "count_nonzero":
+    if node.op is Op.count_nonzero:
         value.low, value.high, value.dtype, value.has_gradient = 0, inf, "int64", False
     value.dtype = "int64" if value.dtype in WHOLE and "dtype" not in node.named else value.dtype
     if source.form == "aligned":
@@ -132,7 +136,7 @@ def _sum(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-def _mean(ranges: Ranges, node: Node) -> Value:
+def _mean(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     points = _whole(node, source)
     if source.high <= 0:
@@ -143,51 +147,53 @@ def _mean(ranges: Ranges, node: Node) -> Value:
             point.because(Why.EMPTY, "is 0 when nothing is counted")
     value = _reduced(ranges, node, source, [*points, *_absent_class(node)])
     if node.get("divisor_override") is None:
-        pointwise.set_range(value, [source.low, source.high] + [0.0] * ("pool" in node.op), 4)
+        pointwise.set_range(value, [source.low, source.high, 0.0] if node.op in POOLS else [source.low, source.high], 4)
+    if node.op in POOLS and value.dtype == "float16":  # some kernels add up in float16, and overflow
+        value.low, value.high = (-inf if value.low < -1 else value.low), (inf if value.high > 1 else value.high)
     value.form = source.form if source.form in ("square", "product") else ""
     return value
 
 
-def _extreme(ranges: Ranges, node: Node) -> Value:
+def _extreme(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
-    takes_high = node.op not in ("min", "amin", "all")
+    takes_high = node.op not in (Op.min, Op.amin, Op.all)
     middle = (max(source.low, -1.0) + min(source.high, 1.0)) / 2
     points = []
     for point in source.points:
-        if takes_high and node.op != "any" and point.source.node.op == "bincount" and point.value == 0:
+        if takes_high and node.op is not Op.any and point.source.node.op is Op.bincount and point.value == 0:
             continue  # some value occurs
         decides = (point.value > middle) == takes_high
         if (
             node.get("dim") is None
             and point.cause
-            and point.source.node.op == "sub"
+            and point.source.node.op is Op.sub
             and not decides
-            and point.cause.node.op != "sub"
-            and "pool" not in node.op
+            and point.cause.node.op is not Op.sub
+            and node.op not in POOLS
         ):
             continue  # one pair of points can coincide, but not every pair
         if decides or not point.partial:
             points.append(
-                point.moved(node, float(bool(point.value)) if node.op in ("any", "all") else None, partial=False)
+                point.moved(node, float(bool(point.value)) if node.op in (Op.any, Op.all) else None, partial=False)
             )
             if (
                 point.value == 0
                 and point.events
                 and not point.cause
-                and node.op in ("max", "amax")
-                and base(node[0]).op == "input"
-                and not any(user.op in ("min", "amin") for user in node.graph.users(node[0]))
+                and node.op in (Op.max, Op.amax)
+                and isinstance(base(node[0]), Input)
+                and not any(user.op in (Op.min, Op.amin) for user in node.graph.users(node[0]))
             ):
                 points[-1].because(Why.FLAT, "is 0 for an all-zero input")
-    if source.empty is not None and node.op in ("any", "all"):
-        points.append(source.empty.moved(node, float(node.op == "all")))
+    if source.empty is not None and node.op in (Op.any, Op.all):
+        points.append(source.empty.moved(node, float(node.op is Op.all)))
     value = _reduced(ranges, node, source, points)
-    if node.op not in ("any", "all"):
+    if node.op not in (Op.any, Op.all):
         value.low, value.high = source.low, source.high
     return value
 
 
-def _product(ranges: Ranges, node: Node) -> Value:
+def _product(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     value = _reduced(ranges, node, source, [p.moved(node, partial=False) for p in source.points if p.value == 0])
     if source.low >= 0:
@@ -195,7 +201,7 @@ def _product(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-def _norm(ranges: Ranges, node: Node) -> Value:
+def _norm(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     points = [
         p
@@ -204,12 +210,12 @@ def _norm(ranges: Ranges, node: Node) -> Value:
     ]
     for point in points:
         if point.value == 0 and point.events:
-            is_equal = point.source.node.op == "sub"
+            is_equal = point.source.node.op is Op.sub
             point.because(Why.FLAT, "is 0 when the two points coincide" if is_equal else "is 0 for a zero vector")
     return _reduced(ranges, node, source, points)
 
 
-def _spread(ranges: Ranges, node: Node) -> Value:
+def _spread(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     is_data = (
         source.origin is Origin.DATA
@@ -219,14 +225,14 @@ def _spread(ranges: Ranges, node: Node) -> Value:
     return _reduced(ranges, node, source, [event(node, 0.0, Why.FLAT, "is 0 for a constant input")] * is_data)
 
 
-def _distance(ranges: Ranges, node: Node) -> Value:
+def _distance(ranges: Ranges, node: Apply) -> Value:
     operands = [ranges.of(operand) for operand in node.raw[:2]]
     value = ranges.result(node, operands, [event(node, 0.0, Why.EQUAL, "is 0 for equal inputs")])
     value.empty = value.empty if node.option("reduction", "mean") == "none" else None
     return value
 
 
-def _softmax(ranges: Ranges, node: Node) -> Value:
+def _softmax(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     value = ranges.result(node, [source])
     value.dtype = ranges.dtype_named_by(node.named.get("dtype")) or value.dtype
@@ -235,7 +241,7 @@ def _softmax(ranges: Ranges, node: Node) -> Value:
         return value
     masked = next((point for point in source.points if point.value == -inf), None)
     points = [masked.moved(node, value.low, partial=True)] if masked else []
-    if node.op == "log_softmax":
+    if node.op is Op.log_softmax:
         points.append(event(node, -gap, Why.UNBOUNDED, "has no lower bound", partial=True))
     elif rounded(scalar.exp(-gap), value.dtype) == 0:
         points.append(event(node, 0.0, Why.SATURATED, "underflows to exactly 0 for an unlikely class", partial=True))
@@ -251,7 +257,7 @@ def _unit(value: Value) -> float:
     return 2.0 if value.dtype == "float16" else 1.0
 
 
-def _normalize(ranges: Ranges, node: Node) -> Value:
+def _normalize(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     value = ranges.result(
         node, [source], [point.moved(node) for point in source.points if point.value == 0 and not point.cause]
@@ -269,23 +275,23 @@ def as_cosine(node: Node, value: Value) -> Value:
     return value
 
 
-def _cosine(ranges: Ranges, node: Node) -> Value:
+def _cosine(ranges: Ranges, node: Apply) -> Value:
     return as_cosine(node, ranges.result(node, [ranges.of(operand) for operand in node.raw[:2]]))
 
 
-def _contraction(ranges: Ranges, node: Node) -> Value:
-    factors = [ranges.of(factor) for factor in (node.raw[1:] if node.op == "einsum" else node.raw[:2])]
+def _contraction(ranges: Ranges, node: Apply) -> Value:
+    factors = [ranges.of(factor) for factor in (node.raw[1:] if node.op is Op.einsum else node.raw[:2])]
     value = ranges.result(node, factors)
     value.empty = None
-    if node.op in ("linear", "conv1d", "conv2d", "conv3d") and node.get("bias") is not None:
+    if node.op in (Op.linear, Op.conv1d, Op.conv2d, Op.conv3d) and node.get("bias") is not None:
         value.origin = Origin.LEARNED
         return value
-    if len(factors) == 2 and all(factor.form == "unit" for factor in factors) and node.op != "cross":
+    if len(factors) == 2 and all(factor.form == "unit" for factor in factors) and node.op is not Op.cross:
         return as_cosine(node, value)
-    if all(factor.low >= 0 for factor in factors) and node.op != "cross":
+    if all(factor.low >= 0 for factor in factors) and node.op is not Op.cross:
         value.low = 0
     points = [point for factor in factors for point in _whole(node, factor) if point.value == 0 and point.events]
-    is_gram = node.op in ("matmul", "bmm", "dot", "inner") and len(node.raw) == 2 and base(node[0]) is base(node[1])
+    is_gram = node.op in (Op.matmul, Op.bmm, Op.dot, Op.inner) and len(node.raw) == 2 and base(node[0]) is base(node[1])
     for point in points if is_gram and factors[0].origin is Origin.DATA else ():
         if not point.cause:
             pointwise.name_zero(point)
@@ -294,29 +300,30 @@ def _contraction(ranges: Ranges, node: Node) -> Value:
         zeros = [[p for p in factor.points if p.value == 0 and p.cause] for factor in factors]
         points = [zeros[0][0].moved(node, partial=False)] if all(zeros) else []
     varying = [factor for factor in factors if factor.origin is not Origin.FIXED]
-    if len(varying) == 1 and node.op != "cross":
+    if len(varying) == 1 and node.op is not Op.cross:
         value.form = varying[0].form if varying[0].form in ("square", "product") else ""
-    elif len(varying) > 1 or node.op == "einsum":
-        value.form = "square" if node.op.startswith("conv") and factors[0].form == "square" else "product"
-        if all(factor.low == -inf and factor.form != "unit" for factor in factors) and not node.op.startswith(
-            ("conv", "cross")
+    elif len(varying) > 1 or node.op is Op.einsum:
+        value.form = "square" if node.op in CONVOLUTIONS and factors[0].form == "square" else "product"
+        if all(factor.low == -inf and factor.form != "unit" for factor in factors) and node.op not in (
+            *CONVOLUTIONS,
+            Op.cross,
         ):
             points += leaves.unbounded_points(node, "is an inner product that nothing bounds")[:1]
     value.points = pruned(points)
     return value
 
 
-def _accumulated_product(ranges: Ranges, node: Node) -> Value:
+def _accumulated_product(ranges: Ranges, node: Apply) -> Value:
     operands = [ranges.of(operand) for operand in node.raw]
     is_expansion = operands[0].form == "square" and node.named.get("alpha", node).literal() == -2
     return ranges.result(node, operands, arithmetic.cancellation(node) if is_expansion else [])
 
 
-def _determinant(ranges: Ranges, node: Node) -> Value:
+def _determinant(ranges: Ranges, node: Apply) -> Value:
     value = ranges.result(node, [ranges.of(node.raw[0])])
     # Inverting a singular matrix raises, so code that does it too counts on there being none.
     is_inverted = any(
-        step.op in ("inverse", "inv", "cholesky") and base(step[0]) is base(node[0]) for step in node.graph.nodes
+        step.op in (Op.inverse, Op.inv, Op.cholesky) and base(step[0]) is base(node[0]) for step in node.graph.nodes
     )
     if value.origin is not Origin.FIXED and is_inverted:
         value.points = (event(node, 0.0, Why.FLAT, DETERMINANT_UNDERFLOWS),)
@@ -328,21 +335,21 @@ def _determinant(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-def _linear_map(ranges: Ranges, node: Node) -> Value:
-    operands = [ranges.of(operand) for operand in node.raw[: 1 + (node.op == "complex")]]
-    is_activation = node.op in ("gelu", "silu", "mish", "leaky_relu", "hardswish")
+def _linear_map(ranges: Ranges, node: Apply) -> Value:
+    operands = [ranges.of(operand) for operand in node.raw[: 1 + (node.op is Op.complex)]]
+    is_activation = node.op in (Op.gelu, Op.silu, Op.mish, Op.leaky_relu, Op.hardswish)
     kept = [p for p in _whole(node, operands[0]) if p.value == 0 or (is_activation and p.value >= LEGAL_MAGNITUDE)]
     return ranges.result(node, operands, kept)
 
 
-def _scatter(ranges: Ranges, node: Node) -> Value:
+def _scatter(ranges: Ranges, node: Apply) -> Value:
     source = node.get("src") or node.named.get("value") or node.named.get("source")
     target, added = ranges.of(node.raw[0]), ranges.of(source) if source else Value()
     value = ranges.result(node, [target, added])
     value.dtype, value.empty = target.dtype, None
     if min(target.low, added.low) >= 0:
         value.low = 0
-    if node.op in ("scatter", "index_copy"):
+    if node.op in (Op.scatter, Op.index_copy):
         value.low, value.high = min(target.low, added.low), max(target.high, added.high)
         value.points = pruned(point.moved(node, partial=True) for point in (*target.points, *added.points))
     elif target.constant == 0:
@@ -351,29 +358,29 @@ def _scatter(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-def _counts(ranges: Ranges, node: Node) -> Value:
+def _counts(ranges: Ranges, node: Apply) -> Value:
     text = "is 0 for a value that never occurs"
-    is_partial = node.op == "one_hot"
+    is_partial = node.op is Op.one_hot
     value = ranges.result(node, [ranges.of(node.raw[0])], [event(node, 0.0, Why.EMPTY, text, partial=is_partial)])
-    if node.op == "bincount" and node.get("weights") is not None:
+    if node.op is Op.bincount and node.get("weights") is not None:
         value.low, value.dtype = -inf, "float32"
     return value
 
 
-def _other(ranges: Ranges, node: Node) -> Value:
-    tensors = node.raw[:2] if node.op not in ("nonzero", "argwhere") else node.raw[:1]
+def _other(ranges: Ranges, node: Apply) -> Value:
+    tensors = node.raw[:2] if node.op not in (Op.nonzero, Op.argwhere) else node.raw[:1]
     value = ranges.result(node, [ranges.of(operand) for operand in tensors])
     value.low, value.high = (
         min(value.low, rounded(value.low, value.dtype)),
         max(value.high, rounded(value.high, value.dtype)),
     )
-    if node.op in ("eigvalsh", "eigh") and ranges.of(node.raw[0]).form == "product":
+    if node.op in (Op.eigvalsh, Op.eigh) and ranges.of(node.raw[0]).form == "product":
         value.points = (event(node, -FLOATS["float32"].eps, Why.ROUNDING, "can round to below 0 when the rank is low"),)
-    if node.op in ("nonzero", "argwhere"):
+    if node.op in (Op.nonzero, Op.argwhere):
         value.empty = emptiness(node, ranges.of(node.raw[0]))
     elif node.named.get("reduction", node).literal() != "none":
         value.empty = None
-    if node.op in ("cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits"):
+    if node.op in (Op.cross_entropy, Op.binary_cross_entropy, Op.binary_cross_entropy_with_logits):
         value.origin = Origin.DATA
         if node.option("reduction", "mean") == "none":
             value.points = (event(node, 0.0, Why.SATURATED, "is exactly 0 for a confident, correct prediction"),)
@@ -388,22 +395,22 @@ def emptiness(node: Node, mask: Value) -> Point | None:
     return nothing and nothing.moved(node).because(Why.EMPTY, NOTHING_SELECTED)
 
 
-FAMILIES: dict[str, Transfer] = {
-    "sum": _sum,
-    "mean": _mean,
-    "extreme": _extreme,
-    "product": _product,
-    "norm": _norm,
-    "spread": _spread,
-    "distance": _distance,
-    "softmax": _softmax,
-    "normalize": _normalize,
-    "cosine": _cosine,
-    "contraction": _contraction,
-    "accumulated_product": _accumulated_product,
-    "determinant": _determinant,
-    "linear_map": _linear_map,
-    "scatter": _scatter,
-    "counts": _counts,
-    "other": _other,
+FAMILIES: dict[Family, Transfer] = {
+    Family.SUM: _sum,
+    Family.MEAN: _mean,
+    Family.EXTREME: _extreme,
+    Family.PRODUCT: _product,
+    Family.NORM: _norm,
+    Family.SPREAD: _spread,
+    Family.DISTANCE: _distance,
+    Family.SOFTMAX: _softmax,
+    Family.NORMALIZE: _normalize,
+    Family.COSINE: _cosine,
+    Family.CONTRACTION: _contraction,
+    Family.ACCUMULATED_PRODUCT: _accumulated_product,
+    Family.DETERMINANT: _determinant,
+    Family.LINEAR_MAP: _linear_map,
+    Family.SCATTER: _scatter,
+    Family.COUNTS: _counts,
+    Family.OTHER: _other,
 }

@@ -11,8 +11,25 @@ from numlint.analysis import leaves, pointwise, reductions
 from numlint.analysis.relations import family, picks_by_content
 from numlint.analysis.values import NOTHING_SELECTED, Kind, Origin, Point, Value, Why, event, pruned
 from numlint.evidence.roles import Role, role_of
-from numlint.ir.graph import CHANGED, Node
+from numlint.ir.kinds import (
+    CHANGED,
+    Apply,
+    Bounds,
+    Builtin,
+    Const,
+    Element,
+    Finfo,
+    GetItem,
+    Input,
+    Items,
+    Name,
+    Py,
+    Unknown,
+)
+from numlint.ir.node import Node
 from numlint.ops.dtypes import DTYPES, FLOATS, INTEGERS, NARROW_INTEGERS, WHOLE, rounded
+from numlint.ops.operation import Family
+from numlint.ops.table import DROPOUTS, FILLED, Op
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
@@ -25,26 +42,26 @@ def _like(ranges: Ranges, node: Node, source: Value) -> Value:
     return value
 
 
-def _view(ranges: Ranges, node: Node) -> Value:
+def _view(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     value = _like(ranges, node, source)
-    if node.op == "unique" and node.named.keys() & {"return_counts", "return_inverse"}:
+    if node.op is Op.unique and node.named.keys() & {"return_counts", "return_inverse"}:
         value.low, value.high, value.points = -inf, inf, ()
-    elif node.op in ("gather", "index_select"):
+    elif node.op in (Op.gather, Op.index_select):
         is_chosen = (index := node.get("index")) is not None and picks_by_content(node[0], index)
         value.points = tuple(point for point in value.points if not is_unused_count(point) and not is_chosen)
-    elif node.op == "detach":
+    elif node.op is Op.detach:
         value.has_gradient = False
-    elif node.op.startswith("dropout"):
+    elif node.op in DROPOUTS:
         _drop_out(node, value)
-    elif node.op == "interpolate":
+    elif node.op is Op.interpolate:
         _overshoot(node, value)
-    elif node.op == "diag":
+    elif node.op is Op.diag:
         value.low, value.high = min(value.low, 0), max(value.high, 0)
         if _is_vector(node[0]):
             value.points = pruned([*value.points, _off_the_diagonal(node)])
             return value
-    if node.op in ("diag", "diagonal") and source.origin is not Origin.FIXED:
+    if node.op in (Op.diag, Op.diagonal) and source.origin is not Origin.FIXED:
         # A diagonal is special: a matrix's own entries can vanish where its diagonal does not.
         value.points = tuple(p for p in value.points if not (p.cause and p.cause.why in (Why.EMPTY, Why.SATURATED)))
     return value
@@ -73,11 +90,15 @@ def _overshoot(node: Node, value: Value) -> None:
 
 def _is_vector(node: Node) -> bool:
     """Whether what `diag` is given is plainly a vector, of which it makes a matrix."""
-    while family(node) in ("pointwise", "even", "power", "bound", "cast") and node.raw:
+    while family(node) in (Family.POINTWISE, Family.EVEN, Family.POWER, Family.BOUND, Family.CAST) and node.raw:
         node = node[0]
-    if node.op in ("view", "reshape", "flatten"):
-        return [size.literal() for size in node.args[1:]] == ([] if node.op == "flatten" else [-1])
-    return family(node) in ("sum", "mean", "norm") and node.op != "cumsum" and node.get("keepdim") is None
+    if node.op in (Op.view, Op.reshape, Op.flatten):
+        return [size.literal() for size in node.args[1:]] == ([] if node.op is Op.flatten else [-1])
+    return (
+        family(node) in (Family.SUM, Family.MEAN, Family.NORM)
+        and node.op is not Op.cumsum
+        and node.get("keepdim") is None
+    )
 
 
 def _off_the_diagonal(node: Node) -> Point:
@@ -92,17 +113,18 @@ def is_mask(ranges: Ranges, index: Node) -> bool:
 def element_of(ranges: Ranges, node: Node, container: Node) -> Value:
     """One element of a tensor or a list. Of an unknown tuple, the name it is given says more than the tuple's."""
     source = ranges.of(container)
-    if container.op in ("shape", "size"):
+    if container.op in (Op.shape, Op.size):
         return source
     if source.low > source.high:
         return Value()  # of a list that starts empty, and that a loop has filled meanwhile
-    if source.kind in (Kind.NUMBER, Kind.FOREIGN) and container.op != "input":
+    if source.kind in (Kind.NUMBER, Kind.FOREIGN) and not isinstance(container, Input):
         return source
-    is_unpacked = node.op == "element" or node.data is not None or node[1].op == "const"
-    has_own_role = role_of(node.label) is not Role.REAL or (container.op != "input" and node.data is not None)
+    is_one_of_a_tuple = not isinstance(node, GetItem) or node.unpacked is not None
+    is_unpacked = is_one_of_a_tuple or isinstance(node[1], Const)
+    has_own_role = role_of(node.label) is not Role.REAL or (not isinstance(container, Input) and is_one_of_a_tuple)
     is_unseen = (
-        container.op in ("input", "unknown", "element")
-        and container.data != CHANGED
+        isinstance(container, (Input, Unknown, Element))
+        and container.called != CHANGED
         and source.kind is not Kind.FOREIGN
     )
     if is_unseen and is_unpacked and has_own_role:
@@ -112,21 +134,24 @@ def element_of(ranges: Ranges, node: Node, container: Node) -> Value:
 
 def getitem(ranges: Ranges, node: Node) -> Value:
     container, index = node[0], node[1]
-    if container.op == "element" and container.data.iterable.settled().op == "python" and index.op == "const":
-        walker = container.data.iterable.settled()
-        if walker.data == "zip" and isinstance(index.data, int) and 0 <= index.data < len(walker.raw):
-            return element_of(ranges, node, walker[index.data])
-        if walker.data == "enumerate":
-            return element_of(ranges, node, walker[0]) if index.data else leaves.number(node, leaves.TYPICAL_SIZE, 0)
-    if container.op in ("max", "min", "sort", "topk", "median", "kthvalue") and index.literal() == 1:
+    if (
+        isinstance(container, Element)
+        and isinstance(walker := container.iterable.settled(), Builtin)
+        and isinstance(index, Const)
+    ):
+        if walker.function is Py.ZIP and isinstance(index.value, int) and 0 <= index.value < len(walker.raw):
+            return element_of(ranges, node, walker[index.value])
+        if walker.function is Py.ENUMERATE:
+            return element_of(ranges, node, walker[0]) if index.value else leaves.number(node, leaves.TYPICAL_SIZE, 0)
+    if container.op in (Op.max, Op.min, Op.sort, Op.topk, Op.median, Op.kthvalue) and index.literal() == 1:
         return Value(0, inf, (), Kind.TENSOR, "int64", ranges.of(container).origin)
-    if container.op == "eigh" and index.literal() == 1:
+    if container.op is Op.eigh and index.literal() == 1:
         return replace(ranges.of(container), points=())
-    if container.op in ("shape", "size") and index.literal() != 0:
+    if container.op in (Op.shape, Op.size) and index.literal() != 0:
         return leaves.number(node, leaves.TYPICAL_SIZE, 0)
     value = element_of(ranges, node, container)
-    for part in index.args if index.op == "sequence" else [index]:
-        if part.op in ("const", "slice", "name"):
+    for part in index.args if isinstance(index, Items) else [index]:
+        if isinstance(part, (Const, Bounds, Name)):
             continue
         if value.points and picks_by_content(container, part):
             value = replace(value, points=())
@@ -147,17 +172,17 @@ def getitem(ranges: Ranges, node: Node) -> Value:
 
 
 def _selected_against(ranges: Ranges, indices: Node, point: Point) -> bool:
-    while indices.op not in ("nonzero", "argwhere") and indices.raw:
+    while indices.op not in (Op.nonzero, Op.argwhere) and indices.raw:
         indices = indices[0]
     return bool(indices.raw) and ranges.excludes(indices[0], True, point)
 
 
 def is_unused_count(point: Point) -> bool:
     """The zero count of an index that never occurs. Gathering by the counted indices never reads it."""
-    return point.cause is not None and point.cause.node.op in ("scatter_add", "index_add", "bincount")
+    return point.cause is not None and point.cause.node.op in (Op.scatter_add, Op.index_add, Op.bincount)
 
 
-def _selection(ranges: Ranges, node: Node) -> Value:
+def _selection(ranges: Ranges, node: Apply) -> Value:
     value, mask = _like(ranges, node, ranges.of(node.raw[0])), node.get("mask")
     if mask is not None:
         value.points = tuple(point for point in value.points if not ranges.excludes(mask, True, point))
@@ -165,10 +190,10 @@ def _selection(ranges: Ranges, node: Node) -> Value:
     return value
 
 
-def _join(ranges: Ranges, node: Node) -> Value:
+def _join(ranges: Ranges, node: Apply) -> Value:
     listing = node[0]
     value = _like(ranges, node, ranges.of(listing))
-    if listing.op == "sequence" and len(listing.raw) > 1:
+    if isinstance(listing, Items) and len(listing.raw) > 1:
         parts = [ranges.of(part) for part in listing.raw]
         everywhere = set.intersection(*({p.value for p in part.points if not p.partial} for part in parts))
         value.points = tuple(p.moved(node, partial=p.partial or p.value not in everywhere) for p in value.points)
@@ -181,36 +206,34 @@ def _join(ranges: Ranges, node: Node) -> Value:
 
 
 def _is_one_of_several(point: Point) -> bool:
-    return any(
-        step.node.op == "sequence" and step.node.data is tuple and len(step.node.raw) > 2 for step in point.trail()
-    )
+    return any(isinstance(step.node, Items) and step.node.is_tuple and len(step.node.raw) > 2 for step in point.trail())
 
 
-def _padding(ranges: Ranges, node: Node) -> Value:
+def _padding(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     value = _like(ranges, node, source)
-    filler = node.get("value") if node.op in ("pad", "fill_diagonal", "index_fill") else None
+    filler = node.get("value") if node.op in (Op.pad, Op.fill_diagonal, Op.index_fill) else None
     fill = ranges.of(filler) if filler else leaves.number(node, 0.0, 0.0, 0.0)
     value.low, value.high = (
         min(value.low, rounded(fill.low, value.dtype)),
         max(value.high, rounded(fill.high, value.dtype)),
     )
     points = [
-        p.moved(node, partial=p.value != fill.constant or (p.partial and node.op != "fill_diagonal"))
+        p.moved(node, partial=p.value != fill.constant or (p.partial and node.op is not Op.fill_diagonal))
         for p in source.points
     ]
-    if node.op == "pad" and node.option("mode", "constant") != "constant":
+    if node.op is Op.pad and node.option("mode", "constant") != "constant":
         points = list(value.points)
-    elif fill.constant and node.op == "fill_diagonal":
+    elif fill.constant and node.op is Op.fill_diagonal:
         points = [point for point in points if point.value != 0]
-    elif node.op == "diag_embed":
+    elif node.op is Op.diag_embed:
         points.append(_off_the_diagonal(node))
     value.points, value.empty = pruned(points), None
     return value
 
 
-def _overwrite(ranges: Ranges, node: Node) -> Value:
-    filler = node.get("value") if node.op != "zero" else None
+def _overwrite(ranges: Ranges, node: Apply) -> Value:
+    filler = node.get("value") if node.op is not Op.zero else None
     source = ranges.of(filler) if filler else leaves.number(node, 0.0, 0.0, 0.0)
     return _converted(ranges, node, source, ranges.of(node.raw[0]).dtype)
 
@@ -240,75 +263,75 @@ def _converted(ranges: Ranges, node: Node, source: Value, dtype: str | None) -> 
     return value
 
 
-def _cast(ranges: Ranges, node: Node) -> Value:
-    given = node[1] if node.op == "new_tensor" and len(node.raw) > 1 else node[0]
+def _cast(ranges: Ranges, node: Apply) -> Value:
+    given = node[1] if node.op is Op.new_tensor and len(node.raw) > 1 else node[0]
     source = ranges.of(given)
-    if node.op in ("item", "tolist"):
+    if node.op in (Op.item, Op.tolist):
         return replace(source, kind=Kind.NUMBER, dtype=None, has_gradient=False)
-    dtype = DTYPES.get(node.op) or ranges.dtype_named_by(node.named.get("dtype"))
-    if node.op in ("to", "type", "type_as") and dtype is None:
+    dtype = DTYPES.get(node.op.name) or ranges.dtype_named_by(node.named.get("dtype"))
+    if node.op in (Op.to, Op.type, Op.type_as) and dtype is None:
         for argument in node.args[1:]:
-            is_tensor = node.op == "type_as" or ranges.of(argument).kind is Kind.TENSOR
+            is_tensor = node.op is Op.type_as or ranges.of(argument).kind is Kind.TENSOR
             dtype = dtype or (ranges.of(argument).dtype if is_tensor else ranges.dtype_named_by(argument))
         if dtype is None and ("dtype" in node.named or any("dtype" in argument.label for argument in node.args[1:])):
             dtype = ranges.dtype
-    if node.op == "new_tensor":
+    if node.op is Op.new_tensor:
         dtype = dtype or ranges.of(node.raw[0]).dtype
     value = _converted(ranges, node, source, dtype or source.dtype or "float32")
-    if node.op in ("tensor", "new_tensor"):
+    if node.op in (Op.tensor, Op.new_tensor):
         value.has_gradient = False
-    value.is_scalar = source.is_scalar or (source.kind is Kind.NUMBER and given.op in ("const", "input", "finfo"))
+    value.is_scalar = source.is_scalar or (source.kind is Kind.NUMBER and isinstance(given, (Const, Input, Finfo)))
     if source.kind is Kind.FOREIGN:
         value.origin = Origin.OPAQUE
     return value
 
 
-def _size(ranges: Ranges, node: Node) -> Value:
-    is_length = node.op in ("shape", "len", "numel") or (node.op == "size" and node.option("dim", 0) == 0)
+def _size(ranges: Ranges, node: Apply) -> Value:
+    is_length = node.op in (Op.shape, Op.len, Op.numel) or (node.op is Op.size and node.option("dim", 0) == 0)
     value = leaves.size(node, node[0]) if is_length else leaves.number(node, leaves.TYPICAL_SIZE, 0)
     if is_length and (empty := ranges.of(node.raw[0]).empty) is not None:
         value.points += (empty.moved(node, 0.0).because(Why.EMPTY, "is 0 when nothing is selected"),)
     return value
 
 
-def _creation(ranges: Ranges, node: Node) -> Value:
-    like = node.get("like") if node.op.endswith("_like") or node.op.startswith("new_") else None
+def _creation(ranges: Ranges, node: Apply) -> Value:
+    like = node.get("like")
     value = ranges.result(node, [])
     given = ranges.dtype_named_by(node.named.get("dtype"))
     value.dtype = given or (like and ranges.of(like).dtype) or ("int64" if value.dtype == "int64" else "float32")
     value.kind = Kind.TENSOR
-    if "full" in node.op and (fill := node.get("fill_value")) is not None:
+    if node.op in FILLED and (fill := node.get("fill_value")) is not None:
         return replace(_converted(ranges, node, ranges.of(fill), value.dtype), has_gradient=False)
     if value.constant is not None:
         value.points = (Point(float(value.low), node),)
-    elif "randn" in node.op and "requires_grad" in node.named:
+    elif node.op in (Op.randn, Op.randn_like) and "requires_grad" in node.named:
         value.origin, value.has_gradient = Origin.LEARNED, True
-    elif node.op in ("rand", "rand_like"):
+    elif node.op in (Op.rand, Op.rand_like):
         value.points = (event(node, 0.0, Why.PROBABILITY, "can draw exactly 0", partial=True),)
     return value
 
 
-def _progression(ranges: Ranges, node: Node) -> Value:
+def _progression(ranges: Ranges, node: Apply) -> Value:
     ends = [ranges.of(end) for end in node.raw[:2]]
     value = ranges.result(node, [])
-    if node.op == "range":
+    if node.op is Op.range:
         return leaves.number(node, leaves.TYPICAL_SIZE, 0 if len(node.raw) == 1 else -inf)
-    value.dtype = ranges.dtype_named_by(node.named.get("dtype")) or ("float32" if node.op == "linspace" else "int64")
-    if node.op == "arange" and len(node.raw) == 1:
+    value.dtype = ranges.dtype_named_by(node.named.get("dtype")) or ("float32" if node.op is Op.linspace else "int64")
+    if node.op is Op.arange and len(node.raw) == 1:
         value.low = 0
     elif len(ends) == 2 and all(end.low >= 0 for end in ends):
         value.low = rounded(min(end.low for end in ends), value.dtype)
     return value
 
 
-FAMILIES: dict[str, Transfer] = {
-    "view": _view,
-    "selection": _selection,
-    "join": _join,
-    "padding": _padding,
-    "overwrite": _overwrite,
-    "cast": _cast,
-    "size": _size,
-    "creation": _creation,
-    "progression": _progression,
+FAMILIES: dict[Family, Transfer] = {
+    Family.VIEW: _view,
+    Family.SELECTION: _selection,
+    Family.JOIN: _join,
+    Family.PADDING: _padding,
+    Family.OVERWRITE: _overwrite,
+    Family.CAST: _cast,
+    Family.SIZE: _size,
+    Family.CREATION: _creation,
+    Family.PROGRESSION: _progression,
 }

@@ -11,30 +11,31 @@ from numlint.analysis.idioms import evident_points, is_weighting
 from numlint.analysis.relations import base
 from numlint.analysis.shaping import is_unused_count
 from numlint.analysis.values import Cause, Kind, Point, Why
-from numlint.ir.graph import Node
+from numlint.ir.kinds import Const, GetItem, LayerCall, Parameter, Store
+from numlint.ir.node import Node
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, rounded
-from numlint.ops.table import OPERATIONS
+from numlint.ops.table import LOGARITHMS, Op
 
-DIVISIONS = ("div", "reciprocal", "rsqrt", "pow")
-LOGARITHMS = ("log", "log2", "log10", "log1p", "logit", "xlogy", "entr")
+_POWERS = {Op.div: -1.0, Op.reciprocal: -1.0, Op.rsqrt: -0.5, Op.sqrt: 0.5}
+DIVISIONS = (Op.div, Op.reciprocal, Op.rsqrt, Op.pow)
 
 
 def exponent_of(facts: Facts, node: Node) -> float | None:
     """The power to which the operation raises its critical operand. A learned one counts as fractional."""
-    if node.op != "pow":
-        return {"div": -1.0, "reciprocal": -1.0, "rsqrt": -0.5, "sqrt": 0.5}.get(node.op)
+    if node.op is not Op.pow:
+        return _POWERS.get(node.traits)
     exponent = node.get("other")
     if exponent is None:
         return None
     value = facts.of(exponent)
     if value.constant is not None:
         return value.constant
-    if base(exponent).op == "parameter":
+    if isinstance(base(exponent), Parameter):
         return 1.5
     if is_weighting(facts, exponent):
         return 0.5
-    is_inverse = exponent.op == "reciprocal" or (exponent.op == "div" and facts.of(exponent[0]).constant == 1)
+    is_inverse = exponent.op is Op.reciprocal or (exponent.op is Op.div and facts.of(exponent[0]).constant == 1)
     return 0.5 if is_inverse or (value.kind is Kind.TENSOR and 0 < value.low <= value.high < 1) else None
 
 
@@ -43,8 +44,7 @@ def is_division(facts: Facts, hazard: Hazard) -> bool:
 
 
 def critical_operand(node: Node) -> Node | None:
-    op = OPERATIONS[node.op]
-    return node.get(op.params[op.critical])
+    return node.get(node.params[node.traits.critical])
 
 
 def singularity(facts: Facts, node: Node) -> Hazard | None:
@@ -54,57 +54,57 @@ def singularity(facts: Facts, node: Node) -> Hazard | None:
 
 
 def _result(facts: Facts, node: Node, power: float | None, point: Point) -> float:
-    if node.op == "div":
+    if node.op is Op.div:
         zeros = (p for p in facts.of(node[0]).points if p.value == 0 and not p.events.isdisjoint(point.events))
         return nan if any(zeros) else inf
     if power is not None:
         return scalar.power(point.value, power)
-    function = OPERATIONS[node.op].function
+    function = node.traits.function
     return function(point.value) if function else 0.0 if point.value == 0 else nan
 
 
 def _overflows_gradient(facts: Facts, node: Node, power: float | None, operand: float) -> bool:
     """An epsilon can be large enough for the value and too small for its gradient."""
     limits = FLOATS.get(facts.of(node).dtype or "")
-    if limits is None or operand <= 0 or (node.op == "div" and not facts.of(node[0]).constant):
+    if limits is None or operand <= 0 or (node.op is Op.div and not facts.of(node[0]).constant):
         return False
     if power is None:
-        return node.op in ("log", "log2", "log10") and 1 / operand > limits.max
+        return node.op in (Op.log, Op.log2, Op.log10) and 1 / operand > limits.max
     return scalar.power(operand, power - 1) > limits.max
 
 
 def _overshoots(cause: Cause) -> bool:
     """Whether an event takes a value out of a domain. The others are stand-ins that only reach its edge."""
-    return cause.why in (Why.SIGNED, Why.ROUNDING, Why.CLAMPED) or cause.node.op == "layer"
+    return cause.why in (Why.SIGNED, Why.ROUNDING, Why.CLAMPED) or isinstance(cause.node, LayerCall)
 
 
 def _blocks_gradient(operand: Node, point: Point) -> bool:
     """`relu` and a filled-in constant send no gradient back from their zeros."""
     source = base(operand)
     is_filled = (
-        source.op in ("where", "masked_fill", "store") and point.cause is not None and point.cause.why is Why.EMPTY
+        source.op in (Op.where, Op.masked_fill, Store) and point.cause is not None and point.cause.why is Why.EMPTY
     )
-    return is_filled or source.op in ("relu", "relu6")
+    return is_filled or source.op in (Op.relu, Op.relu6)
 
 
 def _is_gathered(facts: Facts, node: Node) -> bool:
     users = onward(node)
     return bool(users) and all(
-        user.op in ("index_select", "gather")
-        or (user.op == "getitem" and facts.of(user[1]).kind in (Kind.TENSOR, Kind.UNSURE))
+        user.op in (Op.index_select, Op.gather)
+        or (isinstance(user, GetItem) and facts.of(user[1]).kind in (Kind.TENSOR, Kind.UNSURE))
         for user in users
     )
 
 
 def _find(facts: Facts, node: Node) -> Hazard | None:
-    op, operand, power = OPERATIONS[node.op], critical_operand(node), exponent_of(facts, node)
-    if operand is None or operand.op == "const" or (node.op == "pow" and power is None):
+    op, operand, power = node.traits, critical_operand(node), exponent_of(facts, node)
+    if operand is None or isinstance(operand, Const) or (node.op is Op.pow and power is None):
         return None
     edges, (low, high) = op.singular, op.domain
-    if node.op == "pow" and power is not None:
+    if node.op is Op.pow and power is not None:
         edges = edges if power < 1 and power != 0 else ()
         low = -inf if power.is_integer() else 0.0
-    if node.op == "logit" and (eps := node.option("eps", None)) is not None:
+    if node.op is Op.logit and (eps := node.option("eps", None)) is not None:
         # torch clamps to [eps, 1 - eps], and either bound can round to the edge itself.
         bounds = (eps, 1 - eps) if isinstance(eps, int | float) else ()
         edges = tuple(edge for edge in edges if edge in (rounded(bound, facts.of(node).dtype) for bound in bounds))
@@ -115,7 +115,7 @@ def _find(facts: Facts, node: Node) -> Hazard | None:
     def is_bad(point: Point) -> bool:
         if point.value in edges:
             # How far rounding goes past an edge is only a stand-in, so it lands on another by chance alone.
-            return not (point.cause and point.cause.why is Why.ROUNDING and node.op == "div")
+            return not (point.cause and point.cause.why is Why.ROUNDING and node.op is Op.div)
         if not low <= point.value <= high:
             return math.isfinite(point.value) and (point.cause is None or _overshoots(point.cause))
         return point.cause is not None and _overflows_gradient(facts, node, power, point.value)
@@ -140,4 +140,4 @@ def _find(facts: Facts, node: Node) -> Hazard | None:
         escapes = bool(points) and facts.is_torch(node) and facts.fate(node, nan).escapes
         points = [point for point in points if escapes or point.value in edges]
     points.sort(key=lambda point: (point.cause is None, math.isfinite(result(point))))
-    return facts.hazard(node, operand, points, result, node.operands if node.op == "div" else ())
+    return facts.hazard(node, operand, points, result, node.operands if node.op is Op.div else ())

@@ -1,7 +1,8 @@
 """What the analysis knows about one node.
 
-The range proves safety: every element lies in [low, high] unless it is NaN. The points are the evidence: each is a
-value that an element takes when some ordinary event happens, carried through the operations in the working dtype.
+The range proves safety: every element lies in [low, high] unless it is NaN. The sign of a zero is not followed, so
+neither is that of the infinity at a pole. The points are the evidence: each is a value that an element takes when some
+ordinary event happens, carried through the operations in the working dtype.
 """
 
 from __future__ import annotations
@@ -11,14 +12,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 from math import inf
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from numlint.ir.graph import Node
+from numlint.ir.node import Node
 
 _MOST_POINTS = 8
 DETERMINANT_UNDERFLOWS = "underflows to 0 for many small eigenvalues"
 NOTHING_SELECTED = "is empty when no element is selected"
 
+# A sum of squares; an inner product; a unit vector; and the terms of the inner product of two unit vectors.
+Form = Literal["square", "product", "unit", "aligned", ""]
 Event = tuple[int, float]  # a node's identity, and the value it takes
 
 
@@ -125,7 +128,7 @@ class Value:
     dtype: str | None = None  # None for a Python number
     origin: Origin = Origin.FIXED
     has_gradient: bool = False
-    form: str = ""  # "square" for sums of squares, "product" for inner products, "unit" for unit vectors
+    form: Form = ""
     empty: Point | None = None  # the event that leaves it without elements
     is_scalar: bool = False  # a tensor that is known to have no dimensions
 

@@ -16,7 +16,25 @@ from numlint.confirm.plan import DEFAULT, Plan, TensorSpec, tensor_spec, usage_o
 from numlint.confirm.replay import Replay
 from numlint.confirm.slicing import is_leaf
 from numlint.evidence.roles import Role
-from numlint.ir.graph import Node, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import (
+    And,
+    Bounds,
+    Branch,
+    Builtin,
+    Checked,
+    Const,
+    In,
+    Input,
+    Is,
+    Items,
+    Not,
+    Or,
+    Parameter,
+    Unknown,
+)
+from numlint.ir.node import Node
+from numlint.ops.table import Op
 
 _LARGEST_AXIS = 1024
 
@@ -40,7 +58,7 @@ def _leaves_behind(bench: Bench, trial: Trial, node: Node) -> dict[str, Any]:
     names = [
         bench.name(step)
         for step in steps
-        if step in done and (is_leaf(step) or step in plan.cuts or (step.op == "parameter" and not step.raw))
+        if step in done and (is_leaf(step) or step in plan.cuts or (isinstance(step, Parameter) and not step.raw))
     ]
     return {name: plan.specs[name] for name in names if name in plan.specs}
 
@@ -51,14 +69,13 @@ def _numbers(trial: Trial, stuck: Stuck) -> list[int]:
         stuck.node,
         stop=lambda step: (
             step is not stuck.node
-            and step.op
-            not in ("sequence", "slice", "not", "and", "or", "eq", "ne", "lt", "gt", "le", "ge", "in", "branch")
+            and step.op not in (Items, Bounds, Not, And, Or, Op.eq, Op.ne, Op.lt, Op.gt, Op.le, Op.ge, In, Branch)
         ),
     )
     written = [
-        abs(step.data)
+        abs(step.value)
         for step in nearby
-        if step.op == "const" and type(step.data) is int and (step.data > 0 or stuck.wanted is None)
+        if isinstance(step, Const) and type(step.value) is int and (step.value > 0 or stuck.wanted is None)
     ]
     said = [int(word) for word in re.findall(r"\d+", stuck.reason)[:8]]
     if "out of bounds" in stuck.reason:
@@ -210,13 +227,15 @@ def _settings_for(bench: Bench, trial: Trial, test: Node, holds: bool, depth: in
         return
     if is_leaf(test):
         yield {bench.name(test): holds}
-    elif test.op in ("not", "and", "or", "checked", "branch"):
+    elif isinstance(test, (Not, And, Or, Checked, Branch)):
         for position, operand in reversed(list(enumerate(test.args))):
-            for wanted in (True, False) if test.op == "branch" and position == 0 else [holds != (test.op == "not")]:
+            for wanted in (
+                (True, False) if isinstance(test, Branch) and position == 0 else [holds != (isinstance(test, Not))]
+            ):
                 yield from _settings_for(bench, trial, operand, wanted, depth + 1)
     elif len(test.raw) == 2:
         for subject, other in (test.args, test.args[::-1]):
-            while subject.op == "branch" or (subject.op == "unknown" and subject.data == "lower"):
+            while isinstance(subject, Branch) or (isinstance(subject, Unknown) and subject.called == "lower"):
                 subject = next((side for side in subject.args[::-1] if side in trial.replay.done), subject[-1])
             if is_leaf(subject):
                 for setting in _values_for(bench, plan, test, subject, values.get(other, other.literal()), holds):
@@ -225,15 +244,15 @@ def _settings_for(bench: Bench, trial: Trial, test: Node, holds: bool, depth: in
 
 def _values_for(bench: Bench, plan: Plan, test: Node, leaf: Node, other: Any, holds: bool) -> list[Any]:
     tensor = tensor_spec(bench.part, leaf, plan)
-    if test.op == "python":
+    if isinstance(test, Builtin):
         return [tensor, plan.size, 0.5, (plan.size, plan.size), [tensor.high], True, ""]
-    if test.op == "in":
+    if isinstance(test, In):
         return list(other)[:4] if holds and isinstance(other, list | tuple) else ["", None]
-    if test.op in ("is", "eq", "ne") and holds == (test.op != "ne"):
+    if test.op in (Is, Op.eq, Op.ne) and holds == (test.op is not Op.ne):
         return [] if isinstance(other, torch.Tensor) else [other]
     if other is None:
         facts = bench.part.facts.of(leaf)
-        annotation = leaf.data.annotation if leaf.op == "input" else ""
+        annotation = leaf.annotation if isinstance(leaf, Input) else ""
         is_number = "Tensor" not in annotation and (facts.kind is Kind.NUMBER or re.search("int|float", annotation))
         return [plan.size if "int" in annotation else 0.5, tensor] if is_number else [tensor, plan.size]
     if isinstance(other, int | float) and not isinstance(other, bool):

@@ -10,7 +10,9 @@ import torch
 
 from numlint.confirm.plan import TensorSpec
 from numlint.confirm.slicing import Slice
-from numlint.ir.graph import Loop, Node
+from numlint.ir.kinds import Input, LayerObject
+from numlint.ir.node import Node
+from numlint.ir.paths import Loop
 from numlint.witness.candidates import Domain
 
 
@@ -68,14 +70,14 @@ def path_of(node: Node) -> str:
     """How the checked function's own code would refer to a leaf or a layer; empty if it could not."""
     if node is node.graph.instance:
         return "self"
-    if node.op == "input":
-        owner = node.data.owner
-        return f"{path_of(owner) or owner.label or owner.site.quote}.{node.data.name}" if owner else str(node.data.name)
-    attributes = (node.graph.instance.data.attributes or {}) if node.graph.instance else {}
+    if isinstance(node, Input):
+        owner = node.owner
+        return f"{path_of(owner) or owner.label or owner.site.quote}.{node.name}" if owner else str(node.name)
+    attributes = (node.graph.instance.instance.attributes or {}) if node.graph.instance else {}
     for name, held in attributes.items():
         if held is node:
             return f"self.{name}"
-        if held.op == "layer_object" and held.data == "Sequential" and node in held.raw:
+        if isinstance(held, LayerObject) and held.layer == "Sequential" and node in held.raw:
             return f"self.{name}[{held.raw.index(node)}]"
     return ""
 

@@ -11,16 +11,17 @@ from torch import Tensor
 from numlint.analysis.facts import Hazard
 from numlint.analysis.relations import family
 from numlint.analysis.values import NOTHING_SELECTED, Point, Why
-from numlint.ops.table import OPERATIONS
+from numlint.ir.kinds import Apply
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 
 
 def claims_of(hazard: Hazard) -> list[Point]:
     """The values that the message says occur: at the cause, and at the operand of an operation with a pole."""
-    op = OPERATIONS.get(hazard.node.op)
-    has_pole = op is not None and bool(op.singular)
+    has_pole = bool(hazard.node.traits.singular)
     if hazard.cause.why in (Why.MISSING, Why.UNINITIALISED, Why.UNBOUNDED):
         return []  # it takes a NaN or a large value to fail at all
-    if not (has_pole or family(hazard.node) == "softmax" or hazard.cause.text == NOTHING_SELECTED):
+    if not (has_pole or family(hazard.node) is Family.SOFTMAX or hazard.cause.text == NOTHING_SELECTED):
         return []  # the operation fails in one way only
     at_cause = [step for step in hazard.point.trail() if step.node is hazard.cause.node][-1:]
     return [*at_cause, hazard.point] if has_pole and hazard.point not in at_cause else at_cause
@@ -33,7 +34,7 @@ def shows(hazard: Hazard, claim: Point, value: Any) -> Tensor:
         tensor = tensor.abs()
     if hazard.cause.text == NOTHING_SELECTED and claim.node is hazard.cause.node:
         return torch.tensor(tensor.numel() == 0, device=tensor.device)
-    if claim is hazard.point and hazard.node.op in OPERATIONS and OPERATIONS[hazard.node.op].singular:
+    if claim is hazard.point and isinstance(hazard.node, Apply) and hazard.node.op.singular:
         return _fails_alike(hazard, tensor.double() if tensor.device.type == "cpu" else tensor.float())
     if hazard.cause.why in (Why.SIGNED, Why.ROUNDING):
         return tensor < 0 if claim.value < 0 else tensor.abs() > 1
@@ -46,11 +47,11 @@ def shows(hazard: Hazard, claim: Point, value: Any) -> Tensor:
 
 def _fails_alike(hazard: Hazard, operand: Tensor) -> Tensor:
     """Where the operand is on a pole, outside the domain, or just beside a pole, whichever the message says."""
-    op, claimed = OPERATIONS[hazard.node.op], hazard.point.value
+    op, claimed = hazard.node.traits, hazard.point.value
     on_a_pole = torch.stack([operand == edge for edge in op.singular]).any(0)
     if claimed in op.singular:
         return on_a_pole
-    low, high = (0.0, math.inf) if op.name == "pow" else op.domain
+    low, high = (0.0, math.inf) if op is Op.pow else op.domain
     if not low <= claimed <= high:
         return (operand < low) | (operand > high)
     return operand.abs() < 1

@@ -14,7 +14,10 @@ from numlint.confirm.bench import Bench, Illegal, Stuck
 from numlint.confirm.plan import Plan
 from numlint.confirm.replay import Replay
 from numlint.confirm.slicing import is_leaf
-from numlint.ir.graph import Node, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import Bounds, Builtin, GetItem, Input, Is, Items, LayerObject, Star, Unknown
+from numlint.ir.node import Node
+from numlint.ops.operation import Family
 
 # Work is counted in evaluated nodes and never in seconds, so that the same input gives the same verdict.
 _MOST_WORK = 8000
@@ -111,16 +114,17 @@ def _relaxed(bench: Bench, trial: Trial, stuck: Stuck) -> Plan | None:
     if stuck.guard is not None and stuck.guard not in plan.waived:
         # A test on the very values that the search will change is a real guard, and cannot be waived.
         tested = upstream(
-            stuck.guard, stop=lambda step: is_leaf(step) or family(step) == "size" or step.op in ("is", "python")
+            stuck.guard,
+            stop=lambda step: is_leaf(step) or family(step) is Family.SIZE or isinstance(step, (Is, Builtin)),
         )
         guards_values = any(
-            family(step) in ("comparison", "test", "extreme")
+            family(step) in (Family.COMPARISON, Family.TEST, Family.EXTREME)
             and part.facts.of(step).origin is not Origin.FIXED
-            and not set(upstream(step, stop=lambda s: family(s) == "size")).isdisjoint(part.trail)
+            and not set(upstream(step, stop=lambda s: family(s) is Family.SIZE)).isdisjoint(part.trail)
             for step in tested
         )
         is_about_unknowns = any(
-            step.op == "unknown" or (step.op == "input" and step.data.origin == "global")
+            isinstance(step, Unknown) or (isinstance(step, Input) and step.origin == "global")
             for step in upstream(stuck.guard, stop=is_leaf)
         )
         if not guards_values and (stuck.wanted is None or is_about_unknowns):
@@ -136,7 +140,7 @@ def can_stand_in(bench: Bench, node: Node) -> bool:
     if (
         node in part.downstream
         or value.kind in (Kind.NUMBER, Kind.FOREIGN)
-        or node.op in ("sequence", "star", "slice", "layer_object")
+        or isinstance(node, (Items, Star, Bounds, LayerObject))
     ):
         return False
     if not part.bears_on_event(node):
@@ -162,7 +166,7 @@ def _cut_after(bench: Bench, plan: Plan, failed: Node) -> Node | None:
             parts = [
                 user
                 for user in node.graph.users(node)
-                if user.op == "getitem" and user.data and user in needed and user not in plan.cuts
+                if isinstance(user, GetItem) and user.unpacked and user in needed and user not in plan.cuts
             ]
             return parts[0] if parts and can_stand_in(bench, parts[0]) else node
         order += [user for user in node.graph.users(node) if user in needed and user not in order]

@@ -15,7 +15,9 @@ from numlint.confirm.events import shows
 from numlint.confirm.plan import Plan
 from numlint.confirm.replay import Replay
 from numlint.confirm.tape import Call, tensors_in
+from numlint.ir.kinds import Sink
 from numlint.model.finding import Phase
+from numlint.ops.table import Op
 
 _SELECTING = ("where", "masked_fill", "maximum", "minimum", "fmax", "fmin")
 _KINDS = ("", "Inf", "NaN")
@@ -57,7 +59,7 @@ def outputs_of(replay: Replay) -> list[Tensor]:
 def trainable(replay: Replay) -> dict[str, Tensor]:
     inputs = {name: value for name, value in replay.inputs.items() if isinstance(value, Tensor) and value.requires_grad}
     for node, layer in replay.layers.items():
-        inputs |= {f"{path_of(node) or node.label or node.data}.{name}": p for name, p in layer.named_parameters()}
+        inputs |= {f"{path_of(node) or node.label or node.layer}.{name}": p for name, p in layer.named_parameters()}
     return inputs
 
 
@@ -131,7 +133,7 @@ def _judge_failure(replay: Replay) -> Judgement:
     worse = [
         result for operands, result in replay.observed if severity(result) > (0 if is_missing else severity(operands))
     ]
-    if replay.part.target.op == "pow" and replay.part.hazard.point.value < 1 and _only_overflows(replay):
+    if replay.part.target.op is Op.pow and replay.part.hazard.point.value < 1 and _only_overflows(replay):
         return Judgement(replay)
     if worse and (effect := _value_effect(replay, worse)):
         return Judgement(replay, "value", effect)
@@ -174,7 +176,9 @@ def _value_effect(replay: Replay, bad: list[Any]) -> str:
         numbers = [value for value in _numbers_in(values) if not math.isfinite(value)]
         if worst_kind := severity([reached, numbers]):
             place = (
-                leaving.data if leaving.op == "sink" else f"what is passed to `{leaving.site.quote.partition('(')[0]}`"
+                leaving.way.value
+                if isinstance(leaving, Sink)
+                else f"what is passed to `{leaving.site.quote.partition('(')[0]}`"
             )
             return f"{_KINDS[worst_kind]} in {place}"
     return ""

@@ -15,21 +15,48 @@ from numlint.analysis.relations import family
 from numlint.analysis.values import Kind, Origin, Why
 from numlint.confirm.slicing import Slice, is_leaf
 from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of
-from numlint.ir.graph import Node
+from numlint.ir.kinds import (
+    After,
+    And,
+    Apply,
+    Bounds,
+    Branch,
+    Builtin,
+    Carried,
+    Checked,
+    Const,
+    Element,
+    GetItem,
+    In,
+    Input,
+    Is,
+    Items,
+    LayerCall,
+    LayerObject,
+    Not,
+    Or,
+    Py,
+    Sink,
+    Star,
+    Store,
+    Unknown,
+)
+from numlint.ir.node import Node
 from numlint.ops.dtypes import FLOATS, INTEGERS
 from numlint.ops.layers import LAYERS
-from numlint.ops.table import OPERATIONS
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 from numlint.witness.candidates import Domain, noise
 
 _SIZE_PARAMS = frozenset("shape size dim dim1 start end step steps length sections k repeats output_size n".split())
 _SIZE_PARAMS |= {"kernel_size", "stride", "padding", "minlength", "num_classes", "bins", "diagonal", "blank", "pad"}
 _INDEX_PARAMS = frozenset({"index", "input_lengths", "target_lengths"})
-_CLASS_LOSSES = ("cross_entropy", "nll_loss", "ctc_loss")
+_CLASS_LOSSES = (Op.cross_entropy, Op.nll_loss, Op.ctc_loss)
 _IGNORED_LABEL = -100
 _WIDEST_INPUT = 1024
 _SENTINEL = re.compile(r"ignore_(index|idx|label)|(pad|padding|blank)_(token_)?(id|idx|index|value)$", re.IGNORECASE)
 _LAYER_RANKS = {"MultiheadAttention": 3, "GRU": 3, "LSTM": 3, "Conv1d": 3, "Conv2d": 4, "Conv3d": 5, "Linear": None}
-_LOGICAL = ("logical_not", "logical_and", "logical_or", "logical_xor")
+_LOGICAL = (Op.logical_not, Op.logical_and, Op.logical_or, Op.logical_xor)
 
 
 class Given:
@@ -113,14 +140,14 @@ class Usage:
     rank: int | None = None
     shape: list[Any] | None = None  # from a check such as `expect(x, ["B", "3", "H", "W"])`
     compared: list[Any] = field(default_factory=list)
-    layer: Node | None = None  # that it is the direct input of
+    layer: LayerCall | None = None  # that it is the direct input of
     blank: Any = None
     is_length: bool = False
     is_matched: bool = False  # compared for equality with a computed value, as a token id is
 
 
 def _param(user: Node, operand: Node) -> str:
-    params = OPERATIONS[user.op].params if user.op in OPERATIONS else ()
+    params = user.op.params if isinstance(user, Apply) else ()
     position = next((i for i, given in enumerate(user.args) if given is operand), None)
     if position is None:
         return next((name for name, given in user.named.items() if given.settled() is operand), "")
@@ -140,62 +167,66 @@ def usage_of(leaf: Node) -> Usage:
     return usage
 
 
+def _is_embedding(node: Node) -> bool:
+    return isinstance(node, (LayerObject, LayerCall)) and node.layer == "Embedding"
+
+
 def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
     """Record one use. Returns whether the user keeps the rank, if it is still the same value, and else None."""
     kind, param = family(user), _param(user, node)
     is_first = bool(user.raw) and user[0] is node
-    if kind == "comparison":
+    if kind is Family.COMPARISON:
         others = [side for side in user.args if side is not node]
-        usage.as_index |= user.op in ("eq", "ne") and any(
-            side.op == "element" and side.data.iterable.settled().op == "range" for side in others
+        usage.as_index |= user.op in (Op.eq, Op.ne) and any(
+            isinstance(side, Element) and side.iterable.settled().op is Op.range for side in others
         )
-        usage.is_matched |= user.op in ("eq", "ne") and any(side.op != "const" for side in others)
+        usage.is_matched |= user.op in (Op.eq, Op.ne) and any(not isinstance(side, Const) for side in others)
         usage.compared += [side.literal() for side in others if side.literal() is not None]
         usage.compared += [
             _IGNORED_LABEL for side in others if side.literal() is None and "ignore" in side.label.lower()
         ]
-    elif user.op == "element" or (user.op == "python" and user.data in ("zip", "enumerate")):
+    elif isinstance(user, Element) or (isinstance(user, Builtin) and user.function in (Py.ZIP, Py.ENUMERATE)):
         usage.as_tensor = True
         return False
-    elif user.op == "in" and is_first:
+    elif isinstance(user, In) and is_first:
         usage.compared += [option.literal() for option in user[1].args]
-    elif user.op in ("getitem", "store") and user[1] is node:
+    elif isinstance(user, (GetItem, Store)) and user[1] is node:
         usage.as_index = True
-    elif user.op in ("slice", "range", "arange") or (
-        user.op == "layer_object" and user.data in LAYERS and not LAYERS[user.data].operation
+    elif user.op in (Bounds, Op.range, Op.arange) or (
+        isinstance(user, LayerObject) and user.layer in LAYERS and not LAYERS[user.layer].operation
     ):
         usage.as_size = True
-    elif user.op in ("branch", "checked", "carried", "after", "sequence", "or", "star"):
-        return user.op != "sequence" if not (user.op == "branch" and is_first) else None
+    elif isinstance(user, (Branch, Checked, Carried, After, Items, Or, Star)):
+        return not isinstance(user, Items) if not (isinstance(user, Branch) and is_first) else None
     elif user.op in _CLASS_LOSSES and param == "target":
         usage.as_tensor = usage.as_index = True
-        ignored = user.option("ignore_index", _IGNORED_LABEL) if user.op != "ctc_loss" else None
+        ignored = user.option("ignore_index", _IGNORED_LABEL) if user.op is not Op.ctc_loss else None
         usage.compared.append(_IGNORED_LABEL if ignored is ... else ignored)
-        usage.blank = user.option("blank", 0) if user.op == "ctc_loss" else None
-    elif param in _INDEX_PARAMS or user.op in ("one_hot", "bincount")[: 2 * is_first] or user.data == "Embedding":
+        usage.blank = user.option("blank", 0) if user.op is Op.ctc_loss else None
+    elif param in _INDEX_PARAMS or (is_first and user.op in (Op.one_hot, Op.bincount)) or _is_embedding(user):
         usage.as_tensor = usage.as_index = True
         usage.is_length |= param.endswith("lengths")
     elif user.op in _LOGICAL or param in ("mask", "condition", "key_padding_mask", "attn_mask"):
         usage.as_tensor = usage.as_boolean = True
-    elif user.op in OPERATIONS and param in _SIZE_PARAMS and (not is_first or kind == "creation"):
+    elif isinstance(user, Apply) and param in _SIZE_PARAMS and (not is_first or kind is Family.CREATION):
         usage.as_size = True
-    elif (kind in ("arithmetic", "power") and user.data[0] == "operator") or user.op == "remainder":
+    elif (kind in (Family.ARITHMETIC, Family.POWER) and user.namespace == "operator") or user.op is Op.remainder:
         usage.as_number = True
         other = next((side for side in user.args if side is not node), node)
-        return True if other.op == "const" or user.op == "floor_divide" else None
-    elif user.op in ("getitem", "store", "layer") or (
-        user.op in OPERATIONS and user.data[0] not in ("math", "builtins")
+        return True if isinstance(other, Const) or user.op is Op.floor_divide else None
+    elif isinstance(user, (GetItem, Store, LayerCall)) or (
+        isinstance(user, Apply) and user.namespace not in ("math", "builtins")
     ):
-        usage.as_tensor |= is_first or user.op == "layer" or kind == "contraction" or param == "target"
+        usage.as_tensor |= is_first or isinstance(user, LayerCall) or kind is Family.CONTRACTION or param == "target"
         usage.as_number |= not is_first
-        if user.op == "layer" and same_rank and user.data in _LAYER_RANKS:
-            usage.layer, usage.rank = user[0], usage.rank or _LAYER_RANKS[user.data]
-        if user.op in ("shape", "size") and same_rank:
+        if isinstance(user, LayerCall) and same_rank and user.layer in _LAYER_RANKS:
+            usage.layer, usage.rank = user, usage.rank or _LAYER_RANKS[user.layer]
+        if user.op in (Op.shape, Op.size) and same_rank:
             usage.rank = usage.rank or next(
-                (part.data for part in user.graph.users(user) if part.op == "getitem"), None
+                (part.unpacked for part in user.graph.users(user) if isinstance(part, GetItem)), None
             )
-        if is_first and (kind == "view" or user.op in ("getitem", "store", "to", "long", "masked_fill")):
-            return user.op in ("contiguous", "clone", "detach", "to", "long")
+        if is_first and (kind is Family.VIEW or user.op in (GetItem, Store, Op.to, Op.long, Op.masked_fill)):
+            return user.op in (Op.contiguous, Op.clone, Op.detach, Op.to, Op.long)
     return None
 
 
@@ -208,7 +239,7 @@ def _declared_shape(leaf: Node) -> list[Any] | None:
 
 def _width(size: Node, plan: Plan) -> int | None:
     """The number of features that a layer was built for."""
-    setting = plan.specs.get(size.label, DEFAULT) if size.op == "input" else DEFAULT
+    setting = plan.specs.get(size.label, DEFAULT) if isinstance(size, Input) else DEFAULT
     width = size.literal() if setting is DEFAULT else setting
     return width if type(width) is int and width <= _WIDEST_INPUT else None
 
@@ -218,14 +249,14 @@ def tensor_spec(part: Slice, leaf: Node, plan: Plan, usage: Usage | None = None)
     role, shape = role_of(leaf.label), (plan.size,) * (usage.rank or plan.rank)
     if declared := _declared_shape(leaf):
         shape = tuple(min(int(word), 64) if word.isdecimal() else plan.size for word in declared)
-    if usage.layer is not None and usage.layer.raw and (width := _width(usage.layer[0], plan)):
-        axis = 1 if usage.layer.data.startswith("Conv") else len(shape) - 1
+    if usage.layer is not None and usage.layer[0].raw and (width := _width(usage.layer[0][0], plan)):
+        axis = 1 if usage.layer.layer.startswith("Conv") else len(shape) - 1
         shape = (*shape[:axis], width, *shape[axis + 1 :])
-    is_argument = leaf.is_argument or (leaf.op == "input" and value.origin is Origin.DATA)
+    is_argument = leaf.is_argument or (isinstance(leaf, Input) and value.origin is Origin.DATA)
     searched = (
         is_argument
         or part.bears_on_event(leaf)
-        or (is_leaf(leaf) and leaf.op != "input" and leaf in part.operand_sources)
+        or (is_leaf(leaf) and not isinstance(leaf, Input) and leaf in part.operand_sources)
     )
     whole = tuple(float(c) for c in usage.compared if type(c) is int or (type(c) is float and c.is_integer()))
     if usage.as_boolean or value.dtype == "bool" or (role is Role.MASK and usage.as_index):
@@ -252,10 +283,10 @@ def tensor_spec(part: Slice, leaf: Node, plan: Plan, usage: Usage | None = None)
 def guess(part: Slice, leaf: Node, plan: Plan) -> Any:
     """The first thing to try for a leaf."""
     usage, value, name = usage_of(leaf), part.facts.of(leaf), leaf.label
-    annotation = leaf.data.annotation if leaf.op == "input" else ""
-    if leaf.op == "input" and leaf.data.default is not None:
-        default = leaf.data.default.literal(...)
-        if type(default) is int and default > 8 and usage.as_size and leaf.data.origin == "constructor":
+    annotation = leaf.annotation if isinstance(leaf, Input) else ""
+    if isinstance(leaf, Input) and leaf.default is not None:
+        default = leaf.default.literal(...)
+        if type(default) is int and default > 8 and usage.as_size and leaf.origin == "constructor":
             return plan.size
         if default is not None or leaf not in part.trail:
             return DEFAULT
@@ -270,12 +301,12 @@ def guess(part: Slice, leaf: Node, plan: Plan) -> Any:
         return strings[0] if strings else ""
     if role_of(name) is Role.EPSILON:
         return 1e-6
-    if name in ("training", "requires_grad") or leaf.data == "torch.is_grad_enabled":
+    if name in ("training", "requires_grad") or leaf.called == "torch.is_grad_enabled":
         return True
     if _SENTINEL.search(name):
         return _IGNORED_LABEL if "ignore" in name.lower() else 0
     if usage.as_size or annotation.startswith("int") or (value.kind is Kind.NUMBER and is_size_name(name)):
-        return -1 if name in ("dim", "axis") and leaf.op == "input" and leaf.data.origin != "constructor" else plan.size
+        return -1 if name in ("dim", "axis") and isinstance(leaf, Input) and leaf.origin != "constructor" else plan.size
     if annotation == "bool" or not (
         usage.as_number
         or usage.as_index
@@ -290,8 +321,8 @@ def guess(part: Slice, leaf: Node, plan: Plan) -> Any:
 
 
 def _is_computed_with(leaf: Node) -> bool:
-    tests = ("not", "and", "is", "in", "python", "unknown", "sink")
+    tests = (Not, And, Is, In, Builtin, Unknown, Sink)
     return any(
-        user.op not in tests and not (user.op in ("branch", "or") and user[0] is leaf)
+        user.op not in tests and not (isinstance(user, (Branch, Or)) and user[0] is leaf)
         for user in leaf.graph.users(leaf)
     )

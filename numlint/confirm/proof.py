@@ -11,8 +11,10 @@ from numlint.confirm import scripting
 from numlint.confirm.judge import Judgement, judge, run
 from numlint.confirm.plan import DEFAULT, Plan, usage_of
 from numlint.confirm.replay import Replay
+from numlint.ir.kinds import Input, LayerCall, Parameter, Refilled
 from numlint.model.finding import Proof
-from numlint.model.versions import CHANGES, Release
+from numlint.model.versions import Release
+from numlint.ops.table import DROPOUTS, RANDOM, UNWRITTEN
 from numlint.witness.printing import dtype_name, format_tensor
 
 _PRECISIONS = ("float32", "float16", "bfloat16")
@@ -37,9 +39,9 @@ def stand_ins(replay: Replay) -> list[str]:
 
     def is_assumed(name: str) -> bool:
         leaf = replay.bench.leaves[name]
-        if replay.part.is_supplied(leaf) or leaf.op in ("parameter", "refilled") or "empty" in leaf.op:
+        if replay.part.is_supplied(leaf) or isinstance(leaf, (Parameter, Refilled)) or leaf.op in UNWRITTEN:
             return False
-        return "rand" not in leaf.op or replay.plan.specs[name].searched or replay.part.bears_on_event(leaf)
+        return leaf.op not in RANDOM or replay.plan.specs[name].searched or replay.part.bears_on_event(leaf)
 
     return list(filter(is_assumed, replay.inputs))
 
@@ -73,13 +75,13 @@ def _assumptions(witness: Replay, special: list[str]) -> list[str]:
     found = []
     for name in stand_ins(witness):
         leaf, value = witness.bench.leaves[name], witness.inputs[name]
-        written = name if leaf.op == "input" else leaf.site.quote
-        if leaf.op.startswith("dropout"):
+        written = name if isinstance(leaf, Input) else leaf.site.quote
+        if leaf.op in DROPOUTS:
             found.append(f"`{written}` keeps only these elements")
         elif isinstance(value, Tensor) and (name in special or leaf in witness.part.trail or _rests_on(witness, name)):
             noun = witness.plan.specs[name].role.noun.replace("real", "value")
-            found.append(f"`{written}` can {'hold' if leaf.op == 'input' else 'return'} any {noun}")
-        elif leaf in witness.plan.cuts and leaf.op != "layer":
+            found.append(f"`{written}` can {'hold' if isinstance(leaf, Input) else 'return'} any {noun}")
+        elif leaf in witness.plan.cuts and not isinstance(leaf, LayerCall):
             found.append(f"`{written}`, which was not run, is finite")
         elif not isinstance(value, Tensor) and _is_needed(witness, name):
             found.append(f"`{written}` can be {value!r}")
@@ -88,7 +90,7 @@ def _assumptions(witness: Replay, special: list[str]) -> list[str]:
 
 def _ends_with(witness: Replay) -> Release | None:
     """The release of torch from which the witness no longer fails; None if there is none."""
-    changes = sorted({CHANGES[node.op] for node in witness.done if node.op in CHANGES})
+    changes = sorted({change for node in witness.done if (change := node.traits.mended_in)})
     later = (change for change in changes if change > witness.release)
     return next((change for change in later if not _still_fails(witness, release=change)), None)
 

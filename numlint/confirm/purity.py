@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import torch
 
-from numlint.ir.graph import CHANGED, Node
+from numlint.ir.kinds import CHANGED, FunctionRef, Name, Object, Partial, Unknown
+from numlint.ir.node import Node
 from numlint.ir.unfollowed import Gap
 
 _NAMESPACES = ("torch", "torch.nn.functional", "torch.special", "torch.fft", "numpy")
@@ -21,31 +22,31 @@ _ACTIVE = (
 def only_computes(gap: Gap) -> bool:
     """Whether the call neither changes what it is given nor, at a given shape, raises on any of its values."""
     node, callee = gap.node, gap.callee and gap.callee.settled()
-    if node.op == "unknown" and node.data in _ONLY_KEEP:
+    if isinstance(node, Unknown) and node.called in _ONLY_KEEP:
         return True
     if (
-        node.op != "unknown"
-        or node.data == CHANGED
+        not isinstance(node, Unknown)
+        or node.called == CHANGED
         or node.site.is_discarded
         or node.site.has_keyword("out", "inplace")
     ):
         return False
-    if any(operand.op in ("function", "partial", "instance") for operand in node.operands):
+    if any(isinstance(operand, (FunctionRef, Partial, Object)) for operand in node.operands):
         return False
-    namespace, _, name = str(node.data).rpartition(".")
+    namespace, _, name = node.called.rpartition(".")
     if callee is None:
         return is_container(node)
     if callee in node.args[:1]:
         is_of_tensors_alone = hasattr(torch.Tensor, name) and not hasattr(list, name)
         return name in _METHODS or (is_of_tensors_alone and _is_passive(name))
-    if callee.op != "name":
+    if not isinstance(callee, Name):
         return False
     return name in _BUILTINS if not namespace else namespace in _NAMESPACES and _is_passive(name)
 
 
 def is_container(node: Node) -> bool:
     """Whether an unknown node is only a dict whose keys are not constants."""
-    return bool(node.data == "dict")
+    return node.called == "dict"
 
 
 def _is_passive(name: str) -> bool:

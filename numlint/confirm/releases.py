@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from numlint.confirm.tape import Tape
-from numlint.ir.graph import Node
-from numlint.model.versions import CHANGES, Release
-from numlint.ops.table import OPERATIONS
+from numlint.ir.node import Node
+from numlint.model.versions import Release
+from numlint.ops.table import Op
 
 _MAJOR, _MINOR = torch.__version__.split(".")[:2]
 INSTALLED: Release = (int(_MAJOR), int(_MINOR))
@@ -19,14 +19,14 @@ INSTALLED: Release = (int(_MAJOR), int(_MINOR))
 
 def imitate(tape: Tape, release: Release, node: Node, args: list[Any], named: dict[str, Any], result: Any) -> Any:
     """`result`, or where the two releases differ, the same values with the gradient of `release`."""
-    change = CHANGES.get(node.op)
+    change = node.traits.mended_in
     if change is None or (release < change) == (change > INSTALLED) or not isinstance(result, Tensor):
         return result
     if not result.is_floating_point():
         return result
-    if node.op == "atan2":
+    if node.op is Op.atan2:
         return _atan2(tape, release < change, args[0], args[1], result)
-    given = dict(zip(OPERATIONS[node.op].params, args, strict=False)) | named
+    given = dict(zip(node.params, args, strict=False)) | named
     return _clamp(tape, release < change, args[0], given.get("min"), given.get("max"), result)
 
 

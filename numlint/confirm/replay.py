@@ -20,14 +20,37 @@ from numlint.confirm.slicing import is_leaf
 from numlint.confirm.structures import STRUCTURES
 from numlint.confirm.tape import MOST_ELEMENTS, Refused, Tape, tensors_in
 from numlint.evidence.roles import Role
-from numlint.ir.graph import Loop, Node, conditions, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import (
+    Apply,
+    Builtin,
+    Const,
+    Input,
+    Is,
+    LayerCall,
+    LayerObject,
+    Name,
+    Parameter,
+    Py,
+    Refilled,
+    Star,
+)
+from numlint.ir.node import Node
+from numlint.ir.paths import Loop, conditions
 from numlint.model.versions import Release
-from numlint.ops.table import OPERATIONS
+from numlint.ops.operation import Family
+from numlint.ops.table import DROPOUTS, RANDOM, UNWRITTEN, Op
 from numlint.witness.candidates import noise
 
 _MOST_PASSES = 40
 _ONLY_IN_PLACE = ("fill_", "zero_", "copy_", "fill_diagonal_")
-_SKIPPED = ("cpu", "cuda", "requires_grad")
+_SKIPPED = (Op.cpu, Op.cuda, Op.requires_grad)
+
+
+def _is_device(node: Node) -> bool:
+    if isinstance(node, Builtin):
+        return node.function is Py.DEVICE
+    return "device" in node.label + node.called + (node.dotted if isinstance(node, Name) else "")
 
 
 class Replay:
@@ -51,7 +74,7 @@ class Replay:
         self.tape, self.root = Tape(), Pass()
         self.claimed: dict[Node, list[Any]] = {claim.node: [] for claim in self.part.claims}  # each value they took
         self.inputs: dict[str, Any] = {}
-        self.layers: dict[Node, torch.nn.Module] = {}
+        self.layers: dict[LayerObject, torch.nn.Module] = {}
         self.observed: list[tuple[list[Tensor], Any]] = []  # the operands and result of each run of the operation
         self.results: list[tuple[Node, Any]] = []
         self.done: set[Node] = set()
@@ -146,9 +169,9 @@ class Replay:
         """Whether the evaluated part of a test looks at tensors' values, rather than at settings and shapes."""
 
         def is_opaque_to_values(node: Node) -> bool:
-            is_shape = family(node) == "size" and self.part.facts.of(node.raw[0]).empty is None
-            is_about_type = node.op == "is" or (
-                node.op == "python" and node.data in ("isinstance", "is_tensor", "dtype", "device")
+            is_shape = family(node) is Family.SIZE and self.part.facts.of(node.raw[0]).empty is None
+            is_about_type = isinstance(node, Is) or (
+                isinstance(node, Builtin) and node.function in (Py.ISINSTANCE, Py.IS_TENSOR, Py.DTYPE, Py.DEVICE)
             )
             return is_shape or is_about_type or node not in self.done or is_leaf(node)
 
@@ -194,8 +217,8 @@ class Replay:
 
     def value(self, node: Node, scope: Pass) -> Any:
         node = node.settled()
-        if node.op == "const":
-            return node.data
+        if isinstance(node, Const):
+            return node.value
         while scope.loop is not node.loop and scope.outer is not None:
             scope = scope.outer
         if node not in scope.values:
@@ -224,14 +247,18 @@ class Replay:
     def _evaluate(self, node: Node, scope: Pass) -> Any:
         if node in self.plan.cuts or is_leaf(node):
             return self._leaf(node, scope)
-        if node.op in OPERATIONS or node.op == "layer":
+        if isinstance(node, (Apply, LayerCall)):
             return self._operation(node, scope)
-        if node.op in STRUCTURES:
-            return STRUCTURES[node.op](self, node, scope)
-        made = {"parameter": self._parameter, "refilled": self._refilled, "layer_object": self._layer_object}
-        if node.op not in made:
-            raise TypeError(f"`{node.site.quote}` cannot be run")
-        return made[node.op](node, scope)
+        if type(node) in STRUCTURES:
+            return STRUCTURES[type(node)](self, node, scope)
+        match node:
+            case Parameter():
+                return self._parameter(node, scope)
+            case Refilled():
+                return self._refilled(node, scope)
+            case LayerObject():
+                return self._layer_object(node, scope)
+        raise TypeError(f"`{node.site.quote}` cannot be run")
 
     def _leaf(self, node: Node, scope: Pass, known: TensorSpec | None = None) -> Any:
         name = self.bench.name(node)
@@ -248,14 +275,20 @@ class Replay:
                 ordinary = self.bench.domain(name, spec, self.precision).ordinary
                 tensor = self.given.get(name, ordinary).to(self.device, ordinary.dtype).detach()
                 self.inputs[name] = tensor.requires_grad_(spec.trained and tensor.is_floating_point())
+            elif spec is DEFAULT and isinstance(node, Input) and node.default is not None:
+                self.inputs[name] = self.value(node.default, scope)
             else:
-                self.inputs[name] = self.value(node.data.default, scope) if spec is DEFAULT else spec
+                self.inputs[name] = spec
         return self.inputs[name]
 
     def arguments(self, node: Node, scope: Pass) -> list[Any]:
         args = []
         for operand in node.args:
-            args += self.listed(self.value(operand[0], scope)) if operand.op == "star" else [self.value(operand, scope)]
+            args += (
+                self.listed(self.value(operand[0], scope))
+                if isinstance(operand, Star)
+                else [self.value(operand, scope)]
+            )
         return args
 
     def keywords(self, node: Node, scope: Pass) -> dict[str, Any]:
@@ -265,10 +298,10 @@ class Replay:
     def _operation(self, node: Node, scope: Pass) -> Any:
         if node.op in _SKIPPED:
             return self.value(node.raw[0], scope)
-        if node.op.startswith("dropout"):
+        if node.op in DROPOUTS:
             return self._dropout(node, scope)
-        if node.op == "to":
-            moved = [given for given in node.operands[1:] if "device" not in given.label + str(given.data)]
+        if node.op is Op.to:
+            moved = [given for given in node.operands[1:] if not _is_device(given)]
             wanted = [self.value(given, scope) for given in moved if given is not node.named.get("device")]
             dtypes = [getattr(value, "dtype", value) for value in wanted if isinstance(value, torch.dtype | Tensor)]
             args, named = [self.value(node.raw[0], scope), *dtypes[:1]], {}
@@ -295,19 +328,19 @@ class Replay:
             written = [
                 torch.tensor(arg, device=self.device) for arg in args if isinstance(arg, float) and math.isinf(arg)
             ]
-            self.observed.append(([*tensors_in(args), *written] if family(node) != "creation" else [], result))
+            self.observed.append(([*tensors_in(args), *written] if family(node) is not Family.CREATION else [], result))
         return result
 
     def _apply(self, node: Node, scope: Pass, args: list[Any], named: dict[str, Any]) -> Any:
-        if node.op == "layer":
-            return self.tape.call("layer", node.data, *args, **named)
-        namespace, name = node.data
+        if isinstance(node, LayerCall):
+            return self.tape.call("layer", node.layer, *args, **named)
+        namespace, name = node.namespace, node.spelling
         if namespace == "einops":
             return self.tape.rearrange(name, args[0], args[1], named)
         kind = family(node)
         if (
             namespace == "torch"
-            and (kind in ("creation", "progression") or node.op == "tensor")
+            and (kind in (Family.CREATION, Family.PROGRESSION) or node.op is Op.tensor)
             and "_like" not in name
         ):
             named["device"] = torch.device(self.device)
@@ -315,11 +348,11 @@ class Replay:
             if name in _ONLY_IN_PLACE:
                 return self.tape.call(namespace, name, self.tape.call("method", "clone", args[0]), *args[1:], **named)
             name = name[:-1]
-        if node.op == "type" and isinstance(args[-1], str):
+        if node.op is Op.type and isinstance(args[-1], str):
             raise TypeError("a tensor type given by name is not run")
         result = self.tape.call(namespace, name, *args, **named)
         result = imitate(self.tape, self.release, node, args, named, result)
-        if kind == "creation" and ("rand" in name or "empty" in name) and result.is_floating_point():
+        if kind is Family.CREATION and node.op in RANDOM | UNWRITTEN and result.is_floating_point():
             return self._unwritten(node, scope, result)
         return result
 
@@ -353,7 +386,7 @@ class Replay:
         if not node.raw:
             return self._leaf(node, scope)
         initial = node[0]
-        while initial.op in ("refilled", "parameter"):
+        while isinstance(initial, (Refilled, Parameter)):
             initial = initial[0]
         if not spec.searched and (start := self.part.facts.of(initial).typical) and start.value:
             spec = replace(spec, low=start.value, high=start.value)  # an exponent of 3, say, stays about 3
@@ -369,7 +402,7 @@ class Replay:
         like = self.value(node.raw[0], scope)
         return self._unwritten(node, scope, like) if isinstance(like, Tensor) else like
 
-    def _layer_object(self, node: Node, scope: Pass) -> torch.nn.Module:
+    def _layer_object(self, node: LayerObject, scope: Pass) -> torch.nn.Module:
         args, named = self.arguments(node, scope), self.keywords(node, scope)
         named.pop("dtype", None)
         if "dropout" in named:
@@ -383,9 +416,9 @@ class Replay:
             raise Refused("a layer is too large to build")
         key = (node, repr((args, named, self.device, self.precision)))
         if key not in self.bench.layers:
-            layer = getattr(torch.nn, node.data)(*args, **named, device="cpu")
+            layer = getattr(torch.nn, node.layer)(*args, **named, device="cpu")
             seed_weights(layer)
-            layer.recipe = (node.data, args, named)
+            layer.recipe = (node.layer, args, named)
             self.bench.layers[key] = layer.to(self.device, getattr(torch, self.precision))
         self.layers[node] = self.bench.layers[key]
         return self.layers[node]

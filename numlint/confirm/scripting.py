@@ -20,7 +20,8 @@ from numlint.confirm.plan import DEFAULT
 from numlint.confirm.releases import INSTALLED
 from numlint.confirm.replay import Replay
 from numlint.confirm.tape import Call, tensors_in
-from numlint.ir.graph import Node
+from numlint.ir.kinds import Input, Parameter, Sink
+from numlint.ir.node import Node
 from numlint.model.versions import Release
 from numlint.report.repro import CALLS_REAL_CODE, SLICE_FOLLOWS
 
@@ -169,18 +170,18 @@ class _Writer:
             self.lines.append(f"{context}{targets} = {expression}" + "  # fails here" * (id(call.result) in failing))
         self.lines.append(f"return report({self.literal(shown)}, {self.literal([*inputs, *replay.layers.values()])})")
 
-    def given(self, parameters: list[Node]) -> tuple[list[Any], dict[str, Any]]:
+    def given(self, parameters: list[Input]) -> tuple[list[Any], dict[str, Any]]:
         """The arguments of a call: by position up to the first that is left at its default, then by name."""
         replay, args, named, by_name = self.replay, [], {}, False
         known = {leaf: name for name, leaf in replay.bench.leaves.items() if name in replay.inputs}
         for parameter in parameters:
-            name, spec = parameter.data.name, replay.plan.specs.get(known.get(parameter, ""), DEFAULT)
-            if spec is DEFAULT and parameter.data.default is not None:
+            name, spec = parameter.name, replay.plan.specs.get(known.get(parameter, ""), DEFAULT)
+            if spec is DEFAULT and parameter.default is not None:
                 by_name = True
                 continue
             if parameter in known:
                 value = replay.inputs[known[parameter]]
-            elif parameter.data.origin == "constructor" and (is_size_name(name) or "int" in parameter.data.annotation):
+            elif parameter.origin == "constructor" and (is_size_name(name) or "int" in parameter.annotation):
                 value = replay.plan.size
             elif _is_used(parameter):
                 raise _Unwritable
@@ -210,7 +211,7 @@ class _Writer:
         if graph.instance is not None and function == "__init__":
             callee = callee.removesuffix(".__init__")
         elif graph.instance is not None:
-            instance = graph.instance.data
+            instance = graph.instance.instance
             graph.lower_constructor()
             if instance.passes is not None and not replay.holds(instance.passes):
                 raise _Unwritable
@@ -223,7 +224,7 @@ class _Writer:
                     f"if isinstance(model, torch.nn.Module):\n    model.to(DEVICE, torch.{replay.precision})"
                 )
             for name, value in replay.inputs.items():
-                if replay.bench.leaves[name].op == "parameter":
+                if isinstance(replay.bench.leaves[name], Parameter):
                     self.lines.append(f"{_held(replay.bench.leaves[name])}.data = {self.literal(value.detach())}")
             callee, checked = f"model.{function}", ["model"]
         args, named = self.given(graph.arguments)
@@ -256,13 +257,16 @@ def _held(node: Node) -> str:
 def write(witness: Judgement, *, is_assumed: bool, ends_with: Release | None) -> str:
     replay = witness.replay
     shows_operation = witness.phase == "value" and not severity(outputs_of(replay))
-    is_returned = all(leaving.op == "sink" for leaving, _ in replay.results)
+    is_returned = all(isinstance(leaving, Sink) for leaving, _ in replay.results)
     is_visible = replay.plan.follows_result and is_returned and "silently" not in witness.effect
     leaves = [replay.bench.leaves[name] for name in replay.inputs]
     graph = replay.part.facts.graph
-    own = [*graph.arguments, *(graph.instance.data.constructor_inputs if graph.instance else ())]
+    own = [*graph.arguments, *(graph.instance.instance.constructor_inputs if graph.instance else ())]
     can_call = (
-        is_visible and not is_assumed and graph.entry and all(leaf.op != "input" or leaf in own for leaf in leaves)
+        is_visible
+        and not is_assumed
+        and graph.entry
+        and all(not isinstance(leaf, Input) or leaf in own for leaf in leaves)
     )
     header, call, piece = f"DEVICE = {replay.device!r}\n", _Writer(replay), _Writer(replay)
     if ends_with is not None:

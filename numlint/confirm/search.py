@@ -17,7 +17,8 @@ from numlint.confirm.judge import Judgement, judge, run
 from numlint.confirm.plan import Plan, TensorSpec
 from numlint.confirm.replay import Replay
 from numlint.evidence.roles import Role
-from numlint.ops.table import OPERATIONS
+from numlint.ir.kinds import Apply
+from numlint.ops.table import Op
 from numlint.witness import candidates
 
 Values = dict[str, Tensor]
@@ -148,17 +149,17 @@ class Search:
     def descend(self, plan: Plan, names: list[str], result: Result) -> None:
         """Follow gradients to a singular point that is not at zero, such as two different inputs that must match."""
         target = self.bench.part.target
-        if target.op not in OPERATIONS or not OPERATIONS[target.op].singular:
+        if not isinstance(target, Apply) or not target.op.singular:
             return
         names = [name for name in names if not plan.specs[name].dense]
         free = plan.changed({name: replace(plan.specs[name], trained=True) for name in names})
-        edge = min(OPERATIONS[target.op].singular, key=lambda edge: abs(edge - self.bench.part.hazard.point.value))
+        edge = min(target.op.singular, key=lambda edge: abs(edge - self.bench.part.hazard.point.value))
 
         def distance(values: list[Tensor]) -> Tensor | None:
             replay = Replay(self.bench, free.changed(follows_result=False), strict=False)
             replay.inputs |= dict(zip(names, values, strict=True))
             try:
-                operand = replay.run().observed[0][0][-1 if target.op == "div" else 0]
+                operand = replay.run().observed[0][0][-1 if target.op is Op.div else 0]
             except (Stuck, Illegal, IndexError):
                 return None
             gaps = operand.flatten() - edge
@@ -200,7 +201,7 @@ class Search:
 
     def is_about_size(self) -> bool:
         hazard = self.bench.part.hazard
-        return hazard.cause.why is Why.SINGLE or (hazard.node.op == "sum" and hazard.cause.why is Why.UNBOUNDED)
+        return hazard.cause.why is Why.SINGLE or (hazard.node.op is Op.sum and hazard.cause.why is Why.UNBOUNDED)
 
     def other_sizes(self, plan: Plan) -> Iterator[Plan]:
         def with_axis(spec: TensorSpec, axis: int, size: int) -> TensorSpec:

@@ -22,9 +22,11 @@ from numlint.confirm.slicing import Slice, is_leaf
 from numlint.confirm.trial import FixTrial
 from numlint.engine.check import FileCheck, Suspect
 from numlint.evidence.roles import Role, role_of
-from numlint.ir.graph import Node, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import Const, LayerCall, Unknown
+from numlint.ir.node import Node
 from numlint.model.finding import Finding, Options, Outcome
-from numlint.ops.table import OPERATIONS
+from numlint.ops.table import Op
 from numlint.rule.messages import masking_remark
 
 _FAILS_OTHERWISE = "the inputs that broke it did so for another reason than this"
@@ -79,13 +81,17 @@ def confirm(text: str, path: Path, options: Options, finding: Finding, device: s
 def _plans(bench: Bench) -> list[Plan]:
     """The code as written, and then with a fresh input for each layer's output, since training changes the weights."""
     part = bench.part
-    nearest = upstream(part.target, stop=lambda node: is_leaf(node) or (node.op == "layer" and node is not part.target))
+    nearest = upstream(
+        part.target, stop=lambda node: is_leaf(node) or (isinstance(node, LayerCall) and node is not part.target)
+    )
     layers = frozenset(
         node
         for node in nearest
-        if node.op == "layer" and node.data.startswith(("Linear", "Conv", "Emb")) and can_stand_in(bench, node)
+        if isinstance(node, LayerCall)
+        and node.layer.startswith(("Linear", "Conv", "Emb"))
+        and can_stand_in(bench, node)
     )
-    is_readable = not any(node.op == "unknown" for node in part.feeding)
+    is_readable = not any(isinstance(node, Unknown) for node in part.feeding)
     plans = [Plan()] if not layers or (is_readable and len(part.feeding) <= _LARGEST_WHOLE_SLICE) else []
     plans += [Plan(cuts=layers)] if layers else []
     # Once something is assumed, no script can call the real function, and what follows need only be read.
@@ -158,16 +164,16 @@ def _without_witness(bench: Bench, probe: Replay, result: Result) -> Outcome:
 def _mirrored(operand: Node) -> Node:
     """The value that `operand` is a view of, as it stands or as `-x` or `1 - x`."""
     node = base(operand)
-    if node.op == "neg" or (node.op == "sub" and node[0].op == "const"):
+    if node.op is Op.neg or (node.op is Op.sub and isinstance(node[0], Const)):
         return _mirrored(node.raw[-1])
     return node
 
 
 def _only_assumes_the_bad_value(part: Slice) -> str | None:
     """Why a run would show nothing, if all it could do is to set an unknown result to the bad value."""
-    source, op = _mirrored(part.hazard.operand), OPERATIONS.get(part.target.op)
+    source, op = _mirrored(part.hazard.operand), part.target.traits
     # Scores are expected to grow, so that much may be assumed of what is named as one.
-    is_guess = op is not None and (bool(op.singular) or (op.name == "exp" and role_of(source.label) is Role.REAL))
+    is_guess = bool(op.singular) or (op is Op.exp and role_of(source.label) is Role.REAL)
     if is_guess and is_leaf(source) and not part.is_supplied(source):
         return f"the operand comes straight from `{source.site.quote}`, which numlint cannot see into"
     return None

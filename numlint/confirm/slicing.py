@@ -11,23 +11,70 @@ from numlint.analysis.relations import family
 from numlint.analysis.values import Origin
 from numlint.confirm.events import claims_of
 from numlint.confirm.purity import is_container, only_computes
-from numlint.ir.graph import Node, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import (
+    After,
+    Branch,
+    Builtin,
+    Checked,
+    Const,
+    Entries,
+    Exit,
+    GetItem,
+    Input,
+    Items,
+    LayerCall,
+    Name,
+    Object,
+    Sink,
+    Star,
+    Store,
+    Unknown,
+)
+from numlint.ir.node import Node
+from numlint.ops.operation import Family
 
 _MOST_EXITS = 4
 # Operations that keep every NaN they are given.
 _SPREADING = frozenset(
-    "arithmetic pointwise even power bound sum mean norm spread contraction cast join sequence mapping star layer "
-    "softmax normalize cosine distance product checked after branch linear_map python accumulated_product".split()
+    {
+        Family.ARITHMETIC,
+        Family.POINTWISE,
+        Family.EVEN,
+        Family.POWER,
+        Family.BOUND,
+        Family.SUM,
+        Family.MEAN,
+        Family.NORM,
+        Family.SPREAD,
+        Family.CONTRACTION,
+        Family.CAST,
+        Family.JOIN,
+        Items,
+        Entries,
+        Star,
+        LayerCall,
+        Family.SOFTMAX,
+        Family.NORMALIZE,
+        Family.COSINE,
+        Family.DISTANCE,
+        Family.PRODUCT,
+        Checked,
+        After,
+        Branch,
+        Family.LINEAR_MAP,
+        Builtin,
+        Family.ACCUMULATED_PRODUCT,
+    }
 )
-_HANDING_ON = ("sink", "unknown", "instance", "sequence", "branch")
-_PARTIAL_VIEWS = frozenset("narrow select diagonal diag gather index_select take_along_dim take unique unfold".split())
+_HANDING_ON = (Sink, Unknown, Object, Items, Branch)
 
 
 def is_leaf(node: Node) -> bool:
     """Whether the node's value comes from outside the code that numlint can read."""
-    if node.op == "getitem" and node[1].op == "const":
-        return node[0].op == "unknown" or (node[0].op == "getitem" and is_leaf(node[0]))
-    return node.op in ("input", "unknown")
+    if isinstance(node, GetItem) and isinstance(node[1], Const):
+        return isinstance(node[0], Unknown) or (isinstance(node[0], GetItem) and is_leaf(node[0]))
+    return isinstance(node, (Input, Unknown))
 
 
 class Slice:
@@ -54,9 +101,9 @@ class Slice:
 
     def is_supplied(self, leaf: Node) -> bool:
         """Whether the caller hands the leaf over, so that any legal value for it needs no assumption."""
-        if leaf.op != "input":
+        if not isinstance(leaf, Input):
             return False
-        return leaf.data.origin in ("argument", "constructor") or self.facts.of(leaf).origin is Origin.DATA
+        return leaf.origin in ("argument", "constructor") or self.facts.of(leaf).origin is Origin.DATA
 
     def bears_on_event(self, node: Node) -> bool:
         """Whether the search has to vary this value. Any other computed value can be held at an ordinary one."""
@@ -83,23 +130,23 @@ class Slice:
     def exits(self) -> list[Node]:
         """Where the result leaves: returns first, then stores, then calls into unknown code."""
         found = [node for node in self.downstream if is_exit(node) and self.lets_out(node)]
-        return sorted(found, key=lambda node: (node.op != "sink", node.data != "the result", node.id))[:_MOST_EXITS]
+        return sorted(found, key=_order_of_exits)[:_MOST_EXITS]
 
     def lets_out(self, leaving: Node) -> bool:
         """Whether a value that gets to this exit stays out: it is not only printed, nor stored and then taken back."""
         record = self.facts.graph.unfollowed
-        if leaving.op == "unknown":
+        if isinstance(leaving, Unknown):
             if is_container(leaving):
                 return any(user.op in _HANDING_ON for user in onward(leaving))
             return any(gap.node is leaving and not only_computes(gap) for gap in record.gaps)
         if leaving not in record.stores:
-            return leaving.op != "instance" or not self._is_local(leaving)
+            return not isinstance(leaving, Object) or not self._is_local(leaving)
         owner, _, value = record.stores[leaving]
         return value not in record.withdrawn and not self._is_local(owner)
 
     def _is_local(self, holder: Node) -> bool:
         """Whether a dict or an object is made here, and is not handed on."""
-        is_made_here = holder.op in ("mapping", "instance") and holder is not self.facts.graph.instance
+        is_made_here = isinstance(holder, (Entries, Object)) and holder is not self.facts.graph.instance
         return is_made_here and not any(user.op in _HANDING_ON for user in onward(holder))
 
     def always_escapes(self, bad: float) -> bool:
@@ -110,18 +157,22 @@ class Slice:
             for user in onward(node):
                 if is_exit(user) and self.lets_out(user):
                     return not self.facts.fate(self.target, bad).is_expected
-                is_whole = family(user) == "view" and user.op not in _PARTIAL_VIEWS
-                is_kept = user.op == "store" and user[0] is not node and mask_of(self.facts.ranges, user) is None
+                is_whole = family(user) is Family.VIEW and not user.traits.takes_part
+                is_kept = isinstance(user, Store) and user[0] is not node and mask_of(self.facts.ranges, user) is None
                 if user not in seen and (is_whole or is_kept or _only_adds_axes(user) or family(user) in _SPREADING):
                     seen.add(user)
                     after = passed_through(self.facts.ranges, user, node, value)
-                    if not math.isfinite(after) and (math.isnan(after) or family(user) != "softmax"):
+                    if not math.isfinite(after) and (math.isnan(after) or family(user) is not Family.SOFTMAX):
                         pending.append((user, after))
         return False
 
 
+def _order_of_exits(node: Node) -> tuple[bool, bool, int]:
+    return not isinstance(node, Sink), not (isinstance(node, Sink) and node.way is Exit.RESULT), node.id
+
+
 def _only_adds_axes(node: Node) -> bool:
-    if node.op != "getitem":
+    if not isinstance(node, GetItem):
         return False
-    parts = node[1].args if node[1].op == "sequence" else [node[1]]
-    return all(part.op == "name" or all(end.is_none for end in part.args or [part]) for part in parts)
+    parts = node[1].args if isinstance(node[1], Items) else [node[1]]
+    return all(isinstance(part, Name) or all(end.is_none for end in part.args or [part]) for part in parts)

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from numlint.ops.table import OPERATIONS, canonical
+from numlint.ops.operation import Family
+from numlint.ops.table import POOLS, Op, canonical
 
 MOST_ELEMENTS = 300_000
 _MOST_CALLS = 4000
@@ -78,19 +79,19 @@ def _numbers_in(value: Any) -> Iterator[float]:
 
 
 def _check_cost(namespace: str, name: str, args: tuple[Any, ...], named: dict[str, Any]) -> None:
-    op = OPERATIONS.get(canonical(name) or "")
+    op = canonical(name)
     sizes = [tensor.numel() for tensor in tensors_in(args)]
     if op is not None and op.allocates and namespace != "builtins":
-        shaping = args[:-1] if op.name in ("full", "new_full") and "fill_value" not in named else args
-        shaping = args[2:] if op.name == "linspace" else args[:2] if op.name == "pad" else shaping
+        shaping = args[:-1] if op in (Op.full, Op.new_full) and "fill_value" not in named else args
+        shaping = args[2:] if op is Op.linspace else args[:2] if op is Op.pad else shaping
         numbers = [abs(n) for n in _numbers_in([shaping, [v for k, v in named.items() if "value" not in k]]) if n]
-        if op.name in ("one_hot", "bincount", "repeat_interleave"):
+        if op in (Op.one_hot, Op.bincount, Op.repeat_interleave):
             numbers += [float(t.max()) + 1 for t in tensors_in(args) if not t.is_floating_point() and t.numel()]
-        if len(numbers) == 1 and (op.name in ("eye", "interpolate") or "adaptive" in op.name):
-            numbers *= 2 if op.name == "eye" else max(args[0].dim() - 1, 2)
-        if op.name == "arange":
+        if len(numbers) == 1 and (op in (Op.eye, Op.interpolate) or op in POOLS):
+            numbers *= 2 if op is Op.eye else max(args[0].dim() - 1, 2)
+        if op is Op.arange:
             numbers = [max(numbers, default=1) / min(1, *numbers, 1)]
-        grows = op.name not in ("view", "reshape", "expand", "broadcast_to") and op.family != "creation"
+        grows = op not in (Op.view, Op.reshape, Op.expand, Op.broadcast_to) and op.family is not Family.CREATION
         if not math.prod(max(n, 1) for n in numbers) * (sizes[0] if sizes and grows else 1) <= 4 * MOST_ELEMENTS:
             raise Refused(f"`{name}` would make a tensor too large to try")
     elif namespace in ("operator", "builtins") and not sizes and name in ("pow", "mul", "round", "add"):
@@ -107,7 +108,7 @@ def _check_cost(namespace: str, name: str, args: tuple[Any, ...], named: dict[st
 
 def _check_ctc(args: tuple[Any, ...], named: dict[str, Any]) -> None:
     """A label outside the alphabet crashes the process, and so can a length of zero frames."""
-    given = dict(zip(OPERATIONS["ctc_loss"].params, args, strict=False)) | named
+    given = dict(zip(Op.ctc_loss.params, args, strict=False)) | named
     labels = given["targets" if "targets" in given else "target"]
     frames = torch.as_tensor(given["input_lengths"])
     if labels.is_floating_point() or labels.min() < 0 or labels.max() >= args[0].size(-1) or frames.min() < 1:

@@ -13,7 +13,6 @@ from numlint.confirm.events import shows
 from numlint.confirm.judge import gradients, outputs_of
 from numlint.confirm.replay import Replay
 from numlint.confirm.tape import has_tensors, precision, tensors_in
-from numlint.ops.table import OPERATIONS
 
 # These check their operands on the device, and a failed check there poisons the CUDA context.
 _ASSERTING = frozenset(
@@ -112,14 +111,14 @@ def screen(replay: Replay, batch: dict[str, Tensor]) -> Screen | None:
     except (RuntimeError, IndexError, ValueError, TypeError, AssertionError):
         return None
     blank = torch.zeros(len(inputs[0]), dtype=torch.bool, device=replay.device)
-    op = OPERATIONS.get(replay.part.target.op)
+    op = replay.part.target.traits
     at_edge = (
         [
             operand == edge
             for operand in operands[op.critical :: max(len(replay.observed[0][0]), 1)]
             for edge in op.singular
         ]
-        if op and replay.layers
+        if replay.layers
         else []
     )
     was_infinite = _any([operand.isinf() for operand in operands], blank)

@@ -21,10 +21,12 @@ from numlint.confirm.slicing import Slice
 from numlint.confirm.tape import tensors_in
 from numlint.engine.check import FileCheck
 from numlint.evidence.roles import Role
-from numlint.ir.graph import Node
+from numlint.ir.kinds import Apply, Input
+from numlint.ir.node import Node
 from numlint.model.finding import Edit, Fix, SourceError, Span
 from numlint.ops.dtypes import WHOLE
-from numlint.ops.table import OPERATIONS
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 from numlint.witness.candidates import noise
 
 _ON_THE_WAY = (0.25, 0.5, 0.7, 0.99, 0.9999)  # as shares of the distance from the ordinary input to the witness
@@ -97,10 +99,7 @@ class FixTrial:
         tensors = [
             node
             for node in facts.graph.nodes
-            if isinstance(node.data, tuple)
-            and node.op != "input"
-            and not node.discarded
-            and node.site.depth == site.depth
+            if isinstance(node, Apply) and not node.discarded and node.site.depth == site.depth
         ]
         target = next((node for node in reversed(tensors) if is_in_region(node)), None)
         return None if target is None else self._runs_well(facts, target, bool(fused), bool(suspects))
@@ -110,7 +109,7 @@ class FixTrial:
         part = Slice(facts, old.hazard, target)
         twins = _Twins(facts)
         part.trail = {
-            twin for node in old.trail if node.op in ("input", "rand", "rand_like") and (twin := twins.of(node))
+            twin for node in old.trail if node.op in (Input, Op.rand, Op.rand_like) and (twin := twins.of(node))
         }
         part.source = old.source and twins.of(old.source)
         bench = Bench(part)
@@ -176,7 +175,7 @@ class _Twins:
 
 
 def _is_replaced(node: Node, fix: Fix) -> bool:
-    return isinstance(node.data, tuple) and any(edit.span == node.site.span for edit in fix.edits)
+    return isinstance(node, Apply) and any(edit.span == node.site.span for edit in fix.edits)
 
 
 def _is_continuous(spec: TensorSpec) -> bool:
@@ -237,13 +236,11 @@ def _is_reversed(old: Tensor, new: Tensor) -> bool:
 
 
 def _is_beside_the_singular_point(replay: Replay) -> bool:
-    op = OPERATIONS.get(replay.part.target.op)
-    if op is None:
-        return False
+    op = replay.part.target.traits
     if op.singular:
         operands = [given[min(op.critical, len(given) - 1)] for given, _ in replay.observed if given]
         return any(_is_beside(operand.detach(), edge) for operand in operands for edge in op.singular)
-    results = tensors_in([result for _, result in replay.observed]) if op.family == "pointwise" else ()
+    results = tensors_in([result for _, result in replay.observed]) if op.family is Family.POINTWISE else ()
     return any((result.abs().double() > torch.finfo(result.dtype).max ** _NEAR_OVERFLOW).any() for result in results)
 
 

@@ -10,8 +10,11 @@ from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.guards import size_is_tested
 from numlint.analysis.values import NOTHING_SELECTED, Origin, Why
 from numlint.evidence.purpose import is_named_as_measuring
-from numlint.ir.graph import Node, conditions, upstream
-from numlint.ops.table import OPERATIONS
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import And, Apply, Builtin, Const, GetItem, In, Input, Is, Items, Name, Not, Or
+from numlint.ir.node import Node
+from numlint.ir.paths import conditions
+from numlint.ops.table import Op
 from numlint.project.bindings import bindings_of
 from numlint.project.outline import Block
 
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
 
 _MOST_CALLERS = 4
 _MOST_LEVELS = 3
-_OPTION_TESTS = ("input", "const", "name", "sequence", "python", "eq", "ne", "is", "in", "not", "and", "or")
+_OPTION_TESTS = (Input, Const, Name, Items, Builtin, Op.eq, Op.ne, Is, In, Not, And, Or)
 _LISTED_NAMES = re.compile(r"""(?:[\s,\[\]()]|"\w+"|'\w+')+""")
 _NO_GRADIENT = r"(?:no_grad|inference_mode)\b"
 
@@ -78,7 +81,7 @@ class Callers:
         if is_internal and self._is_never_called(entry):
             return True
         is_internal |= _is_plain_method(entry) and hazard.cause.text == NOTHING_SELECTED
-        if not is_internal and hazard.cause.node.op != "input":
+        if not is_internal and not isinstance(hazard.cause.node, Input):
             return False
         names = inlined | self.names_of(entry)
         calls = [call for caller in self.of(entry)[:_MOST_CALLERS] for call in self.calls(hazard, caller, names)]
@@ -105,7 +108,7 @@ class Callers:
             if n.site.definition is site.definition and n.site.depth > site.depth and not n.discarded
         ]
         same = [n for n in inside if n.site.syntax is site.syntax and n.op == hazard.node.op]
-        is_skipped = not same and _is_under_option(hazard.node) and any(node.op in OPERATIONS for node in inside)
+        is_skipped = not same and _is_under_option(hazard.node) and any(isinstance(node, Apply) for node in inside)
         return [(caller, facts, node) for node in same] + [(caller, facts, None)] * is_skipped
 
     def _is_harmless(
@@ -122,8 +125,8 @@ class Callers:
         if hazard.phase == "value" and (fate.is_expected or (fate.masked_by is not None and not fate.escapes)):
             return True
         # An event that arises in the helper's own code does not need the caller to bring it.
-        is_own = hazard.cause.node is hazard.operand and hazard.operand.op == "getitem"
-        is_brought = any(step.op == "input" for step in upstream(hazard.point.source.node, most=6))
+        is_own = hazard.cause.node is hazard.operand and isinstance(hazard.operand, GetItem)
+        is_brought = any(isinstance(step, Input) for step in upstream(hazard.point.source.node, most=6))
         # Unseen code can give any value, but a mask that it makes shows by its name if it can be empty.
         is_seen = facts.of(node).origin is not Origin.OPAQUE or hazard.cause.text == NOTHING_SELECTED
         return is_seen and is_brought and not is_own

@@ -13,7 +13,8 @@ from numlint.engine.callers import Callers, is_delegate
 from numlint.engine.triage import Triage, is_triggered
 from numlint.evidence.purpose import is_test_module, promises_nan
 from numlint.evidence.roles import Role, role_of
-from numlint.ir.graph import Graph, conditions
+from numlint.ir.graph import Graph
+from numlint.ir.paths import conditions
 from numlint.model.finding import Analysis, Finding, Fix, Options
 from numlint.ops.dtypes import HALVES
 from numlint.project.files import Project, SourceFile, entry_name
@@ -56,7 +57,7 @@ class FileCheck:
         facts, suspects = Facts(graph, self.options), []
         nodes = [node for node in graph.nodes if not node.discarded and node.site.definition.file is self.file]
         text = "\n".join({node.site.definition: node.site.definition.text for node in nodes}.values())
-        rules_for = defaultdict(list)
+        rules_for: dict[object, list[Rule]] = defaultdict(list)
         for rule in self.rules:
             if self.options.dtype in HALVES or is_triggered(rule, text):
                 for op in rule.operations:
@@ -128,7 +129,7 @@ class FileCheck:
             messages.notes(hazard),
             fixes,
             tuple(dict.fromkeys(suspect.facts.graph.entry for suspect in entries)),
-            operation=hazard.node.op,
+            operation=hazard.node.traits.name or "layer",
         )
 
     def fixes(self, suspect: Suspect) -> tuple[Fix, ...]:

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable
 from functools import cache
 
 from numlint.ops.layers import LAYERS
-from numlint.ops.table import canonical, spellings
+from numlint.ops.operation import Operation
+from numlint.ops.table import canonical
 from numlint.project.files import SourceFile
 from numlint.project.outline import Block
 from numlint.rule import Rule
@@ -40,8 +41,8 @@ def is_triggered(rule: Rule, code: str) -> bool:
 
 
 @cache
-def _words_of(operations: frozenset[str]) -> frozenset[str]:
-    names = {name for op in operations for name in spellings(op)}
+def _words_of(operations: frozenset[Operation]) -> frozenset[str]:
+    names = {name for op in operations for name in op.spellings}
     return frozenset(names | {name for name, layer in LAYERS.items() if layer.operation in operations})
 
 
@@ -57,7 +58,9 @@ class Triage:
     def __init__(self, file: SourceFile, rules: Iterable[Rule]) -> None:
         self.file = file
         rules = list(rules)
-        operations = frozenset(op for rule in rules if not rule.trigger for op in rule.operations)
+        operations = frozenset(
+            op for rule in rules if not rule.trigger for op in rule.operations if isinstance(op, Operation)
+        )
         aliases = {
             local
             for local, dotted in file.outline.imports.items()

@@ -6,7 +6,10 @@ import re
 
 from numlint.analysis.values import Point
 from numlint.evidence.roles import words_of
-from numlint.ir.graph import Node, conditions
+from numlint.ir.kinds import Not
+from numlint.ir.node import Node
+from numlint.ir.paths import conditions
+from numlint.ops.table import Op
 from numlint.project.files import SourceFile
 from numlint.project.outline import Block
 
@@ -63,14 +66,16 @@ def promises_nan(file: SourceFile, block: Block) -> bool:
 
 def is_outside_training(node: Node, point: Point) -> bool:
     """Whether the event needs a branch that is taken only when no gradient is wanted, or a statistic that skips NaN."""
-    skips_nan = any(step.node.op in ("sum", "mean") and step.node.data[1].startswith("nan") for step in point.trail())
+    skips_nan = any(
+        step.node.op in (Op.sum, Op.mean) and step.node.spelling.startswith("nan") for step in point.trail()
+    )
     if skips_nan and "loss" not in node.graph.entry.lower():
         return True
     taken = [*point.choices, *((link.test, link.holds) for link in conditions(node.path))]
     for test, holds in taken:
         test = test.settled()
-        if test.op == "not":
+        if isinstance(test, Not):
             test, holds = test[0], not holds
-        if not holds and (test.label in ("training", "requires_grad") or test.data == "torch.is_grad_enabled"):
+        if not holds and (test.label in ("training", "requires_grad") or test.called == "torch.is_grad_enabled"):
             return True
     return False

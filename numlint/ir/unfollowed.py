@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
+from numlint.ir.kinds import Mark
+
 if TYPE_CHECKING:
-    from numlint.ir.graph import Node
+    from numlint.ir.node import Node
     from numlint.lower.names import Function
     from numlint.project.files import SourceFile
 
@@ -33,9 +35,9 @@ class Gap(NamedTuple):
     @property
     def name(self) -> str:
         """What to call it in a message."""
-        if self.node.data == "get_ipython":  # what a notebook's magic is read as
+        if self.node.called == "get_ipython":  # what a notebook's magic is read as
             return "%magic"
-        return str(self.node.data) if self.node.op == "mark" and self.node.data else self.node.site.quote
+        return str(self.node.what) if isinstance(self.node, Mark) and self.node.what else self.node.site.quote
 
 
 class Write(NamedTuple):

@@ -95,7 +95,7 @@ def _describe(overload: OpOverload) -> Operator:
     return Operator(
         overload,
         _METHODS.get(overload.name(), overload._op),
-        canonical(plain) or plain,
+        entry.name if (entry := canonical(plain)) else plain,
         parameters,
         inert=(overload.is_view and not _is_composite(overload))
         or torch.Tag.inplace_view in overload.tags

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import libcst as cst
 
-from numlint.ir.graph import Condition, Context, Graph, Loop, Node, conditions
+from numlint.ir.graph import Graph, SomeNode
+from numlint.ir.kinds import And, Branch, Const, Deferred, Mark, Not, Unknown
+from numlint.ir.node import Constant, Node
+from numlint.ir.paths import Condition, Context, Loop, conditions
 from numlint.ir.unfollowed import Attribute, Gap, Scope
 from numlint.lower.syntax import Definition, Site
 from numlint.project.files import Project
@@ -63,37 +66,31 @@ class Builder:
         self.shared: dict[Hashable, Node] = {}  # globals and attributes, each made once
         self.loop_writes: dict[cst.CSTNode, tuple[list[str], list[str]]] = {}
 
-    def node(
-        self,
-        op: str,
-        syntax: cst.CSTNode,
-        args: list[Node] | None = None,
-        named: dict[str, Node] | None = None,
-        data: Any = None,
-    ) -> Node:
+    def add(self, node: SomeNode, syntax: cst.CSTNode) -> SomeNode:
+        """Put a new node in the graph, at the point that lowering has reached, and return it."""
         frame = self.frame
         site = tuple.__new__(Site, (frame.definition, syntax, frame.statement, frame.depth))  # `Site(...)`, but faster
-        return Node(self.graph, op, args or [], named or {}, data, site, self.path, self.loop, self.context)
+        return self.graph.add(node, site, self.path, self.loop, self.context)
 
     @property
     def is_constructing(self) -> bool:
         return any(isinstance(caller, cst.FunctionDef) and caller.name.value == "__init__" for caller in self.callers)
 
-    def const(self, value: Any, syntax: cst.CSTNode) -> Node:
-        return self.node("const", syntax, data=value)
+    def const(self, value: Constant, syntax: cst.CSTNode) -> Const:
+        return self.add(Const(value=value), syntax)
 
     def unknown(
         self, syntax: cst.CSTNode, args: Sequence[Node] = (), what: str = "", callee: Node | None = None
-    ) -> Node:
+    ) -> Unknown:
         """The result of code that is not followed, and that has `args` and `callee` within its reach."""
-        node = self.node("unknown", syntax, list(args), data=what)
+        node = self.add(Unknown(list(args), called=what), syntax)
         if args or callee:
             self.unfollowed.gaps.append(Gap(node, (*args, callee) if callee else tuple(args), callee=callee))
         return node
 
     def gap(self, syntax: cst.CSTNode, reach: Sequence[Node] = (), scope: Scope = Scope.HANDED, what: str = "") -> None:
         """Record that the graph is not exact here. `what` names the cause where the syntax would not."""
-        self.unfollowed.gaps.append(Gap(self.node("mark", syntax, data=what), tuple(reach), scope))
+        self.unfollowed.gaps.append(Gap(self.add(Mark(what=what), syntax), tuple(reach), scope))
 
     @contextmanager
     def expecting_no_change(self, syntax: cst.CSTNode) -> Iterator[None]:
@@ -111,7 +108,7 @@ class Builder:
     def select(self, test: Node, then: Node, otherwise: Node) -> Node:
         if then is otherwise:
             return then
-        node = self.node("branch", self.frame.statement, [test, then, otherwise])
+        node = self.add(Branch([test, then, otherwise]), self.frame.statement)
         node.label = then.label or otherwise.label
         return node
 
@@ -141,7 +138,7 @@ class Builder:
                     self.unfollowed.unheard += stored
                 return result
 
-        return self.node("lazy", syntax, list(args), data=resume)
+        return self.add(Deferred(list(args), lower=resume), syntax)
 
     def assume(self, test: Node, holds: bool, is_check: bool = False) -> None:
         self.path = Condition(test, holds, is_check, self.path)
@@ -155,10 +152,10 @@ class Builder:
 
     def conjunction(self, links: Sequence[Condition]) -> Node:
         syntax = self.frame.statement
-        terms = [link.test if link.holds else self.node("not", syntax, [link.test]) for link in reversed(links)]
+        terms = [link.test if link.holds else self.add(Not([link.test]), syntax) for link in reversed(links)]
         if len(terms) == 1:
             return terms[0]
-        return self.node("and", syntax, terms) if terms else self.const(True, syntax)
+        return self.add(And(terms), syntax) if terms else self.const(True, syntax)
 
     def branch_test(self, path: Condition | None, since: Condition | None) -> Node:
         """True if execution takes the branches that lead from `since` to `path`."""

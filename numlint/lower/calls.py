@@ -3,22 +3,52 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 
 import libcst as cst
 
-from numlint.ir.graph import CHANGED, Node
+from numlint.ir.kinds import (
+    CHANGED,
+    After,
+    Apply,
+    Branch,
+    Carried,
+    Checked,
+    ClassRef,
+    Const,
+    Deferred,
+    Entries,
+    Exit,
+    FunctionRef,
+    Input,
+    Items,
+    LayerCall,
+    LayerObject,
+    ModuleRef,
+    Name,
+    Object,
+    Partial,
+    Refilled,
+    Sink,
+    Star,
+    Unknown,
+)
+from numlint.ir.node import Node
 from numlint.ir.unfollowed import Attribute, Scope
 from numlint.lower import effects, expressions, inlining, libraries, names, statements, wrappers
 from numlint.lower.builder import Builder
 from numlint.ops.layers import LAYERS
-from numlint.ops.table import OPERATIONS, SHARED_METHODS, canonical
+from numlint.ops.operation import Family, Operation
+from numlint.ops.table import SHARED_METHODS, Op, canonical
 from numlint.project.bindings import CONTAINER_WRITES
 from numlint.project.files import SourceFile
 from numlint.project.outline import Block
 
 Keywords = dict[str, Node]
 
-_NOT_METHODS = frozenset({"shape", "ndim", "len", "range", "tensor", "rearrange", "empty", "full", "linear", "pad"})
+_NOT_METHODS = frozenset(
+    {Op.shape, Op.ndim, Op.len, Op.range, Op.tensor, Op.rearrange, Op.empty, Op.full, Op.linear, Op.pad}
+)
 _RANDOM_FILLS = frozenset({"uniform_", "normal_", "bernoulli_", "exponential_", "random_", "cauchy_"})
 _EXITS = frozenset({"exit", "quit", "sys.exit", "os._exit", "os.abort"})
 _CHECKS = re.compile(r"assert|check|valid|verify|ensure|require", re.IGNORECASE)
@@ -34,7 +64,9 @@ def lower_arguments(b: Builder, syntax: cst.Call) -> tuple[list[Node], Keywords]
         if argument.keyword is not None:
             named[argument.keyword.value] = value
         elif argument.star == "**":
-            named |= dict(zip(map(str, value.data), value.raw, strict=True)) if value.op == "mapping" else {"**": value}
+            named |= (
+                dict(zip(map(str, value.keys), value.raw, strict=True)) if isinstance(value, Entries) else {"**": value}
+            )
         else:
             args += expressions.spread(b, value, argument) if argument.star else [value]
     return args, named
@@ -53,15 +85,15 @@ def lower_call(b: Builder, syntax: cst.Call, for_effect: bool = False) -> Node:
     receiver = expressions.lower(b, function.value)
     if receiver in b.imports and (canonical(name) or for_effect):
         receiver = receiver.settled()
-    if receiver.op == "instance" and name in ("register_buffer", "register_parameter"):
+    if isinstance(receiver, Object) and name in ("register_buffer", "register_parameter"):
         args, named = lower_arguments(b, syntax)
         match [*args, *named.values()]:
-            case [key, value, *_] if isinstance(key.literal(), str):
-                statements.store_attribute(b, receiver, key.literal(), value, syntax)
+            case [key, value, *_] if isinstance(attribute := key.literal(), str):
+                statements.store_attribute(b, receiver, attribute, value, syntax)
             case _:
                 b.gap(syntax, [receiver])
         return b.const(None, syntax)
-    if receiver.op in ("name", "module", "class", "instance") or (receiver, name) in b.heap:
+    if isinstance(receiver, (Name, ModuleRef, ClassRef, Object)) or (receiver, name) in b.heap:
         return _plain_call(b, names.attribute(b, receiver, name, function), syntax, name, for_effect)
     args, named = lower_arguments(b, syntax)
     return _method_call(b, receiver, name, args, named, syntax, function.value)
@@ -70,13 +102,14 @@ def lower_call(b: Builder, syntax: cst.Call, for_effect: bool = False) -> Node:
 def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effect: bool) -> Node:
     args, named = lower_arguments(b, syntax)
     first = syntax.args[0].value if args and not syntax.args[0].star else None
-    is_initialiser = callee.op == "name" and callee.data.startswith("torch.nn.init.") and "calculate" not in name
+    is_initialiser = isinstance(callee, Name) and callee.dotted.startswith("torch.nn.init.") and "calculate" not in name
     in_place = is_initialiser or (name.endswith("_") and not name.startswith("__"))
-    if first is not None and args[0].op == "sequence" and in_place:
+    if first is not None and isinstance(args[0], Items) and in_place:
         effects.disturb(b, args[0], syntax)
         return b.unknown(syntax, args, name)
+    result: Node
     if first is not None and in_place and (is_initialiser or not libraries.is_torch_function(name)):
-        result = b.node("refilled", syntax, [args[0]])
+        result = b.add(Refilled([args[0]]), syntax)
         if not is_initialiser:
             b.gap(syntax, [*args, *named.values(), callee])
     elif for_effect and not in_place and not named.keys() & {"out", "inplace"}:
@@ -84,8 +117,10 @@ def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effec
     else:
         result = call(b, callee, args, named, syntax, name)
     if first is not None and (in_place or ("inplace" in named and named["inplace"].literal() is not False)):
-        effects.write_back(b, first, result if result.settled().op != "unknown" else b.unknown(syntax, args, CHANGED))
-    elif args and callee.op == "name" and _works_in_place(callee, result):
+        effects.write_back(
+            b, first, result if not isinstance(result.settled(), Unknown) else b.unknown(syntax, args, CHANGED)
+        )
+    elif args and isinstance(callee, Name) and _works_in_place(callee, result):
         effects.note_write(b, args[0], syntax, result)
     for argument in syntax.args:
         if argument.keyword is not None and argument.keyword.value == "out":
@@ -93,11 +128,11 @@ def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effec
     return result
 
 
-def _works_in_place(callee: Node, result: Node) -> bool:
+def _works_in_place(callee: Name, result: Node) -> bool:
     """`F.relu(x, True)`, and a function such as `torch.clamp_` that was imported under another name."""
-    if result.op not in OPERATIONS:
+    if not isinstance(result, Apply):
         return False
-    return callee.data.endswith("_") or ("inplace" in OPERATIONS[result.op].params and result.option("inplace", False))
+    return callee.dotted.endswith("_") or ("inplace" in result.params and bool(result.option("inplace", False)))
 
 
 def shows_effects(file: SourceFile, block: Block) -> bool:
@@ -107,40 +142,40 @@ def shows_effects(file: SourceFile, block: Block) -> bool:
 
 def _call_for_effect(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cst.Call, name: str) -> Node:
     """A call whose result is dropped: it checks its arguments, changes them, or passes them on."""
-    if callee.op == "name" and callee.data in ("torch._assert", "torch._assert_async", "torch._check") and args:
+    if isinstance(callee, Name) and callee.dotted in ("torch._assert", "torch._assert_async", "torch._check") and args:
         statements.require(b, args[0])
         return b.const(None, syntax)
-    if callee.op == "name" and callee.data in _EXITS:
+    if isinstance(callee, Name) and callee.dotted in _EXITS:
         statements.raise_error(b, syntax)
         return b.const(None, syntax)
-    if callee.op == "name" and wrappers.is_switch(callee) and callee.data.endswith("set_grad_enabled"):
-        if not wrappers.switch(b, callee.data, args, named):
+    if isinstance(callee, Name) and wrappers.is_switch(callee) and callee.dotted.endswith("set_grad_enabled"):
+        if not wrappers.switch(b, callee.dotted, args, named):
             b.gap(syntax, scope=Scope.SWITCH)
         return b.const(None, syntax)
     if callee in b.imports and args:
         callee = callee.settled()  # only its text can tell whether it changes them
-    if callee.op == "function":
-        function = callee.data
+    if isinstance(callee, FunctionRef):
+        function = callee.function
         if function.block is None or name in b.eager or shows_effects(function.file, function.block):
             return inlining.inline(b, function, args, named, syntax, with_effects=True)
     elif args and _is_torch_layer(callee.settled()):
         effects.disturb(b, args[0], syntax)  # only an in-place layer is called for nothing
     result = call(b, callee, args, named, syntax, name)
     is_check = _CHECKS.search(name) is not None and not _ABOUT_FORM.search(name)
-    if result.op == "lazy" or (result.op == "unknown" and is_check):
+    if result.is_pending or (isinstance(result, Unknown) and is_check):
 
         def passes() -> Node:
             done = result.settled()
-            if done.op == "checked":
+            if isinstance(done, Checked):
                 return done.raw[1]
-            return done if done.op == "unknown" and is_check else b.const(True, syntax)
+            return done if isinstance(done, Unknown) and is_check else b.const(True, syntax)
 
         statements.require(b, b.defer(syntax, [], passes))
     return result
 
 
 def _is_torch_layer(node: Node) -> bool:
-    return node.op == "layer_object" or (node.op == "unknown" and str(node.data).startswith("torch.nn."))
+    return isinstance(node, LayerObject) or (isinstance(node, Unknown) and str(node.called).startswith("torch.nn."))
 
 
 def _super_call(b: Builder, name: str, syntax: cst.Call) -> Node:
@@ -151,14 +186,14 @@ def _super_call(b: Builder, name: str, syntax: cst.Call) -> Node:
     def resolve() -> Node:
         found = names.member(b, definition.file, owner, name, skip=1) if owner and instance else None
         method = names.bind(b, found, instance, syntax) if found and instance else None
-        if method is None or method.op != "function":
+        if method is None or not isinstance(method, FunctionRef):
             result = b.unknown(syntax, [*args, *named.values()], f"super().{name}")
             if instance is not None and name != "__init__":
                 b.gap(syntax, [instance])
             elif instance is not None and (owner is None or names.has_unseen_base(b, definition.file, owner)):
                 b.gap(syntax, [node for (holder, _), node in b.heap.items() if holder is instance])
             return result
-        return inlining.inline(b, method.data, args, named, syntax)
+        return inlining.inline(b, method.function, args, named, syntax)
 
     # A constructor that is itself being checked needs nothing from its bases.
     return resolve() if name == "__init__" and b.frame.depth else b.defer(syntax, [*args, *named.values()], resolve)
@@ -172,7 +207,7 @@ def _method_call(
         name in ("append", "extend")
         and len(args) == 1
         and isinstance(written, cst.Name)
-        and receiver.op != "layer_object"
+        and not isinstance(receiver, LayerObject)
     ):
         longer = receiver
         for item in args if name == "append" else expressions.spread(b, args[0], syntax):
@@ -180,7 +215,7 @@ def _method_call(
         statements.assign(b, written, longer)
         effects.note_write(b, receiver, syntax, longer, is_container=True)
         return b.const(None, syntax)
-    if name in CONTAINER_WRITES and receiver.op in ("sequence", "mapping", "layer_object", "carried", "after"):
+    if name in CONTAINER_WRITES and isinstance(receiver, (Items, Entries, LayerObject, Carried, After)):
         effects.disturb(b, receiver, syntax)
         return b.unknown(syntax, everything, name)
     if name in ("error", "exit") and "parser" in receiver.label:
@@ -188,16 +223,17 @@ def _method_call(
     if name == "backward":
         if args or named.keys() - {"retain_graph", "create_graph"}:
             b.gap(syntax, everything, Scope.SWITCH)  # `inputs=` picks the gradients that are computed
-        return b.node("sink", syntax, [receiver], data="the loss")
-    if name in ("to", "cuda", "cpu", "float", "half", "train", "eval") and receiver.op == "layer_object":
+        return b.add(Sink([receiver], way=Exit.LOSS), syntax)
+    if name in ("to", "cuda", "cpu", "float", "half", "train", "eval") and isinstance(receiver, LayerObject):
         if name not in ("cuda", "cpu", "train"):
             b.gap(syntax, [receiver])
         return receiver
-    op = canonical(name) if receiver.op not in ("sequence", "mapping", "const") else None
+    op = canonical(name) if not isinstance(receiver, (Items, Entries, Const)) else None
+    result: Node
     if name in _RANDOM_FILLS:
-        result = b.node("refilled", syntax, [receiver])
+        result = b.add(Refilled([receiver]), syntax)
     elif op and op not in _NOT_METHODS and (name != "copy") and _fits(op, args, named):
-        if op == "where" and args:
+        if op is Op.where and args:
             result = libraries.operation(b, op, ("torch", "where"), [args[0], receiver, *args[1:]], named, syntax)
         else:
             result = libraries.operation(b, op, ("method", name), [receiver, *args], named, syntax)
@@ -207,13 +243,13 @@ def _method_call(
 
         def resolve() -> Node:
             owner = receiver.settled()
-            if owner.op in ("name", "module", "class", "instance"):
+            if isinstance(owner, (Name, ModuleRef, ClassRef, Object)):
                 return call(b, names.attribute(b, owner, name, syntax), args, named, syntax, name)
-            if owner.op == "unknown" and owner.data == "logging.getLogger":
-                return b.node("unknown", syntax, everything, data=name)
+            if isinstance(owner, Unknown) and owner.called == "logging.getLogger":
+                return b.add(Unknown(everything, called=name), syntax)
             return b.unknown(syntax, everything, name, callee=owner)
 
-        if receiver.op in ("lazy", "alias") and name not in b.eager:
+        if isinstance(receiver, Deferred) and name not in b.eager:
             return b.defer(syntax, everything, resolve)
         return resolve()
     if name.endswith("_") and not name.startswith("__"):
@@ -221,47 +257,47 @@ def _method_call(
     return result
 
 
-def _fits(op: str, args: list[Node], named: Keywords) -> bool:
+def _fits(op: Operation, args: list[Node], named: Keywords) -> bool:
     """Whether the arguments suit the tensor method. `logger.log(level, text)` and `self.block.norm(x)` do not."""
-    family = OPERATIONS[op].family
-    if family in ("pointwise", "even", "test"):
-        takes_options = len(OPERATIONS[op].params) > 1 and all(arg.op == "const" for arg in args)
+    family = op.family
+    if family in (Family.POINTWISE, Family.EVEN, Family.TEST):
+        takes_options = len(op.params) > 1 and all(isinstance(arg, Const) for arg in args)
         return takes_options or not (args or named)
-    if family in ("norm", "softmax", "normalize") and args:
-        return args[0].op == "const" or args[0].label in ("p", "dim", "axis", "ord")
+    if family in (Family.NORM, Family.SOFTMAX, Family.NORMALIZE) and args:
+        return isinstance(args[0], Const) or args[0].label in ("p", "dim", "axis", "ord")
     return (
-        op not in SHARED_METHODS
-        or op == "split"
-        or not any(isinstance(arg.data, str) and arg.op == "const" for arg in args)
+        op.name not in SHARED_METHODS
+        or op is Op.split
+        or not any(isinstance(arg, Const) and isinstance(arg.value, str) for arg in args)
     )
 
 
 def call(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cst.CSTNode, name: str) -> Node:
     everything = [*args, *named.values()]
-    match callee.op:
-        case "name":
-            return libraries.library_call(b, callee.data, args, named, syntax)
-        case "lazy" | "alias" if name not in b.eager:
+    match callee:
+        case Name():
+            return libraries.library_call(b, callee.dotted, args, named, syntax)
+        case Deferred() if name not in b.eager:
             return b.defer(syntax, everything, lambda: call(b, callee.settled(), args, named, syntax, name))
-        case "lazy" | "alias":
+        case Deferred():
             return call(b, callee.settled(), args, named, syntax, name)
-        case "function" if callee.data.block is None or name in b.eager or callee.data.changes_its_arguments:
-            return inlining.inline(b, callee.data, args, named, syntax, with_effects=True)
-        case "function":
-            return b.defer(syntax, everything, lambda: inlining.inline(b, callee.data, args, named, syntax))
-        case "class":
-            return _instantiate(b, names.Instance(callee.data[0], callee.data[1], (args, named)), everything, syntax)
-        case "instance":
-            file, block = callee.data.file, callee.data.block
+        case FunctionRef(function=function):
+            if function.block is None or name in b.eager or function.changes_its_arguments:
+                return inlining.inline(b, function, args, named, syntax, with_effects=True)
+            return b.defer(syntax, everything, lambda: inlining.inline(b, function, args, named, syntax))
+        case ClassRef():
+            return _instantiate(b, names.Instance(callee.file, callee.block, (args, named)), everything, syntax)
+        case Object(instance=instance):
+            file, block = instance.file, instance.block
             found = names.member(b, file, block, "forward") or names.member(b, file, block, "__call__")
             if found is not None:
-                b.defer(syntax, [], lambda: note_object(b, callee))
+                b.defer(syntax, [], partial(note_object, b, callee))
                 return call(b, names.bind(b, found, callee, syntax), args, named, syntax, name)
-        case "layer_object":
+        case LayerObject():
             return _layer_call(b, callee, args, named, syntax, name)
-        case "partial":
+        case Partial():
             return call(b, callee.raw[0], callee.raw[1:] + args, callee.named | named, syntax, name)
-        case "branch":
+        case Branch():
             path, results = b.path, []
             for holds, option in ((True, callee.raw[1]), (False, callee.raw[2])):
                 b.assume(callee.raw[0], holds)
@@ -269,16 +305,16 @@ def call(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cs
                     results.append(call(b, option, args, named, syntax, name))
                 b.path = path
             return b.select(callee.raw[0], *results)
-        case "input" if callee.data.default is not None and callee.data.default.settled().op in ("name", "function"):
-            return call(b, callee.data.default.settled(), args, named, syntax, name)
-    is_own_method = callee.op == "input" and callee.data.owner is b.graph.instance is not None
+        case Input(default=Node() as default) if isinstance(default.settled(), (Name, FunctionRef)):
+            return call(b, default.settled(), args, named, syntax, name)
+    is_own_method = isinstance(callee, Input) and callee.owner is b.graph.instance is not None
     if is_own_method and name.startswith("register_") and name.endswith("hook"):
         b.gap(syntax, scope=Scope.EVERYTHING)  # a module's hook sees the arguments, results or gradients of every call
     return b.unknown(syntax, everything, name, callee=callee)
 
 
 def _instantiate(b: Builder, instance: names.Instance, arguments: list[Node], syntax: cst.CSTNode) -> Node:
-    node = b.node("instance", syntax, arguments, data=instance)
+    node = b.add(Object(arguments, instance=instance), syntax)
     if b.is_constructing:  # a model's parts are built only if they are used
         b.gap(syntax, arguments)
     else:
@@ -286,18 +322,20 @@ def _instantiate(b: Builder, instance: names.Instance, arguments: list[Node], sy
     return node
 
 
-def note_object(b: Builder, node: Node) -> Node:
+def note_object(b: Builder, node: Object) -> Node:
     """Record what an object's class and constructor do besides setting attributes."""
-    instance: names.Instance = node.data
+    instance = node.instance
     construct(b, node)
     for culprit in wrappers.around_methods(b, instance.file, instance.block):
         b.gap(node.site.syntax, [node], Scope.EVERYTHING if node is b.graph.instance else Scope.HANDED, culprit)
     return b.const(None, node.site.syntax)
 
 
-def _layer_call(b: Builder, layer: Node, args: list[Node], named: Keywords, syntax: cst.CSTNode, name: str) -> Node:
-    if layer.data == "Sequential":
-        if len(args) != 1 or any(part.op == "star" for part in layer.raw[-1:]):
+def _layer_call(
+    b: Builder, layer: LayerObject, args: list[Node], named: Keywords, syntax: cst.CSTNode, name: str
+) -> Node:
+    if layer.layer == "Sequential":
+        if len(args) != 1 or any(isinstance(part, Star) for part in layer.raw[-1:]):
             return b.unknown(syntax, args, name, callee=layer)
         value = args[0]
         for position, part in enumerate(layer.raw):
@@ -305,24 +343,24 @@ def _layer_call(b: Builder, layer: Node, args: list[Node], named: Keywords, synt
                 part.label = f"{layer.label}[{position}]"
             value = call(b, part, [value], {}, syntax, name)
         return value
-    params, op, _ = LAYERS[layer.data]
+    params, op, _, _ = LAYERS[layer.layer]
     if op is None:
-        return b.node("layer", syntax, [layer, *args], named, layer.data)
+        return b.add(LayerCall([layer, *args], named, layer=layer.layer), syntax)
     options = dict(zip(params, layer.raw, strict=False)) | layer.named
     in_place = options.pop("inplace", None)
-    if op == "contiguous":  # `Identity`, whose result is its argument's own memory
-        result = libraries.operation(b, op, ("method", op), args, {}, syntax)
+    if op is Op.contiguous:  # `Identity`, whose result is its argument's own memory
+        result = libraries.operation(b, op, ("method", op.name), args, {}, syntax)
     else:
-        result = libraries.operation(b, op, ("torch.nn.functional", op), args, options | named, syntax)
+        result = libraries.operation(b, op, ("torch.nn.functional", op.name), args, options | named, syntax)
     b.unfollowed.calls.append(Attribute(layer, "forward", result))
     if args and in_place is not None and in_place.literal(True):
         effects.note_write(b, args[0], syntax, result)
     return result
 
 
-def construct(b: Builder, owner: Node) -> None:
+def construct(b: Builder, owner: Object) -> None:
     """Lower an object's constructor, to learn what its attributes hold."""
-    instance: names.Instance = owner.data
+    instance = owner.instance
     if instance.attributes is not None:
         return
     instance.attributes = {}
@@ -335,8 +373,8 @@ def construct(b: Builder, owner: Node) -> None:
     b.graph.resuming = outer
 
 
-def _run_constructor(b: Builder, owner: Node, found: tuple[SourceFile, Block] | None) -> None:
-    instance: names.Instance = owner.data
+def _run_constructor(b: Builder, owner: Object, found: tuple[SourceFile, Block] | None) -> None:
+    instance = owner.instance
     if found is None or found[1].kind != "function":
         if names.member(b, instance.file, instance.block, "__post_init__"):
             b.gap(owner.site.syntax, [owner], what=f"{instance.block.name}.__post_init__")
@@ -349,5 +387,5 @@ def _run_constructor(b: Builder, owner: Node, found: tuple[SourceFile, Block] | 
         function = names.Function(*found, bound=[owner])
         args, named = instance.arguments or inlining.inputs_for(b, function, "constructor", instance.constructor_inputs)
         result = inlining.inline(b, function, args, named, owner.site.syntax)
-        instance.passes = result.raw[1] if result.op == "checked" else None
+        instance.passes = result.raw[1] if isinstance(result, Checked) else None
         instance.attributes = {name: node for (holder, name), node in b.heap.items() if holder is owner}

@@ -7,34 +7,64 @@ from functools import lru_cache, partial
 
 import libcst as cst
 
-from numlint.ir.graph import CHANGED, Node
+from numlint.ir.kinds import (
+    CHANGED,
+    After,
+    Apply,
+    Branch,
+    Builtin,
+    Carried,
+    Checked,
+    Const,
+    Deferred,
+    Element,
+    Entries,
+    Exit,
+    GetItem,
+    Items,
+    Mark,
+    Or,
+    Parameter,
+    Py,
+    Refilled,
+    Sink,
+    Star,
+    Store,
+    Unknown,
+)
+from numlint.ir.node import Node
 from numlint.ir.unfollowed import Write
 from numlint.lower import expressions, names, statements
 from numlint.lower.builder import Builder, Frame
-from numlint.ops.table import COPYING_VIEWS, OPERATIONS
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 
 Heap = dict[tuple[Node, str], Node]
 
 _WRITE = re.compile(r"(?m)^ *(\w+)(?:(?:\.\w+|\[.*?\])*\.\w*[a-z]_\(|\[.*?\] *[-+*/]?= | *[-+*/]= |\.update\()")
-_HOLDERS = frozenset({"sequence", "mapping", "star", "alias", "carried", "after", "python", "or"})
+_HOLDERS = frozenset({Items, Entries, Star, Deferred, Carried, After, Builtin, Or})
 
 
 def _memory(node: Node, found: set[Node]) -> set[Node]:
     """`found`, with the nodes whose memory `node` may be, or hold, a view of."""
-    if node in found or node.op == "const":
+    if node in found or isinstance(node, Const):
         return found
     found.add(node)
-    op = OPERATIONS.get(node.op)
-    if node.op in _HOLDERS or node.op == "branch":
-        sources = node.raw[node.op == "branch" :] if node.data not in ("dtype", "device") else []
-    elif node.op == "element":
-        sources = [node.data.iterable]
-    elif op is not None:
-        is_view = (op.family == "view" and node.op not in COPYING_VIEWS) or node.op in ("to", "real", "imag")
-        sources = node.raw[: is_view or (node.data[0] != "operator" and node.data[1].endswith("_"))]
-    else:
-        is_basic = node.op == "getitem" and node.raw[0].op not in ("shape", "size") and not _is_advanced(node.raw[1])
-        sources = node.raw[: is_basic or node.op in ("store", "checked", "refilled") or node.data == CHANGED]
+    sources: list[Node] = []
+    if (node.op in _HOLDERS and not node.is_pending) or isinstance(node, Branch):
+        if not (isinstance(node, Builtin) and node.function in (Py.DTYPE, Py.DEVICE)):
+            sources = node.raw[1:] if isinstance(node, Branch) else node.raw
+    elif isinstance(node, Element):
+        sources = [node.iterable]
+    elif isinstance(node, Apply):
+        is_view = (node.op.family is Family.VIEW and not node.op.copies) or node.op in (Op.to, Op.real, Op.imag)
+        if is_view or (node.namespace != "operator" and node.spelling.endswith("_")):
+            sources = node.raw[:1]
+    elif isinstance(node, GetItem):
+        if node.raw[0].op not in (Op.shape, Op.size) and not _is_advanced(node.raw[1]):
+            sources = node.raw[:1]
+    elif isinstance(node, (Store, Checked, Refilled)) or node.called == CHANGED:
+        sources = node.raw[:1]
     for source in sources:
         _memory(source, found)
     return found
@@ -42,7 +72,7 @@ def _memory(node: Node, found: set[Node]) -> set[Node]:
 
 def _is_advanced(index: Node) -> bool:
     """Indexing by a computed mask copies."""
-    return index.op in OPERATIONS and OPERATIONS[index.op].dtype == "bool"
+    return isinstance(index, Apply) and index.op.dtype == "bool"
 
 
 def disturb(b: Builder, changed: Node, syntax: cst.CSTNode, exact: Node | None = None) -> None:
@@ -54,7 +84,7 @@ def disturb(b: Builder, changed: Node, syntax: cst.CSTNode, exact: Node | None =
     def updated(node: Node) -> Node:
         if node not in replacements:
             overlaps = node is not exact and not memory.isdisjoint(_memory(node, set()))
-            replacements[node] = b.node("unknown", syntax, [node, exact or changed], data=CHANGED) if overlaps else node
+            replacements[node] = b.add(Unknown([node, exact or changed], called=CHANGED), syntax) if overlaps else node
         return replacements[node]
 
     frame: Frame | None = b.frame
@@ -76,8 +106,8 @@ def disturb(b: Builder, changed: Node, syntax: cst.CSTNode, exact: Node | None =
 
 def note_write(b: Builder, changed: Node, syntax: cst.CSTNode, *updated: Node, is_container: bool = False) -> None:
     """Record a change in place, after which only `updated` stand for the memory of `changed`."""
-    is_container = is_container or changed.op in ("sequence", "mapping")
-    b.unfollowed.writes.append(Write(b.node("mark", syntax), changed, updated, is_container))
+    is_container = is_container or isinstance(changed, (Items, Entries))
+    b.unfollowed.writes.append(Write(b.add(Mark(), syntax), changed, updated, is_container))
     b.changes += 1
 
 
@@ -90,14 +120,14 @@ def write_back(b: Builder, target: cst.CSTNode, new: Node) -> None:
             disturb(b, expressions.lower(b, target), target, new)
         case cst.Name() | cst.Attribute():
             old = expressions.lower(b, target)
-            if old.settled().op == "parameter":
-                b.node("sink", target, [new], data="a stored value")
+            if isinstance(old.settled(), Parameter):
+                b.add(Sink([new], way=Exit.STORED), target)
                 # Training will change what a constructor writes, but not a clamp that is applied on every call.
-                new = b.node("parameter", target, [new]) if b.is_constructing else new
+                new = b.add(Parameter([new]), target) if b.is_constructing else new
             disturb(b, old, target, new)
             statements.assign(b, target, new)
         case cst.Subscript(value=container):
-            if expressions.lower(b, container).op in ("mapping", "sequence"):
+            if isinstance(expressions.lower(b, container), (Entries, Items)):
                 disturb(b, expressions.lower(b, target), target, new)
             else:
                 statements.assign(b, target, new)
@@ -122,7 +152,7 @@ def _completed(b: Builder, heap: Heap, other: Heap) -> Heap:
     syntax, earlier = b.frame.statement, {}
 
     def read(owner: Node, name: str) -> Node:
-        if owner.op == "mapping":
+        if isinstance(owner, Entries):
             return expressions.element(b, owner, b.const(name, syntax), syntax)
         return names.attribute(b, owner, name, syntax)
 

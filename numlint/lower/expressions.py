@@ -10,30 +10,54 @@ from typing import Any
 import libcst as cst
 
 from numlint.ir.constants import truth
-from numlint.ir.graph import Node
+from numlint.ir.kinds import (
+    And,
+    Apply,
+    Bounds,
+    Branch,
+    Builtin,
+    Checked,
+    Const,
+    Deferred,
+    Entries,
+    Exit,
+    FunctionRef,
+    GetItem,
+    In,
+    Is,
+    Items,
+    Name,
+    Not,
+    Or,
+    Py,
+    Sink,
+    Star,
+)
+from numlint.ir.node import Node
 from numlint.ir.unfollowed import Scope
 from numlint.lower import calls, loops, names, statements
 from numlint.lower.builder import Builder, Frame
+from numlint.ops.table import Op
 
 # By the libcst operator's class name: the table's operation, and the function in Python's `operator` module.
 _OPERATORS = {
-    "Add": ("add", "add"),
-    "Subtract": ("sub", "sub"),
-    "Multiply": ("mul", "mul"),
-    "Divide": ("div", "truediv"),
-    "FloorDivide": ("floor_divide", "floordiv"),
-    "Modulo": ("remainder", "mod"),
-    "Power": ("pow", "pow"),
-    "MatrixMultiply": ("matmul", "matmul"),
-    "BitAnd": ("logical_and", "and_"),
-    "BitOr": ("logical_or", "or_"),
-    "BitXor": ("logical_xor", "xor"),
-    "Equal": ("eq", "eq"),
-    "NotEqual": ("ne", "ne"),
-    "LessThan": ("lt", "lt"),
-    "LessThanEqual": ("le", "le"),
-    "GreaterThan": ("gt", "gt"),
-    "GreaterThanEqual": ("ge", "ge"),
+    "Add": (Op.add, "add"),
+    "Subtract": (Op.sub, "sub"),
+    "Multiply": (Op.mul, "mul"),
+    "Divide": (Op.div, "truediv"),
+    "FloorDivide": (Op.floor_divide, "floordiv"),
+    "Modulo": (Op.remainder, "mod"),
+    "Power": (Op.pow, "pow"),
+    "MatrixMultiply": (Op.matmul, "matmul"),
+    "BitAnd": (Op.logical_and, "and_"),
+    "BitOr": (Op.logical_or, "or_"),
+    "BitXor": (Op.logical_xor, "xor"),
+    "Equal": (Op.eq, "eq"),
+    "NotEqual": (Op.ne, "ne"),
+    "LessThan": (Op.lt, "lt"),
+    "LessThanEqual": (Op.le, "le"),
+    "GreaterThan": (Op.gt, "gt"),
+    "GreaterThanEqual": (Op.ge, "ge"),
 }
 _FOLDED = frozenset({"add", "sub", "mul", "truediv", "floordiv", "pow"})
 _LONGEST_SEQUENCE = 64
@@ -52,12 +76,13 @@ def binary(b: Builder, symbol: cst.CSTNode, left: Node, right: Node, syntax: cst
     if entry is None:
         return b.unknown(syntax, [left, right], type(symbol).__name__)
     op, function = entry
-    if left.op == right.op == "const" and function in _FOLDED:
-        folded = _fold(function, left.data, right.data)
+    if isinstance(left, Const) and isinstance(right, Const) and function in _FOLDED:
+        folded = _fold(function, left.value, right.value)
         return b.unknown(syntax) if folded is None else b.const(folded, syntax)
-    if op == "add" and left.op == right.op == "sequence" and len(left.raw) + len(right.raw) <= _LONGEST_SEQUENCE:
-        return b.node("sequence", syntax, left.raw + right.raw, data=left.data)
-    return b.node(op, syntax, [left, right], data=("operator", function))
+    are_short = len(left.raw) + len(right.raw) <= _LONGEST_SEQUENCE
+    if op is Op.add and isinstance(left, Items) and isinstance(right, Items) and are_short:
+        return b.add(Items(left.raw + right.raw, is_tuple=left.is_tuple), syntax)
+    return b.add(Apply([left, right], op=op, namespace="operator", spelling=function), syntax)
 
 
 def _fold(function: str, left: object, right: object) -> float | None:
@@ -86,20 +111,20 @@ def _string(b: Builder, literal: cst.SimpleString) -> Node:
 
 def _formatted(b: Builder, text: cst.FormattedString) -> Node:
     shown = [lower(b, part.expression) for part in text.parts if isinstance(part, cst.FormattedStringExpression)]
-    return b.node("python", text, shown, data="format")
+    return b.add(Builtin(shown, function=Py.FORMAT), text)
 
 
 def _unary(b: Builder, expression: cst.UnaryOperation) -> Node:
     operand = lower(b, expression.expression)
     match expression.operator:
         case cst.Not():
-            return b.node("not", expression, [operand])
+            return b.add(Not([operand]), expression)
         case cst.BitInvert():
-            return b.node("logical_not", expression, [operand], data=("operator", "invert"))
-        case cst.Minus() if operand.op == "const" and isinstance(operand.data, int | float):
-            return b.const(-operand.data, expression)
+            return b.add(Apply([operand], op=Op.logical_not, namespace="operator", spelling="invert"), expression)
+        case cst.Minus() if isinstance(operand, Const) and isinstance(operand.value, int | float):
+            return b.const(-operand.value, expression)
         case cst.Minus():
-            return b.node("neg", expression, [operand], data=("operator", "neg"))
+            return b.add(Apply([operand], op=Op.neg, namespace="operator", spelling="neg"), expression)
     return operand
 
 
@@ -110,20 +135,21 @@ def _boolean(b: Builder, expression: cst.BooleanOperation) -> Node:
     with b.expecting_no_change(expression):
         right = lower(b, expression.right)
     b.path = path
-    return b.node("and" if is_and else "or", expression, [left, right])
+    return b.add(And([left, right]) if is_and else Or([left, right]), expression)
 
 
 def _comparison(b: Builder, expression: cst.Comparison) -> Node:
-    left, tests = lower(b, expression.left), []
+    left = lower(b, expression.left)
+    tests: list[Node] = []
     for target in expression.comparisons:
         right, symbol = lower(b, target.comparator), target.operator
         if isinstance(symbol, cst.Is | cst.IsNot | cst.In | cst.NotIn):
-            test = b.node("is" if isinstance(symbol, cst.Is | cst.IsNot) else "in", expression, [left, right])
-            tests.append(b.node("not", expression, [test]) if isinstance(symbol, cst.IsNot | cst.NotIn) else test)
+            test = b.add(Is([left, right]) if isinstance(symbol, cst.Is | cst.IsNot) else In([left, right]), expression)
+            tests.append(b.add(Not([test]), expression) if isinstance(symbol, cst.IsNot | cst.NotIn) else test)
         else:
             tests.append(binary(b, symbol, left, right, expression))
         left = right
-    return tests[0] if len(tests) == 1 else b.node("and", expression, tests)
+    return tests[0] if len(tests) == 1 else b.add(And(tests), expression)
 
 
 def _conditional(b: Builder, expression: cst.IfExp) -> Node:
@@ -136,15 +162,15 @@ def _conditional(b: Builder, expression: cst.IfExp) -> Node:
         with b.expecting_no_change(expression):
             values.append(lower(b, branch))
         b.path = path
-    return b.node("branch", expression, [test, *values])
+    return b.add(Branch([test, *values]), expression)
 
 
 def spread(b: Builder, value: Node, syntax: cst.CSTNode) -> list[Node]:
     """What `*value` stands for."""
     return (
         value.raw
-        if value.op == "sequence" and len(value.raw) <= _LONGEST_SEQUENCE
-        else [b.node("star", syntax, [value])]
+        if isinstance(value, Items) and len(value.raw) <= _LONGEST_SEQUENCE
+        else [b.add(Star([value]), syntax)]
     )
 
 
@@ -153,64 +179,65 @@ def _sequence(b: Builder, display: cst.Tuple | cst.List | cst.Set) -> Node:
     for element in display.elements:
         value = lower(b, element.value)
         items += spread(b, value, element) if isinstance(element, cst.StarredElement) else [value]
-    return b.node("sequence", display, items, data=tuple if isinstance(display, cst.Tuple) else list)
+    return b.add(Items(items, is_tuple=isinstance(display, cst.Tuple)), display)
 
 
 def _mapping(b: Builder, display: cst.Dict) -> Node:
     values = [lower(b, element.value) for element in display.elements]
     keys = [lower(b, element.key) for element in display.elements if isinstance(element, cst.DictElement)]
-    if len(keys) < len(values) or any(key.op != "const" for key in keys):
+    if len(keys) < len(values) or any(not isinstance(key, Const) for key in keys):
         return b.unknown(display, values, "dict")
-    return b.node("mapping", display, values, data=[key.data for key in keys])
+    return b.add(Entries(values, keys=[key.literal() for key in keys]), display)
 
 
 def subscript_index(b: Builder, subscript: cst.Subscript) -> Node:
-    parts = []
+    parts: list[Node] = []
     for element in subscript.slice:
         if isinstance(piece := element.slice, cst.Slice):
             bounds = [lower(b, end) if end else b.const(None, piece) for end in (piece.lower, piece.upper, piece.step)]
-            parts.append(b.node("slice", piece, bounds))
+            parts.append(b.add(Bounds(bounds), piece))
         else:
             parts.append(lower(b, cst.ensure_type(piece, cst.Index).value))
-    return parts[0] if len(parts) == 1 else b.node("sequence", subscript, parts, data=tuple)
+    return parts[0] if len(parts) == 1 else b.add(Items(parts, is_tuple=True), subscript)
+
+
+def _constant_bounds(index: Node) -> slice | None:
+    """The slice that `index` is, if each of its ends is a whole number or left out."""
+    ends = [end.value for end in index.raw if isinstance(end, Const) and type(end.value) in (int, type(None))]
+    return slice(ends[0], ends[1], ends[2] or None) if isinstance(index, Bounds) and len(ends) == 3 else None
 
 
 def element(b: Builder, container: Node, index: Node, syntax: cst.CSTNode, length: int | None = None) -> Node:
     """`container[index]`. `length` is how many elements an unpacking expects."""
-    if index.op == "const" and container.op in ("lazy", "alias"):
+    if isinstance(index, Const) and isinstance(container, Deferred):
         return b.defer(syntax, [container], lambda: element(b, container.settled(), index, syntax, length))
-    is_plain = container.op == "sequence" and all(item.op != "star" for item in container.raw)
-    if (
-        is_plain
-        and index.op == "slice"
-        and all(type(end.data) in (int, type(None)) and end.op == "const" for end in index.raw)
-    ):
-        start, stop, step = (end.data for end in index.raw)
-        return b.node("sequence", syntax, container.raw[start : stop : step or None], data=container.data)
-    if index.op == "const":
-        if (container, str(index.data)) in b.heap:
-            return names.attribute(b, container, str(index.data), syntax)
-        if is_plain and isinstance(index.data, int) and -len(container.raw) <= index.data < len(container.raw):
-            return container.raw[index.data]
-        if container.op == "mapping" and index.data in container.data:
-            return container.raw[list(container.data).index(index.data)]
-        if container.op == "branch" and container[1].op in ("sequence", "mapping"):
+    is_plain = isinstance(container, Items) and all(not isinstance(item, Star) for item in container.raw)
+    if isinstance(container, Items) and is_plain and (bounds := _constant_bounds(index)) is not None:
+        return b.add(Items(container.raw[bounds], is_tuple=container.is_tuple), syntax)
+    if isinstance(index, Const):
+        if (container, str(index.value)) in b.heap:
+            return names.attribute(b, container, str(index.value), syntax)
+        if is_plain and isinstance(index.value, int) and -len(container.raw) <= index.value < len(container.raw):
+            return container.raw[index.value]
+        if isinstance(container, Entries) and index.value in container.keys:
+            return container.raw[list(container.keys).index(index.value)]
+        if isinstance(container, Branch) and isinstance(container[1], (Items, Entries)):
             picks = [element(b, option, index, syntax, length) for option in container.raw[1:]]
             return b.select(container.raw[0], *picks)
-        if container.op == "checked":
-            return b.node("checked", syntax, [element(b, container.raw[0], index, syntax, length), container.raw[1]])
-        if isinstance(index.data, str):
-            if index.data.isidentifier():
-                return names.attribute(b, container, index.data, syntax)
+        if isinstance(container, Checked):
+            return b.add(Checked([element(b, container.raw[0], index, syntax, length), container.raw[1]]), syntax)
+        if isinstance(index.value, str):
+            if index.value.isidentifier():
+                return names.attribute(b, container, index.value, syntax)
             return b.unknown(syntax, callee=container)
-    return b.node("getitem", syntax, [container, index], data=length)
+    return b.add(GetItem([container, index], unpacked=length), syntax)
 
 
 def closure(b: Builder, syntax: cst.Lambda | cst.FunctionDef) -> Node:
     function = names.Function(b.frame.definition.file, None, syntax, b.frame, path=b.path)
     if b.frame.depth == 0:
         b.closures.append(function)
-    return b.node("function", syntax, data=function)
+    return b.add(FunctionRef(function=function), syntax)
 
 
 def _walrus(b: Builder, expression: cst.NamedExpr) -> Node:
@@ -229,14 +256,14 @@ def _yield(b: Builder, expression: cst.Yield) -> Node:
     if isinstance(expression.value, cst.From):
         b.unknown(expression, [lower(b, expression.value.item)])
     elif expression.value is not None:
-        b.node("sink", expression, [lower(b, expression.value)], data="the result")
+        b.add(Sink([lower(b, expression.value)], way=Exit.RESULT), expression)
     return b.unknown(expression)
 
 
 def _comprehension(b: Builder, expression: cst.ListComp | cst.GeneratorExp | cst.SetComp | cst.DictComp) -> Node:
     outer = b.frame
     b.frame = Frame(outer.definition, outer.depth, b.path, outer.statement, outer, outer.instance)
-    b.frame.variables["<items>"] = b.node("sequence", expression, data=list)
+    b.frame.variables["<items>"] = b.add(Items(), expression)
 
     def clause(generator: cst.CompFor | None, tests: Sequence[cst.CompIf]) -> None:
         if tests:
@@ -259,9 +286,9 @@ def _comprehension(b: Builder, expression: cst.ListComp | cst.GeneratorExp | cst
 
 
 def appended(b: Builder, items: Node, item: Node, syntax: cst.CSTNode) -> Node:
-    if items.op == "sequence":
-        return b.node("sequence", syntax, [*items.raw, item], data=list)
-    return b.node("sequence", syntax, [b.node("star", syntax, [items]), item], data=list)
+    if isinstance(items, Items):
+        return b.add(Items([*items.raw, item]), syntax)
+    return b.add(Items([b.add(Star([items]), syntax), item]), syntax)
 
 
 _HANDLERS: dict[type, Callable[[Builder, Any], Node]] = {
@@ -270,12 +297,12 @@ _HANDLERS: dict[type, Callable[[Builder, Any], Node]] = {
     cst.Call: lambda b, e: calls.lower_call(b, e),
     cst.BinaryOperation: lambda b, e: binary(b, e.operator, lower(b, e.left), lower(b, e.right), e),
     cst.Subscript: lambda b, e: element(b, lower(b, e.value), subscript_index(b, e), e),
-    cst.Ellipsis: lambda b, e: b.node("name", e, data="Ellipsis"),
+    cst.Ellipsis: lambda b, e: b.add(Name(dotted="Ellipsis"), e),
     cst.Await: lambda b, e: lower(b, e.expression),
     cst.Integer: _number,
     cst.Float: _number,
     cst.SimpleString: _string,
-    cst.ConcatenatedString: lambda b, e: b.node("python", e, data="format"),
+    cst.ConcatenatedString: lambda b, e: b.add(Builtin(function=Py.FORMAT), e),
     cst.FormattedString: _formatted,
     cst.UnaryOperation: _unary,
     cst.BooleanOperation: _boolean,

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from numlint.ir.graph import EXCEPTION, Node
+from numlint.ir.kinds import EXCEPTION
+from numlint.ir.node import Node
 from numlint.ir.unfollowed import Scope
 from numlint.lower import effects, expressions, statements, wrappers
 from numlint.lower.builder import Builder, State
@@ -84,7 +85,7 @@ def lower_with(b: Builder, statement: cst.With) -> None:
         if item.asname is not None:
             statements.assign(b, item.asname.name, manager or expressions.lower(b, item.item))
     entered = b.context
-    if any(manager.data == "suppress" for manager in unknown):
+    if any(manager.called == "suppress" for manager in unknown):
         exception = b.unknown(statement.items[0].item, what=EXCEPTION)
         _go_on_from_either(b, exception, _run_interruptibly(b, statement.body.body, exception))
     else:

@@ -7,7 +7,25 @@ from functools import cache, partial
 
 import libcst as cst
 
-from numlint.ir.graph import CHANGED, Graph, Input, Node
+from numlint.ir.graph import Graph
+from numlint.ir.kinds import (
+    CHANGED,
+    Checked,
+    Const,
+    Entries,
+    Exit,
+    FunctionRef,
+    Input,
+    Items,
+    Not,
+    Object,
+    Or,
+    Sink,
+    Star,
+    Supplier,
+    Unknown,
+)
+from numlint.ir.node import Node
 from numlint.ir.unfollowed import Attribute, Scope
 from numlint.lower import calls, effects, expressions, names, statements, wrappers
 from numlint.lower.builder import Builder, Frame
@@ -32,12 +50,12 @@ def lower_entry(
     if block is None:
         statements.run(b, definition.body)
         for value in b.frame.variables.values():
-            b.node("sink", definition.module, [value], data="a stored value")
+            b.add(Sink([value], way=Exit.STORED), definition.module)
     else:
         function = names.Function(file, block)
         if block.owner is not None and not function.is_decorated("staticmethod"):
             instance = names.Instance(file, block.owner, None, {} if block.name == "__init__" else None)
-            graph.instance = b.node("instance", definition.module, data=instance)
+            graph.instance = b.add(Object(instance=instance), definition.module)
             function.bound = [graph.instance]
             graph.lower_constructor = cache(partial(calls.note_object, b, graph.instance))
         if block.owner is not None and any(base.endswith("Function") for base in block.owner.bases):
@@ -52,16 +70,16 @@ def lower_entry(
     return graph
 
 
-def _enter(b: Builder, function: names.Function, inputs: list[Node]) -> None:
+def _enter(b: Builder, function: names.Function, inputs: list[Input]) -> None:
     args, named = inputs_for(b, function, "argument", inputs)
     frame = _run_body(b, function, _bind(b, function, args, named) or {}, depth=0)
     for state, value in frame.returns:
         b.path = state.path
-        b.node("sink", frame.statement, [value], data="the result")
+        b.add(Sink([value], way=Exit.RESULT), frame.statement)
     b.path = None
     for before, after in frame.mutated.items():
         if before in inputs:
-            b.node("sink", frame.statement, [after], data="a stored value")
+            b.add(Sink([after], way=Exit.STORED), frame.statement)
 
 
 def _parsed(function: names.Function) -> tuple[Definition, cst.FunctionDef | cst.Lambda]:
@@ -90,7 +108,7 @@ def _frame(b: Builder, function: names.Function, depth: int) -> Frame:
 
 
 def inputs_for(
-    b: Builder, function: names.Function, origin: str, inputs: list[Node]
+    b: Builder, function: names.Function, origin: Supplier, inputs: list[Input]
 ) -> tuple[list[Node], dict[str, Node]]:
     """Fresh inputs for each of a function's parameters, as the arguments of a call."""
     definition, syntax = _parsed(function)
@@ -101,22 +119,24 @@ def inputs_for(
         for param in (*positional, *params.kwonly_params):
             annotation = definition.module.code_for_node(param.annotation.annotation) if param.annotation else ""
             default = expressions.lower(b, param.default) if param.default else None
-            inputs.append(b.node("input", param, data=Input(param.name.value, origin, annotation, default)))
+            inputs.append(
+                b.add(Input(name=param.name.value, origin=origin, annotation=annotation, default=default), param)
+            )
             inputs[-1].label = param.name.value
             if annotation not in _PLAIN_ANNOTATIONS:
                 b.defer(param, [], partial(wrappers.note_annotation, b, inputs[-1]))
-    return inputs[: len(positional)], {node.label: node for node in inputs[len(positional) :]}
+    return [*inputs[: len(positional)]], {node.label: node for node in inputs[len(positional) :]}
 
 
 def _bind(b: Builder, function: names.Function, args: list[Node], named: dict[str, Node]) -> dict[str, Node] | None:
     _, syntax = _parsed(function)
     params, args, named = syntax.params, [*function.bound, *args], dict(named)
     positional = [*params.posonly_params, *params.params]
-    if any(arg.op == "star" for arg in args):
+    if any(isinstance(arg, Star) for arg in args):
         return None
     more = named.pop("**", None)
     # The entry point's own **kwargs can be left empty. Any other may well hold this parameter.
-    may_be_passed = more is not None and not (more.op == "unknown" and isinstance(more.site.syntax, cst.Param))
+    may_be_passed = more is not None and not (isinstance(more, Unknown) and isinstance(more.site.syntax, cst.Param))
     variables = {param.name.value: arg for param, arg in zip(positional, args, strict=False)}
     with b.preserved():
         b.frame = _frame(b, function, b.frame.depth + 1)
@@ -126,13 +146,15 @@ def _bind(b: Builder, function: names.Function, args: list[Node], named: dict[st
             else:
                 default = None if may_be_passed else param.default
                 variables[param.name.value] = value = expressions.lower(b, default) if default else b.unknown(param)
-                if function.closure is not None and value.op != "const":  # it was worked out when the closure was made
+                if function.closure is not None and not isinstance(
+                    value, Const
+                ):  # it was worked out when the closure was made
                     b.gap(param, [value])
         if isinstance(params.star_arg, cst.Param):
-            rest = b.node("sequence", syntax, args[len(positional) :], data=tuple)
+            rest = b.add(Items(args[len(positional) :], is_tuple=True), syntax)
             variables[params.star_arg.name.value] = rest if rest.raw else b.unknown(params.star_arg)
         if params.star_kwarg is not None:
-            keywords = b.node("mapping", syntax, list(named.values()), data=list(named))
+            keywords = b.add(Entries(list(named.values()), keys=list(named)), syntax)
             variables[params.star_kwarg.name.value] = keywords if named and not more else b.unknown(params.star_kwarg)
     for name, value in variables.items():
         if not value.label:
@@ -191,15 +213,15 @@ def inline(
     frame = variables is not None and _run_body(b, function, variables, b.frame.depth + 1)
     b.graph.inlined = inlined + (len(b.graph.nodes) - size) * (block is not None and not is_constructor)
     if not frame:
-        callee = b.node("function", syntax, data=function)
-        result = b.unknown(syntax, [*args, *named.values()], block.name if block else "", callee)
+        callee = b.add(FunctionRef(function=function), syntax)
+        result: Node = b.unknown(syntax, [*args, *named.values()], block.name if block else "", callee)
         if block is not None and block.name == "forward" and not (within_limits and is_short):
             b.unfollowed.networks.add(result)
         return result
     if not frame.returns:  # it always raises
         if with_effects:
             statements.raise_error(b, syntax)
-        return b.node("checked", syntax, [b.unknown(syntax, what=function.name), b.const(False, syntax)])
+        return b.add(Checked([b.unknown(syntax, what=function.name), b.const(False, syntax)]), syntax)
     result, heap = frame.returns[-1][1], frame.returns[-1][0].heap
     for state, value in reversed(frame.returns[:-1]):
         taken = b.branch_test(state.path, frame.entry_path)
@@ -211,10 +233,10 @@ def inline(
     if with_effects:
         for before, after in frame.mutated.items():
             is_certain = len(frame.returns) == 1 and after.path is frame.entry_path and after.loop is b.loop
-            effects.disturb(b, before, syntax, after if is_certain and after.data != CHANGED else None)
+            effects.disturb(b, before, syntax, after if is_certain and after.called != CHANGED else None)
     if not frame.raises:
         return result
-    passes = b.node("not", syntax, [b.node("or", syntax, frame.raises)])
+    passes = b.add(Not([b.add(Or(frame.raises), syntax)]), syntax)
     if with_effects:
         statements.require(b, passes)
-    return b.node("checked", syntax, [result, passes])
+    return b.add(Checked([result, passes]), syntax)

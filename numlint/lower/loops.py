@@ -6,10 +6,13 @@ from collections.abc import Callable
 
 import libcst as cst
 
-from numlint.ir.graph import Loop, Node, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import After, Apply, Builtin, Carried, Element, Input, Is, Items, Or, Py, Star, Unknown
+from numlint.ir.node import Node
+from numlint.ir.paths import Loop
 from numlint.lower import effects, expressions, statements
 from numlint.lower.builder import Builder
-from numlint.ops.table import OPERATIONS
+from numlint.ops.table import Op
 
 _MOST_UNROLLED = 6
 _MOST_NODES_TO_UNROLL = 3000
@@ -46,11 +49,13 @@ def _note_checks(b: Builder, statement: cst.CSTNode) -> None:
     """Which values get past a loop that raises is not worked out. The tensors that it tests count as guarded."""
 
     def says_nothing_of_values(node: Node) -> bool:
-        return node.op in ("shape", "size", "len", "dim", "ndim", "is", "python", "unknown") and node.data != "zip"
+        if isinstance(node, Builtin):
+            return node.function is not Py.ZIP
+        return node.op in (Op.shape, Op.size, Op.len, Op.dim, Op.ndim, Is, Unknown)
 
     if b.frame.loop_checks and not b.frame.loop_exits:
         steps = upstream(*b.frame.loop_checks, stop=says_nothing_of_values, most=24)
-        tested = [step for step in steps if step.op in OPERATIONS or step.op == "input"]
+        tested = [step for step in steps if isinstance(step, (Apply, Input))]
         b.frame.loop_checks = []
         b.assume(b.unknown(statement, tested, "a check in a loop"), True, is_check=True)
 
@@ -69,13 +74,17 @@ def iterate(b: Builder, syntax: cst.CSTNode, target: cst.CSTNode, iterable: Node
         body()
 
     items = iterable.raw
-    is_short = iterable.op == "sequence" and len(items) <= _MOST_UNROLLED and all(item.op != "star" for item in items)
+    is_short = (
+        isinstance(iterable, Items)
+        and len(items) <= _MOST_UNROLLED
+        and all(not isinstance(item, Star) for item in items)
+    )
     if is_short and not isinstance(syntax, cst.For) and len(b.graph.nodes) < _MOST_NODES_TO_UNROLL:
         for item in items:
             pass_with(item)
         return
     loop = Loop(b.loop, iterable)
-    _repeat(b, syntax, loop, lambda: pass_with(b.node("element", target, data=loop)))
+    _repeat(b, syntax, loop, lambda: pass_with(b.add(Element(of=loop), target)))
 
 
 def _one_pass(b: Builder, syntax: cst.CSTNode, loop: Loop, body: Callable[[], None]) -> None:
@@ -95,7 +104,7 @@ def _one_pass(b: Builder, syntax: cst.CSTNode, loop: Loop, body: Callable[[], No
         b.frame.variables = b.merged(taken, state.variables, b.frame.variables)
         b.heap = effects.merged_heaps(b, taken, state.heap, b.heap)
         stops += [taken] * is_break
-    loop.stop = b.node("or", syntax, stops) if stops else None
+    loop.stop = b.add(Or(stops), syntax) if stops else None
     b.path = start.path
 
 
@@ -117,7 +126,7 @@ def _repeat(b: Builder, syntax: cst.CSTNode, loop: Loop, body: Callable[[], None
     written, attributes = b.loop_writes[syntax]
 
     def carried(initial: Node) -> Node:
-        node = b.node("carried", syntax, [initial], data=loop)
+        node = b.add(Carried([initial], of=loop), syntax)
         node.label = initial.label
         return node
 
@@ -133,8 +142,8 @@ def _repeat(b: Builder, syntax: cst.CSTNode, loop: Loop, body: Callable[[], None
 
     def after(last: Node, variable: Node | None) -> Node:
         if last.loop is not loop:
-            return last if variable is None else b.node("after", syntax, [last, variable], data=loop)
-        node = b.node("after", syntax, [last, variable] if variable else [last], data=loop)
+            return last if variable is None else b.add(After([last, variable], of=loop), syntax)
+        node = b.add(After([last, variable] if variable else [last], of=loop), syntax)
         node.label = last.label
         return node
 

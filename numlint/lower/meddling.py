@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Container, Iterator
 
-from numlint.ir.graph import Graph, Node
+from numlint.ir.graph import Graph
+from numlint.ir.kinds import Entries, FunctionRef, Items, ModuleRef, Name
+from numlint.ir.node import Node
 from numlint.ops.layers import LAYERS
 from numlint.ops.table import canonical
 from numlint.project.bindings import Function, bindings_of
@@ -65,10 +67,12 @@ def _may_bind(file: SourceFile, name: str) -> str | None:
 
 
 def _bears_on(node: Node, used: Container[Node]) -> bool:
-    if node.op in ("function", "module") or (node.op == "name" and node.data.partition(".")[0] == "torch"):
+    if isinstance(node, (FunctionRef, ModuleRef)) or (
+        isinstance(node, Name) and node.dotted.partition(".")[0] == "torch"
+    ):
         return True
     is_held = any(read.owner.settled() is node and read.value.settled() in used for read in node.graph.unfollowed.reads)
-    return node in used or is_held or node.op in ("mapping", "sequence")
+    return node in used or is_held or isinstance(node, (Entries, Items))
 
 
 def _alters(file: SourceFile, dotted: str, name: str) -> bool:

@@ -7,27 +7,47 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import libcst as cst
 
-from numlint.ir.graph import Condition, Context, Input, Node
+from numlint.ir.kinds import (
+    Apply,
+    Builtin,
+    ClassRef,
+    Const,
+    Deferred,
+    Finfo,
+    FunctionRef,
+    GetItem,
+    Input,
+    LayerObject,
+    ModuleRef,
+    Name,
+    Object,
+    Parameter,
+    Py,
+    Supplier,
+)
+from numlint.ir.node import Node
+from numlint.ir.paths import Condition, Context
 from numlint.ir.unfollowed import Attribute
 from numlint.lower import calls, effects, expressions, libraries
 from numlint.lower.builder import Builder, Frame
 from numlint.lower.syntax import definition_of
-from numlint.ops.table import OPERATIONS
+from numlint.ops.table import Op
 from numlint.project.files import ANY_ATTRIBUTE, SourceFile
 from numlint.project.outline import Block
 
 _NUMBERS = {"inf": math.inf, "pi": math.pi, "e": math.e, "nan": math.nan}
 _KEYWORDS = {"True": True, "False": False, "None": None}
-_TENSOR_ATTRIBUTES = frozenset({"shape", "ndim", "real", "imag"})
-_TRANSPOSES = frozenset({"T", "mT", "H", "mH"})
+_TENSOR_ATTRIBUTES = {"shape": Op.shape, "ndim": Op.ndim, "real": Op.real, "imag": Op.imag}
+_TENSOR_ATTRIBUTES |= dict.fromkeys(("T", "mT", "H", "mH"), Op.t)
 # The positions of the fields in the named tuples that operations return.
 _FIELDS = {
-    **{op: {"values": 0, "indices": 1} for op in ("max", "min", "sort", "topk", "median", "kthvalue")},
-    "eigh": {"eigenvalues": 0, "eigenvectors": 1},
-    "svd": {"U": 0, "S": 1, "Vh": 2, "V": 2},
+    **{op: {"values": 0, "indices": 1} for op in (Op.max, Op.min, Op.sort, Op.topk, Op.median, Op.kthvalue)},
+    Op.eigh: {"eigenvalues": 0, "eigenvectors": 1},
+    Op.svd: {"U": 0, "S": 1, "Vh": 2, "V": 2},
 }
 _PLAIN_BASES = (
     "torch.nn.Module",
@@ -76,7 +96,7 @@ class Instance:
     arguments: tuple[list[Node], dict[str, Node]] | None  # None if the code that builds it is not in view
     attributes: dict[str, Node] | None = None
     passes: Node | None = None  # true if the constructor does not raise
-    constructor_inputs: list[Node] = field(default_factory=list)
+    constructor_inputs: list[Input] = field(default_factory=list)
 
 
 def lookup(b: Builder, name: str, syntax: cst.CSTNode) -> Node:
@@ -87,13 +107,13 @@ def lookup(b: Builder, name: str, syntax: cst.CSTNode) -> Node:
         frame = frame.outer
     if name in _KEYWORDS:
         return b.const(_KEYWORDS[name], syntax)
-    return global_name(b, b.frame.definition.file, name, syntax) or b.node("name", syntax, data=name)
+    return global_name(b, b.frame.definition.file, name, syntax) or b.add(Name(dotted=name), syntax)
 
 
-def _once(b: Builder, key: tuple[object, str], syntax: cst.CSTNode, origin: str) -> Node:
+def _once(b: Builder, key: tuple[object, str], syntax: cst.CSTNode, origin: Supplier) -> Node:
     """The input that stands for a global or attribute whose value the source does not show."""
     if (*key, origin) not in b.shared:
-        node = b.node("input", syntax, data=Input(key[1], origin, owner=key[0] if isinstance(key[0], Node) else None))
+        node = b.add(Input(name=key[1], origin=origin, owner=key[0] if isinstance(key[0], Node) else None), syntax)
         node.label, node.loop, node.path = key[1], None, None
         b.shared[*key, origin] = node
     return b.shared[*key, origin]
@@ -131,7 +151,7 @@ def external(b: Builder, dotted: str, syntax: cst.CSTNode) -> Node:
     library, _, name = dotted.partition(".")
     if library in ("math", "torch", "numpy") and name in _NUMBERS:
         return b.const(_NUMBERS[name], syntax)
-    return b.node("name", syntax, data=dotted)
+    return b.add(Name(dotted=dotted), syntax)
 
 
 def imported(b: Builder, file: SourceFile, dotted: str, syntax: cst.CSTNode, hops: int = 0) -> Node:
@@ -145,7 +165,11 @@ def imported(b: Builder, file: SourceFile, dotted: str, syntax: cst.CSTNode, hop
         if home is not None and home is not file and (found := global_name(b, home, name, syntax, hops + 1)):
             return found
         module = b.project.module(dotted, file)
-        return b.node("module", syntax, data=(module, dotted, file)) if module else external(b, dotted, syntax)
+        return (
+            b.add(ModuleRef(file=module, dotted=dotted, importer=file), syntax)
+            if module
+            else external(b, dotted, syntax)
+        )
 
     node = b.defer(syntax, [], find)
     b.imports.add(node)
@@ -154,9 +178,9 @@ def imported(b: Builder, file: SourceFile, dotted: str, syntax: cst.CSTNode, hop
 
 def defined(b: Builder, file: SourceFile, block: Block, syntax: cst.CSTNode) -> Node:
     if block.kind == "function":
-        return b.node("function", syntax, data=Function(file, block))
+        return b.add(FunctionRef(function=Function(file, block)), syntax)
     if block.kind == "class":
-        return b.node("class", syntax, data=(file, block))
+        return b.add(ClassRef(file=file, block=block), syntax)
     if block not in b.shared:
         b.shared[block] = b.defer(syntax, [], lambda: _assigned_value(b, file, block, syntax))
         b.shared[block].label = block.name
@@ -192,8 +216,8 @@ def ancestry(b: Builder, file: SourceFile, block: Block, depth: int = 0) -> Iter
     yield file, block
     bases: list[tuple[SourceFile, Block]] = []
     for base in block.bases if depth < _MOST_REEXPORTS else ():
-        if (found := resolve(b, file, base)) and found.op == "class" and found.data[1] is not block:
-            bases += ancestry(b, found.data[0], found.data[1], depth + 1)
+        if (found := resolve(b, file, base)) and isinstance(found, ClassRef) and found.block is not block:
+            bases += ancestry(b, found.file, found.block, depth + 1)
     # A base that several share comes after them all.
     yield from (base for position, base in enumerate(bases) if base not in bases[position + 1 :])
 
@@ -201,10 +225,13 @@ def ancestry(b: Builder, file: SourceFile, block: Block, depth: int = 0) -> Iter
 def has_unseen_base(b: Builder, file: SourceFile, block: Block) -> bool:
     """Whether a class inherits from something that is neither in the project nor known to do nothing."""
     bases = [(base, resolve(b, home, base)) for home, owner in ancestry(b, file, block) for base in owner.bases]
-    return any(
-        base != "object" if found is None else found.op != "class" and found.data not in _PLAIN_BASES
-        for base, found in bases
-    )
+    return any(not _is_seen_or_plain(base, found) for base, found in bases)
+
+
+def _is_seen_or_plain(written: str, base: Node | None) -> bool:
+    if base is None:
+        return written == "object"
+    return isinstance(base, ClassRef) or (isinstance(base, Name) and base.dotted in _PLAIN_BASES)
 
 
 def member(b: Builder, file: SourceFile, block: Block, name: str, skip: int = 0) -> tuple[SourceFile, Block] | None:
@@ -217,19 +244,19 @@ def member(b: Builder, file: SourceFile, block: Block, name: str, skip: int = 0)
 def bind(b: Builder, found: tuple[SourceFile, Block], receiver: Node, syntax: cst.CSTNode) -> Node:
     """A class member as seen through an object or the class."""
     node = defined(b, *found, syntax)
-    if node.op != "function" or node.data.is_decorated("staticmethod"):
+    if not isinstance(node, FunctionRef) or node.function.is_decorated("staticmethod"):
         return node
-    if receiver.op == "instance" or node.data.is_decorated("classmethod"):
-        node.data = replace(node.data, bound=[receiver])
-    if node.data.is_decorated("property"):
+    if isinstance(receiver, Object) or node.function.is_decorated("classmethod"):
+        node.function = replace(node.function, bound=[receiver])
+    if node.function.is_decorated("property"):
         return calls.call(b, node, [], {}, syntax, found[1].name)
     return node
 
 
 def attribute(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
     node = _attribute(b, owner, name, syntax)
-    is_of_a_tensor = node.op in OPERATIONS or node.op == "python"
-    if (owner, name) in b.heap or not (is_of_a_tensor or owner.op in ("name", "module")):
+    is_of_a_tensor = isinstance(node, (Apply, Builtin))
+    if (owner, name) in b.heap or not (is_of_a_tensor or isinstance(owner, (Name, ModuleRef))):
         b.unfollowed.reads.append(Attribute(owner, name, node))
     if name in _BACK_DOORS:
         b.gap(syntax, [owner])
@@ -239,44 +266,48 @@ def attribute(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
 def _attribute(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
     if (owner, name) in b.heap:
         return b.heap[owner, name]
-    match owner.op:
-        case "name":
-            return external(b, f"{owner.data}.{name}", syntax)
-        case "module":
-            module, dotted, importer = owner.data
-            return global_name(b, module, name, syntax) or imported(b, importer, f"{dotted}.{name}", syntax)
-        case "class":
-            found = member(b, owner.data[0], owner.data[1], name)
+    match owner:
+        case Name():
+            return external(b, f"{owner.dotted}.{name}", syntax)
+        case ModuleRef():
+            found_here = global_name(b, owner.file, name, syntax)
+            return found_here or imported(b, owner.importer, f"{owner.dotted}.{name}", syntax)
+        case ClassRef():
+            found = member(b, owner.file, owner.block, name)
             return bind(b, found, owner, syntax) if found else b.unknown(syntax, what=name)
-        case "instance":
-            own = owner.data.block.members.get(name)
+        case Object(instance=instance):
+            own = instance.block.members.get(name)
             if own is not None and own.kind == "function":
-                return bind(b, (owner.data.file, own), owner, syntax)
-            node = b.defer(syntax, [], lambda: _stored(b, owner, name, syntax))
+                return bind(b, (instance.file, own), owner, syntax)
+            node = b.defer(syntax, [], partial(_stored, b, owner, name, syntax))
             node.label = name
             return node.settled() if name in b.eager else node
-        case "python" if owner.data == "finfo":
-            return b.node("finfo", syntax, owner.raw, data=name)
-    if name in _TENSOR_ATTRIBUTES or name in _TRANSPOSES:
-        return b.node("t" if name in _TRANSPOSES else name, syntax, [owner], data=("attribute", name))
+        case Builtin(function=Py.FINFO):
+            return b.add(Finfo(owner.raw, limit=name), syntax)
+    return _attribute_of_a_value(b, owner, name, syntax)
+
+
+def _attribute_of_a_value(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
+    if name in _TENSOR_ATTRIBUTES:
+        return b.add(Apply([owner], op=_TENSOR_ATTRIBUTES[name], namespace="attribute", spelling=name), syntax)
     if name == "data":
-        return b.node("detach", syntax, [owner], data=("method", "detach"))
+        return b.add(Apply([owner], op=Op.detach, spelling="detach"), syntax)
     if name in ("dtype", "device"):
-        return b.node("python", syntax, [owner], data=name)
-    if owner.op in ("lazy", "alias"):
+        return b.add(Builtin([owner], function=Py(name)), syntax)
+    if isinstance(owner, Deferred):
         return b.defer(syntax, [owner], lambda: attribute(b, owner.settled(), name, syntax))
-    if name in _FIELDS.get(owner.op, ()):
-        return b.node("getitem", syntax, [owner, b.const(_FIELDS[owner.op][name], syntax)])
-    if owner.op == "input" and owner.data.default is not None and owner.data.default.settled().op == "instance":
-        return attribute(b, owner.data.default.settled(), name, syntax)
-    if owner.op == "layer_object" and name in ("weight", "bias"):
-        return b.shared.setdefault((owner, name), b.node("parameter", syntax))
+    if name in _FIELDS.get(owner.traits, ()):
+        return b.add(GetItem([owner, b.const(_FIELDS[owner.traits][name], syntax)]), syntax)
+    if isinstance(owner, Input) and owner.default is not None and isinstance(owner.default.settled(), Object):
+        return attribute(b, owner.default.settled(), name, syntax)
+    if isinstance(owner, LayerObject) and name in ("weight", "bias"):
+        return b.shared.setdefault((owner, name), b.add(Parameter(), syntax))
     return _once(b, (owner, name), syntax, "attribute")
 
 
-def _stored(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
+def _stored(b: Builder, owner: Object, name: str, syntax: cst.CSTNode) -> Node:
     """An attribute that this method has not written: what the constructor left there, unless it changes later."""
-    instance: Instance = owner.data
+    instance = owner.instance
     calls.construct(b, owner)
     value = (instance.attributes or {}).get(name)
     changes = not instance.file.changing_attributes(instance.block).isdisjoint((name, ANY_ATTRIBUTE))
@@ -291,8 +322,8 @@ def _stored(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
         if found[1].kind != "value":
             return value
     value = value.settled()
-    if value.is_none or (changes and value.op not in ("parameter", "layer_object", "function", "instance")):
-        node = _once(b, (owner, name), syntax, "state" if changes and value.op != "const" else "attribute")
+    if value.is_none or (changes and not isinstance(value, (Parameter, LayerObject, FunctionRef, Object))):
+        node = _once(b, (owner, name), syntax, "state" if changes and not isinstance(value, Const) else "attribute")
         b.unfollowed.stateful.add(node)
         return node
     if changes:

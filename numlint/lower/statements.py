@@ -9,7 +9,22 @@ from typing import Any
 import libcst as cst
 
 from numlint.ir.constants import truth
-from numlint.ir.graph import CHANGED, Node, conditions
+from numlint.ir.kinds import (
+    CHANGED,
+    Bounds,
+    Builtin,
+    Const,
+    Deferred,
+    Entries,
+    Exit,
+    LayerObject,
+    Mark,
+    Object,
+    Sink,
+    Store,
+)
+from numlint.ir.node import Node
+from numlint.ir.paths import conditions
 from numlint.ir.unfollowed import Attribute, Scope
 from numlint.lower import calls, effects, expressions, handlers, loops, names, wrappers
 from numlint.lower.builder import Builder, State
@@ -29,7 +44,7 @@ def run(b: Builder, body: Sequence[cst.CSTNode]) -> None:
 def assign(b: Builder, target: cst.CSTNode, value: Node) -> None:
     match target:
         case cst.Name(value=name) if name in b.frame.declared_global:
-            b.node("sink", target, [value], data="a stored value")  # any call may replace it, so it is not kept
+            b.add(Sink([value], way=Exit.STORED), target)  # any call may replace it, so it is not kept
         case cst.Name(value=name):
             value.name_as(name)
             b.frame.variables[name] = value
@@ -41,20 +56,21 @@ def assign(b: Builder, target: cst.CSTNode, value: Node) -> None:
             store_attribute(b, expressions.lower(b, owner), name, value, target)
         case cst.Subscript(value=container):
             old, index = expressions.lower(b, container), expressions.subscript_index(b, target)
-            is_keyed = old.op == "mapping" or (isinstance(index.data, str) and index.op in ("const", "python"))
+            is_text = isinstance(index, Builtin) or (isinstance(index, Const) and isinstance(index.value, str))
+            is_keyed = isinstance(old, Entries) or is_text
             if is_keyed:
                 _store_entry(b, old, index, value, target)
             else:
-                effects.write_back(b, container, b.node("store", target, [old, index, value]))
+                effects.write_back(b, container, b.add(Store([old, index, value]), target))
 
 
 def _store_entry(b: Builder, mapping: Node, key: Node, value: Node, syntax: cst.CSTNode) -> None:
-    sink = b.node("sink", syntax, [value], data="a stored value")
-    b.unfollowed.stores[sink] = Attribute(mapping, str(key.data), value)
+    sink = b.add(Sink([value], way=Exit.STORED), syntax)
+    b.unfollowed.stores[sink] = Attribute(mapping, str(key.value) if isinstance(key, Const) else "", value)
     b.defer(syntax, [], partial(wrappers.note_store, b, mapping, "__setitem__", value, syntax))
-    if key.op == "const":
-        b.set_attribute(mapping, str(key.data), value)
-    elif mapping.op == "mapping":
+    if isinstance(key, Const):
+        b.set_attribute(mapping, str(key.value), value)
+    elif isinstance(mapping, Entries):
         effects.disturb(b, mapping, syntax)
     else:
         b.gap(syntax, [mapping])
@@ -63,13 +79,15 @@ def _store_entry(b: Builder, mapping: Node, key: Node, value: Node, syntax: cst.
 def store_attribute(b: Builder, owner: Node, name: str, value: Node, syntax: cst.CSTNode) -> None:
     value.name_as(name)
     b.set_attribute(owner, name, value)
-    if owner.op == "layer_object" and name not in ("weight", "bias") and value.op == "const":
-        effects.disturb(b, owner, syntax, b.node(owner.op, syntax, owner.raw, owner.named | {name: value}, owner.data))
-    if owner.op in ("instance", "lazy", "alias"):
+    if isinstance(owner, LayerObject) and name not in ("weight", "bias") and isinstance(value, Const):
+        effects.disturb(
+            b, owner, syntax, b.add(LayerObject(owner.raw, owner.named | {name: value}, layer=owner.layer), syntax)
+        )
+    if isinstance(owner, (Object, Deferred)):
         b.defer(syntax, [], partial(wrappers.note_store, b, owner, name, value, syntax))
     if name == "requires_grad" and value.literal() is not True:
         b.gap(syntax, scope=Scope.SWITCH)
-    b.unfollowed.stores[b.node("sink", syntax, [value], data="a stored value")] = Attribute(owner, name, value)
+    b.unfollowed.stores[b.add(Sink([value], way=Exit.STORED), syntax)] = Attribute(owner, name, value)
 
 
 def _unpack(b: Builder, targets: Sequence[cst.BaseElement], value: Node) -> None:
@@ -77,7 +95,7 @@ def _unpack(b: Builder, targets: Sequence[cst.BaseElement], value: Node) -> None
     for position, target in enumerate(targets):
         if position == star:
             bounds = (position, position + 1 - len(targets) or None, None)
-            index = b.node("slice", target, [b.const(bound, target) for bound in bounds])
+            index: Node = b.add(Bounds([b.const(bound, target) for bound in bounds]), target)
         else:
             index = b.const(position if star is None or position < star else position - len(targets), target)
         assign(
@@ -99,10 +117,10 @@ def _annotated(b: Builder, statement: cst.AnnAssign) -> None:
 def _augmented(b: Builder, statement: cst.AugAssign) -> None:
     old, change = expressions.lower(b, statement.target), expressions.lower(b, statement.value)
     new = expressions.binary(b, statement.operator, old, change, statement)
-    if isinstance(statement.target, cst.Name) and old.op != "const":
+    if isinstance(statement.target, cst.Name) and not isinstance(old, Const):
         # On a tensor this is in place and on a number it is not, so other names for it could hold either value.
         effects.disturb(b, old, statement)
-    elif old.op != "const":
+    elif not isinstance(old, Const):
         effects.note_write(b, old, statement)
     assign(b, statement.target, new)
 
@@ -138,7 +156,7 @@ def _return(b: Builder, statement: cst.Return) -> None:
 
 
 def raise_error(b: Builder, syntax: cst.CSTNode) -> None:
-    b.unfollowed.raises.append(b.node("mark", syntax))
+    b.unfollowed.raises.append(b.add(Mark(), syntax))
     if not b.frame.loop_exits:
         b.frame.raises.append(b.branch_test(b.path, b.frame.entry_path))
     elif b.path is not None:

@@ -6,7 +6,8 @@ import re
 
 import libcst as cst
 
-from numlint.ir.graph import Node
+from numlint.ir.kinds import ClassRef, Const, FunctionRef, Input, Name, Object, Unknown
+from numlint.ir.node import Node
 from numlint.ir.unfollowed import Scope
 from numlint.lower import calls, effects, expressions, names
 from numlint.lower.builder import Builder
@@ -37,9 +38,13 @@ _MODULE_MACHINERY = frozenset(
 )
 
 
+def _dotted(node: Node) -> str:
+    return node.dotted if isinstance(node, Name) else node.called
+
+
 def is_switch(node: Node) -> bool:
     """Whether the node is one of torch's switches for gradients or precision, or a call of one."""
-    dotted = node.data if node.op in ("name", "unknown") and node.data else ""
+    dotted = _dotted(node)
     return dotted.startswith("torch.") and dotted.rpartition(".")[2] in SWITCHES
 
 
@@ -47,13 +52,13 @@ def enter(b: Builder, wrapper: cst.BaseExpression) -> Node | None:
     """Apply a `with` item or a decorator. Returns its value if it is not understood, and may do anything."""
     written = wrapper.func if isinstance(wrapper, cst.Call) else wrapper
     function = expressions.lower(b, written)
-    if function.op == "name" and function.data in _INERT:
+    if isinstance(function, Name) and function.dotted in _INERT:
         return None
     if is_switch(function):
         # A switch that was made earlier, and kept in a variable, has lost its keywords.
-        is_exact = function.op == "name" or (function.data.endswith("_grad") and written is wrapper)
+        is_exact = isinstance(function, Name) or (function.called.endswith("_grad") and written is wrapper)
         args, named = calls.lower_arguments(b, wrapper) if isinstance(wrapper, cst.Call) else (function.raw, {})
-        if not switch(b, function.data, args, named) or not is_exact:
+        if not switch(b, _dotted(function), args, named) or not is_exact:
             b.gap(wrapper, scope=Scope.SWITCH)
         return None
     args, named = calls.lower_arguments(b, wrapper) if isinstance(wrapper, cst.Call) else ([], {})
@@ -69,10 +74,12 @@ def enter(b: Builder, wrapper: cst.BaseExpression) -> Node | None:
 
 def _may_change_its_arguments(manager: Node) -> bool:
     """Whether a context manager is in view, and its text shows a change in place."""
-    if manager.op == "function" and manager.data.block is not None:
-        return calls.shows_effects(manager.data.file, manager.data.block)
-    methods = manager.data[1].members if manager.op == "class" else {}
-    return any(calls.shows_effects(manager.data[0], block) for name, block in methods.items() if name != "__init__")
+    if isinstance(manager, FunctionRef) and manager.function.block is not None:
+        return calls.shows_effects(manager.function.file, manager.function.block)
+    if not isinstance(manager, ClassRef):
+        return False
+    methods = [block for name, block in manager.block.members.items() if name != "__init__"]
+    return any(calls.shows_effects(manager.file, block) for block in methods)
 
 
 def switch(b: Builder, dotted: str, args: list[Node], named: dict[str, Node]) -> bool:
@@ -81,12 +88,12 @@ def switch(b: Builder, dotted: str, args: list[Node], named: dict[str, Node]) ->
     if name == "autocast":
         return _autocast(b, dotted, args, named)
     flags = [*args, *named.values()] if name in ("inference_mode", "set_grad_enabled") else []
-    flag = flags[0].literal(None) if flags else True
+    flag = flags[0].literal() if flags else True
     if name == "set_grad_enabled":
         b.context = b.context._replace(no_grad=flag is False)
     elif flag is not False:
         b.context = b.context._replace(no_grad=name != "enable_grad")
-    return all(flag.op == "const" for flag in flags)
+    return all(isinstance(flag, Const) for flag in flags)
 
 
 def _autocast(b: Builder, dotted: str, args: list[Node], named: dict[str, Node]) -> bool:
@@ -98,10 +105,10 @@ def _autocast(b: Builder, dotted: str, args: list[Node], named: dict[str, Node])
     half = "bfloat16" if is_cpu else "float16"
     if dtype is not None and not dtype.is_none:
         # Of a dtype that is not shown, the one with the fewer hazards is assumed.
-        half = DTYPES.get(dtype.data.removeprefix("torch."), "bfloat16") if dtype.op == "name" else "bfloat16"
+        half = DTYPES.get(dtype.dotted.removeprefix("torch."), "bfloat16") if isinstance(dtype, Name) else "bfloat16"
     is_on = (enabled is None or enabled.literal() is not False) and half != "float32"
     b.context = b.context._replace(autocast=("cpu" if is_cpu else "cuda", half) if is_on else None)
-    return all(option.op in ("const", "name") for option in given.values())
+    return all(isinstance(option, (Const, Name)) for option in given.values())
 
 
 def around_methods(b: Builder, file: SourceFile, block: Block) -> list[str]:
@@ -119,7 +126,7 @@ def around_methods(b: Builder, file: SourceFile, block: Block) -> list[str]:
         ]
         for dotted in owner.wrappers:
             wrapper = names.resolve(b, home, dotted)
-            if wrapper is None or wrapper.op != "name" or wrapper.data not in (*_INERT, "abc.ABCMeta"):
+            if wrapper is None or not isinstance(wrapper, Name) or wrapper.dotted not in (*_INERT, "abc.ABCMeta"):
                 found.append(dotted or "a class decorator")
     return found
 
@@ -127,20 +134,24 @@ def around_methods(b: Builder, file: SourceFile, block: Block) -> list[str]:
 def note_store(b: Builder, owner: Node, name: str, value: Node, syntax: cst.CSTNode) -> Node:
     """Leave a gap if a store into an object replaces a method, or goes through a property or another descriptor."""
     owner = owner.settled()
-    found = names.member(b, owner.data.file, owner.data.block, name) if owner.op == "instance" else None
+    found = names.member(b, owner.instance.file, owner.instance.block, name) if isinstance(owner, Object) else None
     member = names.defined(b, *found, syntax).settled() if found else None
-    if member is not None and member.op in ("function", "instance", "unknown"):
+    if member is not None and isinstance(member, (FunctionRef, Object, Unknown)):
         b.gap(syntax, [owner, value], Scope.EVERYTHING if owner is b.graph.instance else Scope.HANDED, name)
     return b.const(None, syntax)
 
 
-def note_annotation(b: Builder, argument: Node) -> Node:
+def note_annotation(b: Builder, argument: Input) -> Node:
     """Leave a gap if an argument is of one of the project's own classes, whose methods say what it can hold."""
     file = argument.site.definition.file
-    for dotted in re.findall(r"[\w.]+", argument.data.annotation):
+    for dotted in re.findall(r"[\w.]+", argument.annotation):
         found = names.resolve(b, file, dotted)
-        if found is not None and found.op == "class":
-            members = [member for _, owner in names.ancestry(b, *found.data) for member in owner.members.values()]
-            if any(member.kind == "function" for member in members) or names.has_unseen_base(b, *found.data):
+        if found is not None and isinstance(found, ClassRef):
+            members = [
+                member for _, owner in names.ancestry(b, found.file, found.block) for member in owner.members.values()
+            ]
+            if any(member.kind == "function" for member in members) or names.has_unseen_base(
+                b, found.file, found.block
+            ):
                 b.gap(argument.site.syntax, [argument], what=dotted)
     return b.const(None, argument.site.syntax)

@@ -9,8 +9,7 @@ Release = tuple[int, int]  # major and minor
 OLDEST_SUPPORTED: Release = (2, 6)
 ATAN2_CHANGE: Release = (2, 10)  # from here on the gradient of `atan2(0, 0)` is 0, and before it NaN
 CLAMP_CHANGE: Release = (2, 14)  # from here on `clamp` passes no gradient at a bound that is a Python number
-# By operation. Each change only takes a NaN away, so what fails on some release of a range fails on its oldest.
-CHANGES = {"atan2": ATAN2_CHANGE, "clamp": CLAMP_CHANGE, "clamp_min": CLAMP_CHANGE, "clamp_max": CLAMP_CHANGE}
+# Each change only takes a NaN away, so what fails on some release of a range fails on its oldest.
 
 
 class TorchVersions(NamedTuple):

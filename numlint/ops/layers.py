@@ -4,46 +4,81 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from numlint.ops.autocast import Autocast
+from numlint.ops.operation import Operation
+from numlint.ops.table import Op
+
 
 class Layer(NamedTuple):
     params: tuple[str, ...]  # of the constructor
-    operation: str | None  # the function that a call amounts to; None if the module has weights
-    call: tuple[str, ...] = ("input",)
+    operation: Operation | None  # the function that a call amounts to; None if the module has weights
+    call: tuple[str, ...]
+    autocast: Autocast  # of a module with weights
 
 
-LAYERS: dict[str, Layer] = {}
+def _layer(
+    params: str, operation: Operation | None = None, call: str = "input", autocast: Autocast = Autocast.UNCHANGED
+) -> Layer:
+    return Layer(tuple(params.split()), operation, tuple(call.split()), autocast)
 
 
-def _add(names: str, params: str = "", call: str = "input") -> None:
-    """Each word of `names` is `Module:function`, or just `Module` if it has weights."""
-    for word in names.split():
-        name, _, operation = word.partition(":")
-        LAYERS[name] = Layer(tuple(params.split()), operation or None, tuple(call.split()))
-
-
-_add("Sigmoid:sigmoid Tanh:tanh LogSigmoid:logsigmoid GELU:gelu Identity:contiguous")
-_add("ReLU:relu ReLU6:relu6 SiLU:silu Mish:mish Hardswish:hardswish", "inplace")
-_add("LeakyReLU:leaky_relu", "negative_slope inplace")
-_add("ELU:elu", "alpha inplace")
-_add("Softplus:softplus", "beta threshold")
-_add("Softmax:softmax LogSoftmax:log_softmax", "dim")
-_add("Dropout:dropout Dropout1d:dropout Dropout2d:dropout Dropout3d:dropout", "p inplace")
-_add("CosineSimilarity:cosine_similarity", "dim eps")
-_add(
-    "AvgPool1d:avg_pool1d AvgPool2d:avg_pool2d MaxPool1d:max_pool1d MaxPool2d:max_pool2d", "kernel_size stride padding"
-)
-_add("AdaptiveAvgPool1d:adaptive_avg_pool1d AdaptiveAvgPool2d:adaptive_avg_pool2d", "output_size")
-_add("MSELoss:mse_loss L1Loss:l1_loss SmoothL1Loss:smooth_l1_loss KLDivLoss:kl_div", "size_average reduce reduction")
-_add("CrossEntropyLoss:cross_entropy NLLLoss:nll_loss", "weight size_average ignore_index reduce reduction")
-_add("BCELoss:binary_cross_entropy", "weight size_average reduce reduction")
-_add("BCEWithLogitsLoss:binary_cross_entropy_with_logits", "weight size_average reduce reduction pos_weight")
-_add("CTCLoss:ctc_loss", "blank reduction zero_infinity")
-
-_add("Linear", "in_features out_features bias")
-_add("Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d", "in_channels out_channels kernel_size stride padding")
-_add("Embedding", "num_embeddings embedding_dim padding_idx", "index")
-_add("LayerNorm RMSNorm", "normalized_shape eps")
-_add("BatchNorm1d BatchNorm2d BatchNorm3d InstanceNorm1d InstanceNorm2d", "num_features eps")
-_add("GroupNorm", "num_groups num_channels eps")
-_add("GRU LSTM RNN", "input_size hidden_size num_layers")
-_add("MultiheadAttention", "embed_dim num_heads dropout", "query key value key_padding_mask need_weights attn_mask")
+LAYERS = {
+    "Sigmoid": _layer("", Op.sigmoid),
+    "Tanh": _layer("", Op.tanh),
+    "LogSigmoid": _layer("", Op.logsigmoid),
+    "GELU": _layer("", Op.gelu),
+    "Identity": _layer("", Op.contiguous),
+    "ReLU": _layer("inplace", Op.relu),
+    "ReLU6": _layer("inplace", Op.relu6),
+    "SiLU": _layer("inplace", Op.silu),
+    "Mish": _layer("inplace", Op.mish),
+    "Hardswish": _layer("inplace", Op.hardswish),
+    "LeakyReLU": _layer("negative_slope inplace", Op.leaky_relu),
+    "ELU": _layer("alpha inplace", Op.elu),
+    "Softplus": _layer("beta threshold", Op.softplus),
+    "Softmax": _layer("dim", Op.softmax),
+    "LogSoftmax": _layer("dim", Op.log_softmax),
+    "Dropout": _layer("p inplace", Op.dropout),
+    "Dropout1d": _layer("p inplace", Op.dropout),
+    "Dropout2d": _layer("p inplace", Op.dropout),
+    "Dropout3d": _layer("p inplace", Op.dropout),
+    "CosineSimilarity": _layer("dim eps", Op.cosine_similarity),
+    "AvgPool1d": _layer("kernel_size stride padding", Op.avg_pool1d),
+    "AvgPool2d": _layer("kernel_size stride padding", Op.avg_pool2d),
+    "MaxPool1d": _layer("kernel_size stride padding", Op.max_pool1d),
+    "MaxPool2d": _layer("kernel_size stride padding", Op.max_pool2d),
+    "AdaptiveAvgPool1d": _layer("output_size", Op.adaptive_avg_pool1d),
+    "AdaptiveAvgPool2d": _layer("output_size", Op.adaptive_avg_pool2d),
+    "MSELoss": _layer("size_average reduce reduction", Op.mse_loss),
+    "L1Loss": _layer("size_average reduce reduction", Op.l1_loss),
+    "SmoothL1Loss": _layer("size_average reduce reduction", Op.smooth_l1_loss),
+    "KLDivLoss": _layer("size_average reduce reduction", Op.kl_div),
+    "CrossEntropyLoss": _layer("weight size_average ignore_index reduce reduction", Op.cross_entropy),
+    "NLLLoss": _layer("weight size_average ignore_index reduce reduction", Op.nll_loss),
+    "BCELoss": _layer("weight size_average reduce reduction", Op.binary_cross_entropy),
+    "BCEWithLogitsLoss": _layer("weight size_average reduce reduction pos_weight", Op.binary_cross_entropy_with_logits),
+    "CTCLoss": _layer("blank reduction zero_infinity", Op.ctc_loss),
+    "Linear": _layer("in_features out_features bias", autocast=Autocast.HALF),
+    "Conv1d": _layer("in_channels out_channels kernel_size stride padding", autocast=Autocast.HALF),
+    "Conv2d": _layer("in_channels out_channels kernel_size stride padding", autocast=Autocast.HALF),
+    "Conv3d": _layer("in_channels out_channels kernel_size stride padding", autocast=Autocast.HALF),
+    "ConvTranspose1d": _layer("in_channels out_channels kernel_size stride padding", autocast=Autocast.HALF),
+    "ConvTranspose2d": _layer("in_channels out_channels kernel_size stride padding", autocast=Autocast.HALF),
+    "Embedding": _layer("num_embeddings embedding_dim padding_idx", call="index"),
+    "LayerNorm": _layer("normalized_shape eps", autocast=Autocast.FLOAT32_ON_CUDA),
+    "RMSNorm": _layer("normalized_shape eps", autocast=Autocast.FLOAT32_ON_CUDA),
+    "BatchNorm1d": _layer("num_features eps"),
+    "BatchNorm2d": _layer("num_features eps"),
+    "BatchNorm3d": _layer("num_features eps"),
+    "InstanceNorm1d": _layer("num_features eps"),
+    "InstanceNorm2d": _layer("num_features eps"),
+    "GroupNorm": _layer("num_groups num_channels eps", autocast=Autocast.FLOAT32_ON_CUDA),
+    "GRU": _layer("input_size hidden_size num_layers", autocast=Autocast.HALF_ON_CUDA),
+    "LSTM": _layer("input_size hidden_size num_layers", autocast=Autocast.HALF_ON_CUDA),
+    "RNN": _layer("input_size hidden_size num_layers", autocast=Autocast.HALF_ON_CUDA),
+    "MultiheadAttention": _layer(
+        "embed_dim num_heads dropout",
+        call="query key value key_padding_mask need_weights attn_mask",
+        autocast=Autocast.HALF,
+    ),
+}

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from math import inf
-from typing import Any
 
+from numlint.model.versions import ATAN2_CHANGE, CLAMP_CHANGE
 from numlint.ops import scalar
-from numlint.ops.dtypes import CASTS
+from numlint.ops.autocast import Autocast
+from numlint.ops.operation import Family, Operation
 from numlint.ops.scalar import total
 
 NAMESPACES = frozenset({"torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft"})
@@ -25,234 +26,6 @@ _KEYWORD_ALIASES = {
     "min": "other",
     "max": "other",
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Op:
-    name: str
-    family: str  # names the analysis's transfer function
-    params: tuple[str, ...]
-    function: Callable[..., float] | None = None  # of single elements
-    low: float = -inf
-    high: float = inf
-    slope: int = 0  # 1 if increasing, -1 if decreasing
-    domain: tuple[float, float] = (-inf, inf)
-    singular: tuple[float, ...] = ()  # operand values at which the value or the gradient is not finite
-    critical: int = 0  # the operand that `domain` and `singular` speak of
-    dtype: str | None = None  # of the result: "bool", "int64", "float" for a floating one, None for the operands'
-    allocates: bool = False  # its size arguments say how much memory it takes
-
-
-OPERATIONS: dict[str, Op] = {}
-_CANONICAL: dict[str, str] = {}
-
-
-def _add(family: str, names: str, params: str = "input", function: Any = None, **facts: Any) -> None:
-    """Each word of `names` is one operation, written `name|alias|alias`."""
-    for word in names.split():
-        name, *aliases = word.split("|")
-        OPERATIONS[name] = Op(name, family, tuple(params.split()), function, **facts)
-        _CANONICAL.update(dict.fromkeys((name, *aliases), name))
-
-
-def _curve(names: str, function: Any, low: float = -inf, high: float = inf, slope: int = 1, **facts: Any) -> None:
-    facts = {"params": "input", "dtype": "float", **facts}
-    _add("pointwise", names, function=function, low=low, high=high, slope=slope, **facts)
-
-
-def canonical(spelling: str) -> str | None:
-    """The table's name for a function or method name, in-place forms included."""
-    return _CANONICAL.get(spelling) or _CANONICAL.get(spelling.removesuffix("_"))
-
-
-def keywords_for(param: str) -> list[str]:
-    """The keywords that stand for a parameter of the table."""
-    return [param, *_KEYWORD_ALIASES.get(param, "").split()]
-
-
-_POSITIVE: dict[str, Any] = {"domain": (0.0, inf), "singular": (0.0,)}
-_UNIT: dict[str, Any] = {"domain": (-1.0, 1.0), "singular": (-1.0, 1.0)}
-_curve("log", total(math.log, {0: -inf}), **_POSITIVE)
-_curve("log2", total(math.log2, {0: -inf}), **_POSITIVE)
-_curve("log10", total(math.log10, {0: -inf}), **_POSITIVE)
-_curve("log1p", total(math.log1p, {-1: -inf}), domain=(-1.0, inf), singular=(-1.0,))
-_curve("logit", scalar.logit, params="input eps", domain=(0.0, 1.0), singular=(0.0, 1.0))
-_curve("sqrt", total(math.sqrt), 0, **_POSITIVE)
-_curve("rsqrt", total(lambda x: 1 / math.sqrt(x), {0: inf}), 0, slope=-1, **_POSITIVE)
-_curve("reciprocal", lambda x: scalar.divide(1, x), slope=0, singular=(0.0,))
-_curve("exp", scalar.exp, 0)
-_curve("exp2", total(math.exp2), 0)
-_curve("expm1", total(math.expm1), -1)
-_curve("acos|arccos", total(math.acos), 0, math.pi, -1, **_UNIT)
-_curve("asin|arcsin", total(math.asin), -math.pi / 2, math.pi / 2, **_UNIT)
-_curve("atanh|arctanh", total(math.atanh, {-1: -inf, 1: inf}), **_UNIT)
-_curve("acosh|arccosh", total(math.acosh), 0, domain=(1.0, inf), singular=(1.0,))
-_curve("asinh|arcsinh", math.asinh)
-_curve("atan|arctan", math.atan, -math.pi / 2, math.pi / 2)
-_curve("sin", total(math.sin), -1, 1, 0)
-_curve("cos", total(math.cos), -1, 1, 0)
-_curve("tan", total(math.tan), slope=0)
-_curve("sinh", lambda x: math.copysign(total(math.sinh)(x), x))
-_curve("cosh", total(math.cosh), 1, slope=0)
-_curve("erf", math.erf, -1, 1)
-_curve("erfc", math.erfc, 0, 2, -1)
-_curve("tanh", math.tanh, -1, 1)
-_curve("sigmoid|expit", scalar.sigmoid, 0, 1)
-_curve("softplus", scalar.softplus, 0, params="input beta threshold")
-_curve("logsigmoid", lambda x: -scalar.softplus(-x), high=0)
-_curve("elu", scalar.elu, -1, params="input alpha inplace")
-_curve("rad2deg", math.degrees)
-_curve("deg2rad", math.radians)
-_curve("neg|negative", operator.neg, slope=-1, dtype=None)
-_curve("sign|sgn", scalar.sign, -1, 1, dtype=None)
-_curve("floor", scalar.floor, dtype=None)
-_curve("ceil", lambda x: -scalar.floor(-x), dtype=None)
-_curve("round", lambda x: float(round(x)) if math.isfinite(x) else x, dtype=None)
-_curve("relu", lambda x: max(x, 0.0), 0, dtype=None, params="input inplace")
-_curve("relu6", lambda x: min(max(x, 0.0), 6.0), 0, 6, params="input inplace")
-_add("even", "abs|absolute", function=abs, low=0)
-_add("even", "square", function=lambda x: x * x, low=0)
-
-_add("arithmetic", "add", "input other", operator.add)
-_add("arithmetic", "sub|subtract", "input other", operator.sub)
-_add("arithmetic", "mul|multiply", "input other", operator.mul)
-_add("arithmetic", "div|divide|true_divide", "input other", scalar.divide, dtype="float", singular=(0.0,), critical=1)
-_add("arithmetic", "floor_divide", "input other", lambda a, b: scalar.floor(scalar.divide(a, b)))
-_add("power", "pow|float_power", "input other", scalar.power, singular=(0.0,))
-_add("bound", "maximum|fmax", "input min")
-_add("bound", "minimum|fmin", "input max")
-_add("bound", "clamp|clip", "input min max")
-_add("bound", "clamp_min", "input min")
-_add("bound", "clamp_max", "input max")
-_add("hypot", "hypot", "input other", math.hypot, low=0, singular=(0.0,))
-_add("other", "xlogy", "input other", singular=(0.0,), critical=1, domain=(0.0, inf))
-_add("other", "entr", singular=(0.0,), domain=(0.0, inf))
-_add("other", "atan2|arctan2 angle", "input other", low=-math.pi, high=math.pi, dtype="float")
-_add("other", "remainder fmod logaddexp lerp addcmul addcdiv copysign", "input other")
-
-_BOOLEAN: dict[str, Any] = {"low": 0, "high": 1, "dtype": "bool"}
-for _names in ("eq", "ne|not_equal", "lt|less", "le|less_equal", "gt|greater", "ge|greater_equal"):
-    _add("comparison", _names, "input other", getattr(operator, _names[:2]), **_BOOLEAN)
-_add("comparison", "isclose allclose equal", "input other", operator.eq, **_BOOLEAN)
-_add("test", "isnan", function=math.isnan, **_BOOLEAN)
-_add("test", "isinf isneginf isposinf", function=math.isinf, **_BOOLEAN)
-_add("test", "isfinite", function=math.isfinite, **_BOOLEAN)
-_add("test", "logical_not|bitwise_not", function=operator.not_, **_BOOLEAN)
-_add("logic", "logical_and|bitwise_and", "input other", min, **_BOOLEAN)
-_add("logic", "logical_or|bitwise_or", "input other", max, **_BOOLEAN)
-_add("logic", "logical_xor|bitwise_xor", "input other", **_BOOLEAN)
-_add("other", "isin", "input other", **_BOOLEAN)
-
-_add("choice", "where", "condition input other")
-_add("choice", "masked_fill", "input mask value")
-_add("repair", "nan_to_num", "input nan posinf neginf")
-
-_add("sum", "sum|nansum", "input dim keepdim")
-_add("sum", "cumsum count_nonzero", "input dim")
-_add("sum", "trace")
-_add("mean", "mean|nanmean median|nanmedian", "input dim keepdim")
-_add("mean", "quantile", "input q dim keepdim")
-_AVERAGE_POOL = "input kernel_size stride padding ceil_mode count_include_pad divisor_override"
-_add("mean", "avg_pool1d avg_pool2d avg_pool3d", _AVERAGE_POOL)
-_add("mean", "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d", "input output_size", allocates=True)
-_add("extreme", "max amax min amin", "input dim keepdim")
-_add("extreme", "aminmax")
-_add("extreme", "any all", "input dim keepdim", **_BOOLEAN)
-_add("extreme", "topk kthvalue", "input k dim")
-_add("extreme", "max_pool1d max_pool2d max_pool3d", "input kernel_size stride padding")
-_add("product", "prod cumprod", "input dim")
-_add("norm", "norm vector_norm matrix_norm", "input p dim keepdim", low=0, dtype="float")
-_add("spread", "var std", "input dim unbiased keepdim", low=0, dtype="float")
-_add("distance", "cdist dist", "input other p", low=0, dtype="float")
-_add("distance", "pdist", "input p", low=0, dtype="float")
-_add("distance", "huber_loss", "input target reduction delta", low=0)
-_add("distance", "mse_loss l1_loss smooth_l1_loss", "input target size_average reduce reduction", low=0)
-_add("softmax", "softmax", "input dim", low=0, high=1, dtype="float")
-_add("softmax", "log_softmax", "input dim", high=0, dtype="float")
-_add("softmax", "gumbel_softmax", "input tau hard eps dim", low=0, high=1, dtype="float")
-_add("normalize", "normalize", "input p dim eps", low=-1, high=1, dtype="float")
-_add("cosine", "cosine_similarity", "input other dim eps", dtype="float")
-_add("contraction", "matmul mm bmm mv dot inner outer tensordot vecdot cross", "input other")
-_add("contraction", "linear", "input other bias")
-_add("contraction", "conv1d conv2d conv3d", "input other bias stride padding", allocates=True)
-_add("contraction", "einsum", "equation")
-_add("accumulated_product", "addmm baddbmm", "input mat1 mat2")
-_add("determinant", "det")
-_add(
-    "linear_map", "rfft irfft fft ifft rfft2 irfft2 fft2 ifft2 fftn ifftn rfftn irfftn stft", "input n", allocates=True
-)
-_add("linear_map", "view_as_real view_as_complex real imag conj complex diff gelu silu mish leaky_relu hardswish")
-_add("scatter", "scatter_add index_add scatter index_copy scatter_reduce", "input dim index src")
-_add("counts", "bincount", "input weights minlength", low=0, dtype="int64", allocates=True)
-_add("counts", "histc", "input bins", low=0, allocates=True)
-_add("counts", "one_hot", "input num_classes", low=0, high=1, dtype="int64", allocates=True)
-_add("other", "argmax argmin argsort nonzero argwhere multinomial bucketize searchsorted", low=0, dtype="int64")
-_add("other", "logsumexp logcumsumexp", "input dim keepdim", dtype="float")
-_add("other", "var_mean std_mean", "input dim unbiased keepdim")
-_add("other", "logdet slogdet svd eigh eig eigvalsh eigvals cholesky inverse inv pinv pinverse qr solve lstsq cov")
-_add("other", "svdvals pairwise_distance", low=0)
-_add("other", "lgamma digamma erfinv meshgrid broadcast_tensors grid_sample affine_grid glu polar")
-_add("other", "layer_norm group_norm", "input shape weight bias eps")
-_add("other", "rms_norm", "input shape weight eps")
-_add("other", "embedding", "index weight")
-_add("other", "scaled_dot_product_attention", "query key value attn_mask")
-_add("other", "kl_div", "input target size_average reduce reduction log_target")
-_add("other", "cross_entropy", "input target weight size_average ignore_index reduce reduction label_smoothing", low=0)
-_add("other", "nll_loss", "input target weight size_average ignore_index reduce reduction")
-_BCE = "input target weight size_average reduce reduction pos_weight"
-_add("other", "binary_cross_entropy binary_cross_entropy_with_logits", _BCE, low=0)
-_add("other", "ctc_loss", "input target input_lengths target_lengths blank reduction zero_infinity", low=0)
-
-_add("view", "view reshape expand repeat tile broadcast_to", "input shape", allocates=True)
-_add("view", "repeat_interleave", "input repeats dim", allocates=True)
-_add("view", "interpolate", "input size scale_factor mode", allocates=True)
-_add("view", "view_as reshape_as expand_as", "input other")
-_add("view", "squeeze unsqueeze flatten unflatten unbind sort flip", "input dim")
-_add("view", "transpose|swapaxes|swapdims permute movedim|moveaxis", "input dim dim1")
-_add("view", "t contiguous clone ravel detach cpu cuda requires_grad atleast_1d atleast_2d roll unique fftshift")
-_add("view", "dropout dropout1d dropout2d dropout3d", "input p training")
-_add("view", "rearrange", "input pattern", allocates=True)
-_add("view", "chunk split tensor_split", "input sections dim")
-_add("view", "narrow select unfold", "input dim start length")
-_add("view", "diagonal diag")
-_add("view", "gather index_select", "input dim index")
-_add("view", "take_along_dim take", "input index dim")
-_add("selection", "masked_select", "input mask")
-_add("join", "cat|concat|concatenate stack hstack vstack", "tensors dim")
-_add("padding", "pad", "input pad mode value", allocates=True)
-_add("padding", "tril triu diag_embed", "input diagonal")
-_add("padding", "fill_diagonal", "input value")
-_add("padding", "index_fill", "input dim index value")
-_add("overwrite", "fill copy", "input value")
-_add("overwrite", "zero")
-
-_add("cast", "to type type_as", "input dtype")
-_add("cast", " ".join(CASTS))
-_add("cast", "tensor as_tensor scalar_tensor", "input dtype")
-_add("cast", "new_tensor", "like input")
-_add("cast", "item tolist")
-_add("size", "size", "input dim", low=0)
-_add("size", "numel|nelement len dim|ndimension shape ndim", low=0)
-
-for _stem, _low, _high in (("zeros", 0, 0), ("ones", 1, 1), ("empty", -inf, inf), ("rand", 0, 1), ("randn", -inf, inf)):
-    _add("creation", _stem, "shape", low=_low, high=_high, allocates=True)
-    _add("creation", f"{_stem}_like", "like", low=_low, high=_high)
-    if "rand" not in _stem:
-        _add("creation", f"new_{_stem}", "like shape", low=_low, high=_high, allocates=True)
-_add("creation", "full", "shape fill_value", allocates=True)
-_add("creation", "full_like", "like fill_value")
-_add("creation", "new_full", "like shape fill_value", allocates=True)
-_add("creation", "eye hann_window hamming_window", "shape", low=0, high=1, allocates=True)
-_add("creation", "randperm triu_indices tril_indices", "shape", low=0, dtype="int64", allocates=True)
-_add("creation", "randint", "shape", dtype="int64", allocates=True)
-_add("progression", "arange range", "start end step", allocates=True)
-_add("progression", "linspace", "start end steps", allocates=True)
-
-# Of the family "view", those whose result never shares its operand's memory.
-COPYING_VIEWS = frozenset(
-    "clone repeat tile repeat_interleave interpolate gather index_select take take_along_dim sort flip roll unique "
-    "fftshift diag".split()
-)
 # NumPy arrays, lists or strings have these methods too, so calling one does not show that a value is a tensor.
 SHARED_METHODS = frozenset(
     "sum mean std var max min any all clip round reshape transpose flatten ravel squeeze cumsum cumprod prod dot "
@@ -260,6 +33,515 @@ SHARED_METHODS = frozenset(
     "copy add unique median quantile".split()
 )
 
+_POOL = "input kernel_size stride padding ceil_mode count_include_pad divisor_override"
+_BCE = "input target weight size_average reduce reduction pos_weight"
+_REDUCTION = "input dim keepdim"
+_BINARY = "input other"
+_LOSS = "input target size_average reduce reduction"
 
-def spellings(name: str) -> list[str]:
-    return [spelling for spelling, op in _CANONICAL.items() if op == name]
+_curve = partial(Operation, Family.POINTWISE, signature="input", slope=1, dtype="float")
+_boolean = partial(Operation, low=0, high=1, dtype="bool")
+
+
+class Op:
+    """Each attribute is one operation, under its name in torch."""
+
+    log = _curve(
+        function=total(math.log, {0: -inf}),
+        domain=(0.0, inf),
+        singular=(0.0,),
+        is_logarithm=True,
+        autocast=Autocast.FLOAT32_ON_CUDA,
+    )
+    log2 = _curve(
+        function=total(math.log2, {0: -inf}),
+        domain=(0.0, inf),
+        singular=(0.0,),
+        is_logarithm=True,
+        autocast=Autocast.FLOAT32_ON_CUDA,
+    )
+    log10 = _curve(
+        function=total(math.log10, {0: -inf}),
+        domain=(0.0, inf),
+        singular=(0.0,),
+        is_logarithm=True,
+        autocast=Autocast.FLOAT32_ON_CUDA,
+    )
+    log1p = _curve(
+        function=total(math.log1p, {-1: -inf}),
+        domain=(-1.0, inf),
+        singular=(-1.0,),
+        is_logarithm=True,
+        autocast=Autocast.FLOAT32_ON_CUDA,
+    )
+    logit = _curve(
+        function=scalar.logit, signature="input eps", domain=(0.0, 1.0), singular=(0.0, 1.0), is_logarithm=True
+    )
+    sqrt = _curve(function=total(math.sqrt), low=0, domain=(0.0, inf), singular=(0.0,))
+    rsqrt = _curve(
+        function=total(lambda x: 1 / math.sqrt(x), {0: inf}),
+        low=0,
+        slope=-1,
+        domain=(0.0, inf),
+        singular=(0.0,),
+        autocast=Autocast.FLOAT32_ON_CUDA,
+    )
+    reciprocal = _curve(
+        function=lambda x: scalar.divide(1, x), slope=0, singular=(0.0,), autocast=Autocast.FLOAT32_ON_CUDA
+    )
+    exp = _curve(function=scalar.exp, low=0, autocast=Autocast.FLOAT32_ON_CUDA)
+    exp2 = _curve(function=total(math.exp2), low=0)
+    expm1 = _curve(function=total(math.expm1), low=-1, autocast=Autocast.FLOAT32_ON_CUDA)
+    acos = _curve(
+        function=total(math.acos),
+        low=0,
+        high=math.pi,
+        slope=-1,
+        domain=(-1.0, 1.0),
+        singular=(-1.0, 1.0),
+        autocast=Autocast.FLOAT32_ON_CUDA,
+        aliases="arccos",
+    )
+    asin = _curve(
+        function=total(math.asin),
+        low=-math.pi / 2,
+        high=math.pi / 2,
+        domain=(-1.0, 1.0),
+        singular=(-1.0, 1.0),
+        autocast=Autocast.FLOAT32_ON_CUDA,
+        aliases="arcsin",
+    )
+    atanh = _curve(
+        function=total(math.atanh, {-1: -inf, 1: inf}), domain=(-1.0, 1.0), singular=(-1.0, 1.0), aliases="arctanh"
+    )
+    acosh = _curve(function=total(math.acosh), low=0, domain=(1.0, inf), singular=(1.0,), aliases="arccosh")
+    asinh = _curve(function=math.asinh, aliases="arcsinh")
+    atan = _curve(function=math.atan, low=-math.pi / 2, high=math.pi / 2, aliases="arctan")
+    sin = _curve(function=total(math.sin), low=-1, high=1, slope=0)
+    cos = _curve(function=total(math.cos), low=-1, high=1, slope=0)
+    tan = _curve(function=total(math.tan), slope=0, autocast=Autocast.FLOAT32_ON_CUDA)
+    sinh = _curve(function=lambda x: math.copysign(total(math.sinh)(x), x), autocast=Autocast.FLOAT32_ON_CUDA)
+    cosh = _curve(function=total(math.cosh), low=1, slope=0, autocast=Autocast.FLOAT32_ON_CUDA)
+    erf = _curve(function=math.erf, low=-1, high=1)
+    erfc = _curve(function=math.erfc, low=0, high=2, slope=-1)
+    tanh = _curve(function=math.tanh, low=-1, high=1, saturates=True)
+    sigmoid = _curve(function=scalar.sigmoid, low=0, high=1, saturates=True, aliases="expit")
+    softplus = _curve(
+        function=scalar.softplus,
+        signature="input beta threshold",
+        low=0,
+        saturates=True,
+        autocast=Autocast.FLOAT32_ON_CUDA,
+    )
+    logsigmoid = _curve(function=lambda x: -scalar.softplus(-x), high=0)
+    elu = _curve(function=scalar.elu, signature="input alpha inplace", low=-1, saturates=True)
+    rad2deg = _curve(function=math.degrees)
+    deg2rad = _curve(function=math.radians)
+    neg = _curve(function=operator.neg, dtype=None, slope=-1, is_exact=True, aliases="negative")
+    sign = _curve(function=scalar.sign, low=-1, high=1, dtype=None, is_exact=True, stops_gradient=True, aliases="sgn")
+    floor = _curve(function=scalar.floor, dtype=None, is_exact=True, stops_gradient=True)
+    ceil = _curve(function=lambda x: -scalar.floor(-x), dtype=None, is_exact=True, stops_gradient=True)
+    round = _curve(
+        function=lambda x: float(round(x)) if math.isfinite(x) else x, dtype=None, is_exact=True, stops_gradient=True
+    )
+    relu = _curve(function=lambda x: max(x, 0.0), signature="input inplace", low=0, dtype=None, is_exact=True)
+    relu6 = _curve(function=lambda x: min(max(x, 0.0), 6.0), signature="input inplace", low=0, high=6, is_exact=True)
+
+    abs = Operation(Family.EVEN, function=builtins.abs, low=0, is_exact=True, aliases="absolute")
+    square = Operation(Family.EVEN, function=lambda x: x * x, low=0, is_exact=True, autocast=Autocast.FLOAT32_ON_CUDA)
+
+    add = Operation(Family.ARITHMETIC, _BINARY, operator.add)
+    sub = Operation(Family.ARITHMETIC, _BINARY, operator.sub, aliases="subtract")
+    mul = Operation(Family.ARITHMETIC, _BINARY, operator.mul, aliases="multiply")
+    div = Operation(
+        Family.ARITHMETIC,
+        _BINARY,
+        scalar.divide,
+        dtype="float",
+        singular=(0.0,),
+        critical=1,
+        aliases="divide true_divide",
+    )
+    floor_divide = Operation(Family.ARITHMETIC, _BINARY, lambda a, b: scalar.floor(scalar.divide(a, b)))
+
+    pow = Operation(
+        Family.POWER, _BINARY, scalar.power, singular=(0.0,), autocast=Autocast.FLOAT32_ON_CUDA, aliases="float_power"
+    )
+
+    maximum = Operation(Family.BOUND, "input min", aliases="fmax")
+    minimum = Operation(Family.BOUND, "input max", aliases="fmin")
+    clamp = Operation(Family.BOUND, "input min max", mended_in=CLAMP_CHANGE, aliases="clip")
+    clamp_min = Operation(Family.BOUND, "input min", mended_in=CLAMP_CHANGE)
+    clamp_max = Operation(Family.BOUND, "input max", mended_in=CLAMP_CHANGE)
+
+    hypot = Operation(Family.HYPOT, _BINARY, math.hypot, low=0, singular=(0.0,))
+
+    eq = _boolean(Family.COMPARISON, _BINARY, operator.eq)
+    ne = _boolean(Family.COMPARISON, _BINARY, operator.ne, aliases="not_equal")
+    lt = _boolean(Family.COMPARISON, _BINARY, operator.lt, aliases="less")
+    le = _boolean(Family.COMPARISON, _BINARY, operator.le, aliases="less_equal")
+    gt = _boolean(Family.COMPARISON, _BINARY, operator.gt, aliases="greater")
+    ge = _boolean(Family.COMPARISON, _BINARY, operator.ge, aliases="greater_equal")
+    isclose = _boolean(Family.COMPARISON, _BINARY, operator.eq)
+    allclose = _boolean(Family.COMPARISON, _BINARY, operator.eq)
+    equal = _boolean(Family.COMPARISON, _BINARY, operator.eq)
+
+    isnan = _boolean(Family.TEST, function=math.isnan)
+    isinf = _boolean(Family.TEST, function=math.isinf)
+    isneginf = _boolean(Family.TEST, function=math.isinf)
+    isposinf = _boolean(Family.TEST, function=math.isinf)
+    isfinite = _boolean(Family.TEST, function=math.isfinite)
+    logical_not = _boolean(Family.TEST, function=operator.not_, aliases="bitwise_not")
+
+    logical_and = _boolean(Family.LOGIC, _BINARY, builtins.min, aliases="bitwise_and")
+    logical_or = _boolean(Family.LOGIC, _BINARY, builtins.max, aliases="bitwise_or")
+    logical_xor = _boolean(Family.LOGIC, _BINARY, aliases="bitwise_xor")
+
+    where = Operation(Family.CHOICE, "condition input other")
+    masked_fill = Operation(Family.CHOICE, "input mask value")
+
+    nan_to_num = Operation(Family.REPAIR, "input nan posinf neginf")
+
+    sum = Operation(Family.SUM, _REDUCTION, autocast=Autocast.FLOAT32_ON_CUDA, aliases="nansum")
+    cumsum = Operation(Family.SUM, "input dim", autocast=Autocast.FLOAT32_ON_CUDA)
+    count_nonzero = Operation(Family.SUM, "input dim")
+    trace = Operation(Family.SUM, autocast=Autocast.FLOAT32_ON_CPU)
+
+    mean = Operation(Family.MEAN, _REDUCTION, aliases="nanmean")
+    median = Operation(Family.MEAN, _REDUCTION, aliases="nanmedian")
+    quantile = Operation(Family.MEAN, "input q dim keepdim", autocast=Autocast.FLOAT32_ON_CPU)
+    avg_pool1d = Operation(Family.MEAN, _POOL)
+    avg_pool2d = Operation(Family.MEAN, _POOL)
+    avg_pool3d = Operation(Family.MEAN, _POOL, autocast=Autocast.FLOAT32_ON_CPU)
+    adaptive_avg_pool1d = Operation(Family.MEAN, "input output_size", allocates=True)
+    adaptive_avg_pool2d = Operation(Family.MEAN, "input output_size", allocates=True)
+    adaptive_avg_pool3d = Operation(Family.MEAN, "input output_size", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+
+    max = Operation(Family.EXTREME, _REDUCTION)
+    amax = Operation(Family.EXTREME, _REDUCTION)
+    min = Operation(Family.EXTREME, _REDUCTION)
+    amin = Operation(Family.EXTREME, _REDUCTION)
+    aminmax = Operation(Family.EXTREME)
+    any = _boolean(Family.EXTREME, _REDUCTION, gives_positions=True)
+    all = _boolean(Family.EXTREME, _REDUCTION, gives_positions=True)
+    topk = Operation(Family.EXTREME, "input k dim")
+    kthvalue = Operation(Family.EXTREME, "input k dim")
+    max_pool1d = Operation(Family.EXTREME, "input kernel_size stride padding")
+    max_pool2d = Operation(Family.EXTREME, "input kernel_size stride padding")
+    max_pool3d = Operation(Family.EXTREME, "input kernel_size stride padding", autocast=Autocast.FLOAT32_ON_CPU)
+
+    prod = Operation(Family.PRODUCT, "input dim", autocast=Autocast.FLOAT32)
+    cumprod = Operation(Family.PRODUCT, "input dim", autocast=Autocast.FLOAT32_ON_CUDA)
+
+    norm = Operation(Family.NORM, "input p dim keepdim", low=0, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA)
+    vector_norm = Operation(Family.NORM, "input p dim keepdim", low=0, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA)
+    matrix_norm = Operation(Family.NORM, "input p dim keepdim", low=0, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA)
+
+    var = Operation(Family.SPREAD, "input dim unbiased keepdim", low=0, dtype="float")
+    std = Operation(Family.SPREAD, "input dim unbiased keepdim", low=0, dtype="float")
+
+    cdist = Operation(Family.DISTANCE, "input other p", low=0, dtype="float", autocast=Autocast.FLOAT32)
+    dist = Operation(Family.DISTANCE, "input other p", low=0, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA)
+    pdist = Operation(Family.DISTANCE, "input p", low=0, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA)
+    huber_loss = Operation(Family.DISTANCE, "input target reduction delta", low=0, autocast=Autocast.FLOAT32)
+    mse_loss = Operation(Family.DISTANCE, _LOSS, low=0, autocast=Autocast.FLOAT32)
+    l1_loss = Operation(Family.DISTANCE, _LOSS, low=0, autocast=Autocast.FLOAT32)
+    smooth_l1_loss = Operation(Family.DISTANCE, _LOSS, low=0, autocast=Autocast.FLOAT32)
+
+    softmax = Operation(Family.SOFTMAX, "input dim", low=0, high=1, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA)
+    log_softmax = Operation(Family.SOFTMAX, "input dim", high=0, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA)
+    gumbel_softmax = Operation(
+        Family.SOFTMAX, "input tau hard eps dim", low=0, high=1, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA
+    )
+
+    normalize = Operation(
+        Family.NORMALIZE, "input p dim eps", low=-1, high=1, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA
+    )
+
+    cosine_similarity = Operation(
+        Family.COSINE, "input other dim eps", dtype="float", autocast=Autocast.FLOAT32_ON_CUDA
+    )
+
+    matmul = Operation(Family.CONTRACTION, _BINARY, autocast=Autocast.HALF)
+    mm = Operation(Family.CONTRACTION, _BINARY, autocast=Autocast.HALF)
+    bmm = Operation(Family.CONTRACTION, _BINARY, autocast=Autocast.HALF)
+    mv = Operation(Family.CONTRACTION, _BINARY, autocast=Autocast.HALF_ON_CUDA)
+    dot = Operation(Family.CONTRACTION, _BINARY)
+    inner = Operation(Family.CONTRACTION, _BINARY)
+    outer = Operation(Family.CONTRACTION, _BINARY)
+    tensordot = Operation(Family.CONTRACTION, _BINARY)
+    vecdot = Operation(Family.CONTRACTION, _BINARY, autocast=Autocast.HALF)
+    cross = Operation(Family.CONTRACTION, _BINARY)
+    linear = Operation(Family.CONTRACTION, "input other bias", autocast=Autocast.HALF)
+    conv1d = Operation(Family.CONTRACTION, "input other bias stride padding", allocates=True, autocast=Autocast.HALF)
+    conv2d = Operation(Family.CONTRACTION, "input other bias stride padding", allocates=True, autocast=Autocast.HALF)
+    conv3d = Operation(Family.CONTRACTION, "input other bias stride padding", allocates=True, autocast=Autocast.HALF)
+    einsum = Operation(Family.CONTRACTION, "equation", autocast=Autocast.HALF)
+
+    addmm = Operation(Family.ACCUMULATED_PRODUCT, "input mat1 mat2", autocast=Autocast.HALF)
+    baddbmm = Operation(Family.ACCUMULATED_PRODUCT, "input mat1 mat2", autocast=Autocast.HALF)
+
+    det = Operation(Family.DETERMINANT)
+
+    rfft = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    irfft = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    fft = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    ifft = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    rfft2 = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    irfft2 = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    fft2 = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    ifft2 = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    fftn = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    ifftn = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    rfftn = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    irfftn = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    stft = Operation(Family.LINEAR_MAP, "input n", allocates=True, autocast=Autocast.FLOAT32_ON_CPU)
+    view_as_real = Operation(Family.LINEAR_MAP)
+    view_as_complex = Operation(Family.LINEAR_MAP, autocast=Autocast.FLOAT32_ON_CPU)
+    real = Operation(Family.LINEAR_MAP)
+    imag = Operation(Family.LINEAR_MAP)
+    conj = Operation(Family.LINEAR_MAP)
+    complex = Operation(Family.LINEAR_MAP)
+    diff = Operation(Family.LINEAR_MAP)
+    gelu = Operation(Family.LINEAR_MAP)
+    silu = Operation(Family.LINEAR_MAP)
+    mish = Operation(Family.LINEAR_MAP)
+    leaky_relu = Operation(Family.LINEAR_MAP)
+    hardswish = Operation(Family.LINEAR_MAP)
+
+    scatter_add = Operation(Family.SCATTER, "input dim index src")
+    index_add = Operation(Family.SCATTER, "input dim index src")
+    scatter = Operation(Family.SCATTER, "input dim index src")
+    index_copy = Operation(Family.SCATTER, "input dim index src")
+    scatter_reduce = Operation(Family.SCATTER, "input dim index src")
+
+    bincount = Operation(Family.COUNTS, "input weights minlength", low=0, dtype="int64", allocates=True)
+    histc = Operation(Family.COUNTS, "input bins", low=0, allocates=True)
+    one_hot = Operation(Family.COUNTS, "input num_classes", low=0, high=1, dtype="int64", allocates=True)
+
+    view = Operation(Family.VIEW, "input shape", allocates=True)
+    reshape = Operation(Family.VIEW, "input shape", allocates=True)
+    expand = Operation(Family.VIEW, "input shape", allocates=True)
+    repeat = Operation(Family.VIEW, "input shape", copies=True, allocates=True)
+    tile = Operation(Family.VIEW, "input shape", copies=True, allocates=True)
+    broadcast_to = Operation(Family.VIEW, "input shape", allocates=True)
+    repeat_interleave = Operation(Family.VIEW, "input repeats dim", copies=True, allocates=True)
+    interpolate = Operation(
+        Family.VIEW, "input size scale_factor mode", copies=True, allocates=True, autocast=Autocast.FLOAT32_ON_CUDA
+    )
+    view_as = Operation(Family.VIEW, _BINARY)
+    reshape_as = Operation(Family.VIEW, _BINARY)
+    expand_as = Operation(Family.VIEW, _BINARY)
+    squeeze = Operation(Family.VIEW, "input dim")
+    unsqueeze = Operation(Family.VIEW, "input dim")
+    flatten = Operation(Family.VIEW, "input dim")
+    unflatten = Operation(Family.VIEW, "input dim")
+    unbind = Operation(Family.VIEW, "input dim")
+    sort = Operation(Family.VIEW, "input dim", copies=True)
+    flip = Operation(Family.VIEW, "input dim", copies=True)
+    transpose = Operation(Family.VIEW, "input dim dim1", aliases="swapaxes swapdims")
+    permute = Operation(Family.VIEW, "input dim dim1")
+    movedim = Operation(Family.VIEW, "input dim dim1", aliases="moveaxis")
+    t = Operation(Family.VIEW)
+    contiguous = Operation(Family.VIEW)
+    clone = Operation(Family.VIEW, copies=True)
+    ravel = Operation(Family.VIEW)
+    detach = Operation(Family.VIEW, stops_gradient=True)
+    cpu = Operation(Family.VIEW)
+    cuda = Operation(Family.VIEW)
+    requires_grad = Operation(Family.VIEW)
+    atleast_1d = Operation(Family.VIEW)
+    atleast_2d = Operation(Family.VIEW)
+    roll = Operation(Family.VIEW, copies=True)
+    unique = Operation(Family.VIEW, copies=True, takes_part=True)
+    fftshift = Operation(Family.VIEW, copies=True)
+    dropout = Operation(Family.VIEW, "input p training")
+    dropout1d = Operation(Family.VIEW, "input p training")
+    dropout2d = Operation(Family.VIEW, "input p training")
+    dropout3d = Operation(Family.VIEW, "input p training")
+    rearrange = Operation(Family.VIEW, "input pattern", allocates=True)
+    chunk = Operation(Family.VIEW, "input sections dim")
+    split = Operation(Family.VIEW, "input sections dim")
+    tensor_split = Operation(Family.VIEW, "input sections dim")
+    narrow = Operation(Family.VIEW, "input dim start length", takes_part=True)
+    select = Operation(Family.VIEW, "input dim start length", takes_part=True)
+    unfold = Operation(Family.VIEW, "input dim start length", takes_part=True)
+    diagonal = Operation(Family.VIEW, takes_part=True)
+    diag = Operation(Family.VIEW, copies=True, takes_part=True)
+    gather = Operation(Family.VIEW, "input dim index", copies=True, takes_part=True)
+    index_select = Operation(Family.VIEW, "input dim index", copies=True, takes_part=True)
+    take_along_dim = Operation(Family.VIEW, "input index dim", copies=True, takes_part=True)
+    take = Operation(Family.VIEW, "input index dim", copies=True, takes_part=True)
+
+    masked_select = Operation(Family.SELECTION, "input mask")
+
+    cat = Operation(Family.JOIN, "tensors dim", aliases="concat concatenate")
+    stack = Operation(Family.JOIN, "tensors dim")
+    hstack = Operation(Family.JOIN, "tensors dim")
+    vstack = Operation(Family.JOIN, "tensors dim")
+
+    pad = Operation(Family.PADDING, "input pad mode value", allocates=True)
+    tril = Operation(Family.PADDING, "input diagonal")
+    triu = Operation(Family.PADDING, "input diagonal")
+    diag_embed = Operation(Family.PADDING, "input diagonal")
+    fill_diagonal = Operation(Family.PADDING, "input value")
+    index_fill = Operation(Family.PADDING, "input dim index value")
+
+    fill = Operation(Family.OVERWRITE, "input value")
+    copy = Operation(Family.OVERWRITE, "input value")
+    zero = Operation(Family.OVERWRITE)
+
+    to = Operation(Family.CAST, "input dtype")
+    type = Operation(Family.CAST, "input dtype")
+    type_as = Operation(Family.CAST, "input dtype")
+    bool = Operation(Family.CAST, stops_gradient=True)
+    byte = Operation(Family.CAST)
+    char = Operation(Family.CAST)
+    short = Operation(Family.CAST)
+    int = Operation(Family.CAST, stops_gradient=True)
+    long = Operation(Family.CAST, stops_gradient=True)
+    half = Operation(Family.CAST)
+    bfloat16 = Operation(Family.CAST)
+    float = Operation(Family.CAST)
+    double = Operation(Family.CAST)
+    tensor = Operation(Family.CAST, "input dtype", stops_gradient=True)
+    as_tensor = Operation(Family.CAST, "input dtype")
+    scalar_tensor = Operation(Family.CAST, "input dtype")
+    new_tensor = Operation(Family.CAST, "like input")
+    item = Operation(Family.CAST, stops_gradient=True)
+    tolist = Operation(Family.CAST, stops_gradient=True)
+
+    size = Operation(Family.SIZE, "input dim", low=0)
+    numel = Operation(Family.SIZE, low=0, aliases="nelement")
+    len = Operation(Family.SIZE, low=0)
+    dim = Operation(Family.SIZE, low=0, aliases="ndimension")
+    shape = Operation(Family.SIZE, low=0)
+    ndim = Operation(Family.SIZE, low=0)
+
+    zeros = Operation(Family.CREATION, "shape", low=0, high=0, allocates=True)
+    zeros_like = Operation(Family.CREATION, "like", low=0, high=0)
+    new_zeros = Operation(Family.CREATION, "like shape", low=0, high=0, allocates=True)
+    ones = Operation(Family.CREATION, "shape", low=1, high=1, allocates=True)
+    ones_like = Operation(Family.CREATION, "like", low=1, high=1)
+    new_ones = Operation(Family.CREATION, "like shape", low=1, high=1, allocates=True)
+    empty = Operation(Family.CREATION, "shape", allocates=True)
+    empty_like = Operation(Family.CREATION, "like")
+    new_empty = Operation(Family.CREATION, "like shape", allocates=True)
+    rand = Operation(Family.CREATION, "shape", low=0, high=1, allocates=True)
+    rand_like = Operation(Family.CREATION, "like", low=0, high=1)
+    randn = Operation(Family.CREATION, "shape", allocates=True)
+    randn_like = Operation(Family.CREATION, "like")
+    full = Operation(Family.CREATION, "shape fill_value", allocates=True)
+    full_like = Operation(Family.CREATION, "like fill_value")
+    new_full = Operation(Family.CREATION, "like shape fill_value", allocates=True)
+    eye = Operation(Family.CREATION, "shape", low=0, high=1, allocates=True)
+    hann_window = Operation(Family.CREATION, "shape", low=0, high=1, allocates=True)
+    hamming_window = Operation(Family.CREATION, "shape", low=0, high=1, allocates=True)
+    randperm = Operation(Family.CREATION, "shape", low=0, dtype="int64", allocates=True)
+    triu_indices = Operation(Family.CREATION, "shape", low=0, dtype="int64", allocates=True)
+    tril_indices = Operation(Family.CREATION, "shape", low=0, dtype="int64", allocates=True)
+    randint = Operation(Family.CREATION, "shape", dtype="int64", allocates=True)
+
+    arange = Operation(Family.PROGRESSION, "start end step", allocates=True)
+    range = Operation(Family.PROGRESSION, "start end step", allocates=True)
+    linspace = Operation(Family.PROGRESSION, "start end steps", allocates=True)
+
+    xlogy = Operation(Family.OTHER, _BINARY, domain=(0.0, inf), singular=(0.0,), critical=1, is_logarithm=True)
+    entr = Operation(Family.OTHER, domain=(0.0, inf), singular=(0.0,), is_logarithm=True)
+    atan2 = Operation(
+        Family.OTHER, _BINARY, low=-math.pi, high=math.pi, dtype="float", mended_in=ATAN2_CHANGE, aliases="arctan2"
+    )
+    angle = Operation(Family.OTHER, _BINARY, low=-math.pi, high=math.pi, dtype="float")
+    remainder = Operation(Family.OTHER, _BINARY)
+    fmod = Operation(Family.OTHER, _BINARY)
+    logaddexp = Operation(Family.OTHER, _BINARY)
+    lerp = Operation(Family.OTHER, _BINARY)
+    addcmul = Operation(Family.OTHER, _BINARY)
+    addcdiv = Operation(Family.OTHER, _BINARY)
+    copysign = Operation(Family.OTHER, _BINARY)
+    isin = _boolean(Family.OTHER, _BINARY)
+    argmax = Operation(Family.OTHER, low=0, dtype="int64", gives_positions=True)
+    argmin = Operation(Family.OTHER, low=0, dtype="int64", gives_positions=True)
+    argsort = Operation(Family.OTHER, low=0, dtype="int64", gives_positions=True)
+    nonzero = Operation(Family.OTHER, low=0, dtype="int64", gives_positions=True)
+    argwhere = Operation(Family.OTHER, low=0, dtype="int64")
+    multinomial = Operation(Family.OTHER, low=0, dtype="int64")
+    bucketize = Operation(Family.OTHER, low=0, dtype="int64", gives_positions=True)
+    searchsorted = Operation(Family.OTHER, low=0, dtype="int64", gives_positions=True)
+    logsumexp = Operation(Family.OTHER, _REDUCTION, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA)
+    logcumsumexp = Operation(Family.OTHER, _REDUCTION, dtype="float")
+    var_mean = Operation(Family.OTHER, "input dim unbiased keepdim")
+    std_mean = Operation(Family.OTHER, "input dim unbiased keepdim")
+    logdet = Operation(Family.OTHER)
+    slogdet = Operation(Family.OTHER)
+    svd = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    eigh = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    eig = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    eigvalsh = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    eigvals = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    cholesky = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    inverse = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    inv = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    pinv = Operation(Family.OTHER)
+    pinverse = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    qr = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    solve = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    lstsq = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    cov = Operation(Family.OTHER)
+    svdvals = Operation(Family.OTHER, low=0, autocast=Autocast.FLOAT32_ON_CPU)
+    pairwise_distance = Operation(Family.OTHER, low=0, autocast=Autocast.FLOAT32_ON_CUDA)
+    lgamma = Operation(Family.OTHER)
+    digamma = Operation(Family.OTHER)
+    erfinv = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CUDA)
+    meshgrid = Operation(Family.OTHER)
+    broadcast_tensors = Operation(Family.OTHER)
+    grid_sample = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    affine_grid = Operation(Family.OTHER)
+    glu = Operation(Family.OTHER)
+    polar = Operation(Family.OTHER, autocast=Autocast.FLOAT32_ON_CPU)
+    layer_norm = Operation(Family.OTHER, "input shape weight bias eps", autocast=Autocast.FLOAT32_ON_CUDA)
+    group_norm = Operation(Family.OTHER, "input shape weight bias eps", autocast=Autocast.FLOAT32_ON_CUDA)
+    rms_norm = Operation(Family.OTHER, "input shape weight eps", autocast=Autocast.FLOAT32_ON_CUDA)
+    embedding = Operation(Family.OTHER, "index weight")
+    scaled_dot_product_attention = Operation(Family.OTHER, "query key value attn_mask", autocast=Autocast.HALF)
+    kl_div = Operation(Family.OTHER, "input target size_average reduce reduction log_target", autocast=Autocast.FLOAT32)
+    cross_entropy = Operation(
+        Family.OTHER,
+        "input target weight size_average ignore_index reduce reduction label_smoothing",
+        low=0,
+        autocast=Autocast.FLOAT32,
+    )
+    nll_loss = Operation(
+        Family.OTHER, "input target weight size_average ignore_index reduce reduction", autocast=Autocast.FLOAT32
+    )
+    binary_cross_entropy = Operation(Family.OTHER, _BCE, low=0, autocast=Autocast.FLOAT32_ON_CPU)
+    binary_cross_entropy_with_logits = Operation(Family.OTHER, _BCE, low=0, autocast=Autocast.FLOAT32)
+    ctc_loss = Operation(
+        Family.OTHER,
+        "input target input_lengths target_lengths blank reduction zero_infinity",
+        low=0,
+        autocast=Autocast.FLOAT32_ON_CPU,
+    )
+
+
+OPERATIONS = {name: entry for name, entry in vars(Op).items() if isinstance(entry, Operation)}
+
+
+def _named(*words: str) -> frozenset[Operation]:
+    return frozenset(entry for name, entry in OPERATIONS.items() if any(word in name for word in words))
+
+
+CONVOLUTIONS, DROPOUTS, POOLS = _named("conv"), _named("dropout"), _named("pool")
+FILLED, RANDOM, UNWRITTEN = _named("full"), _named("rand"), _named("empty")  # ways to make a tensor
+LOGARITHMS = tuple(entry for entry in OPERATIONS.values() if entry.is_logarithm)
+_BY_SPELLING = {spelling: entry for entry in OPERATIONS.values() for spelling in entry.spellings}
+
+
+def canonical(spelling: str) -> Operation | None:
+    """The operation that a function's or method's name stands for, in-place forms included."""
+    return _BY_SPELLING.get(spelling) or _BY_SPELLING.get(spelling.removesuffix("_"))
+
+
+def keywords_for(param: str) -> list[str]:
+    """The keywords that stand for a parameter of the table."""
+    return [param, *_KEYWORD_ALIASES.get(param, "").split()]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from functools import cache
 
+from numlint.ir.kinds import LayerCall
+from numlint.ops.table import OPERATIONS, Op
 from numlint.rule.registry import all_rules
 
 # By its exponent, a power is a division, a root or a square. Two rules that share nothing else mean different ones.
-_OF_MANY_MEANINGS = {"pow"}
+_OF_MANY_MEANINGS = {Op.pow}
 
 
 @cache
@@ -16,5 +18,7 @@ def neighbours(rule: str, operation: str) -> tuple[str, ...]:
     return tuple(
         other.name
         for other in all_rules().values()
-        if other.name != rule and operation in other.operations and not own.isdisjoint(other.operations)
+        if other.name != rule
+        and OPERATIONS.get(operation, LayerCall) in other.operations
+        and not own.isdisjoint(other.operations)
     )

@@ -12,10 +12,13 @@ from numlint.analysis.reach import reads_only_form
 from numlint.analysis.relations import family
 from numlint.analysis.singular import critical_operand
 from numlint.analysis.values import Kind
-from numlint.ir.graph import Node, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import Apply, Branch, Const, LayerCall
+from numlint.ir.node import Node
 from numlint.lower.meddling import meddling
 from numlint.model.finding import Edit, Fix, Span
-from numlint.ops.table import OPERATIONS, keywords_for
+from numlint.ops.operation import Family
+from numlint.ops.table import Op, keywords_for
 from numlint.project.bindings import bindings_of
 from numlint.repair import shown
 from numlint.repair.fusing import Fusion
@@ -116,8 +119,8 @@ class Editor:
             assumptions.append("nothing relies on the NaN or Inf" + (" or on these tensors' memory" if saved else ""))
         if (gap := gap_around(result, with_hooks=self.hazard.phase == "gradient")) is not None:
             assumptions.append(f"`{gap.name}` does not bear on it")
-        near = [step for step in upstream(result, most=_MOST_STEPS) if step.op in OPERATIONS]
-        if odd := next((step.data[1] for step in near if bindings.takes_interest_in(step.data[1])), None):
+        near = [step for step in upstream(result, most=_MOST_STEPS) if isinstance(step, Apply)]
+        if odd := next((step.spelling for step in near if bindings.takes_interest_in(step.spelling)), None):
             assumptions.append(f"`{odd}` is torch's own, and nothing looks for it")
         if any(meddling(graph, set(upstream(result)))):
             assumptions.append("the names in it are not bound to anything else")
@@ -160,12 +163,12 @@ class Editor:
             return None
         positions: list[int | str] = [*range(len(node.raw)), *node.named]
         position = next((p for p, given in zip(positions, node.operands, strict=True) if given is operand), None)
-        is_method = isinstance(node.data, tuple) and node.data[0] == "method"
+        is_method = node.namespace == "method"
         if position is None:
             return None
         places: list[int | str] = [position]
-        if isinstance(position, int) and node.op in OPERATIONS:
-            for param in OPERATIONS[node.op].params[position : position + 1]:
+        if isinstance(position, int) and isinstance(node, Apply):
+            for param in node.op.params[position : position + 1]:
                 places += keywords_for(param)
         return next(filter(None, (node.site.argument(place, is_method) for place in places)), None)
 
@@ -244,14 +247,14 @@ class Editor:
             written = self.written(node, operand)
             edit = written and low and Edit(written.span, f"{self.builtin('max')}({written.text}, {low})")
             return self.fix(f"max(..., {low})", [edit or None], assumed)
-        if operand.op == "branch" and kind is not Kind.TENSOR:
+        if isinstance(operand, Branch) and kind is not Kind.TENSOR:
             return None
         call = clamp(low, high)
         if (edits := self._new_limits(operand, low, high)) is not None:
             return self.fix(call, edits, assumed)
         readers = operand.graph.users(operand)
         # A divisor that is only ever divided by is best repaired once, where it is made.
-        is_only_divisor = all(reader.op == node.op == "div" and reader[0] is not operand for reader in readers)
+        is_only_divisor = all(reader.op is node.op is Op.div and reader[0] is not operand for reader in readers)
         at_source = self._where_made(operand, call) if len(readers) > 1 and is_only_divisor else None
         edits = [at_source] if at_source else self.call_on(node, operand, call)
         return self.fix(call, edits, [*assumed, *self.as_tensor(node, operand)])
@@ -278,11 +281,15 @@ class Editor:
 
     def _new_limits(self, operand: Node, low: str | None, high: str | None) -> list[Edit | None] | None:
         """The edits that change the literal limits of a clamp which nothing else reads; None if there is none."""
-        if family(operand) != "bound" or operand.op in ("maximum", "minimum") or len(operand.graph.users(operand)) > 1:
+        if (
+            family(operand) is not Family.BOUND
+            or operand.op in (Op.maximum, Op.minimum)
+            or len(operand.graph.users(operand)) > 1
+        ):
             return None
         edits: list[Edit | None] = []
         for limit, text in ((operand.get("min"), low), (operand.get("max"), high)):
-            old = self.written(operand, limit) if limit and limit.op == "const" else None
+            old = self.written(operand, limit) if limit and isinstance(limit, Const) else None
             if text and not (old and re.fullmatch(r"[-+\d.e ]+", old.text)):
                 return None
             edits += [Edit(old.span, text)] if old and text else []
@@ -291,7 +298,7 @@ class Editor:
     def _where_made(self, value: Node, call: str) -> Edit | None:
         """Append a method call to the expression that computes a value, if that is in the operation's own function."""
         if value.site.definition is not self.node.site.definition or (
-            value.op not in OPERATIONS and value.op != "layer"
+            not isinstance(value, Apply) and not isinstance(value, LayerCall)
         ):
             return None
         if value.site.callee is not None or value.site.is_in_parentheses:
@@ -306,8 +313,8 @@ class Editor:
         written = self.written(node, operand)
         if operand is None or written is None or self.facts.of(operand).low < pole or node.is_in_place:
             return None
-        text = written.text if written.is_atom or operand.op != "branch" else f"({written.text})"
-        is_argument = node.site.callee is not None and node.data[0] != "method"
+        text = written.text if written.is_atom or not isinstance(operand, Branch) else f"({written.text})"
+        is_argument = node.site.callee is not None and node.namespace != "method"
         return self.fix(
             f"add {size}", [Edit(written.span, f"{text} + {size}" if is_argument else f"({text} + {size})")]
         )
@@ -325,10 +332,10 @@ class Editor:
         """Keep a divisor away from zero without changing its sign."""
         node, divisor = self.node, critical_operand(self.node)
         fixes = [self.larger_epsilon()]
-        root = next((step.node for step in reversed(self.hazard.point.trail()) if step.node.op == "sqrt"), None)
+        root = next((step.node for step in reversed(self.hazard.point.trail()) if step.node.op is Op.sqrt), None)
         if root is not None and self.facts.is_trained(root, root[0]):
             fixes.append(self.bounded(root, root[0], self.floor()))
-        elif self.facts.of(self.hazard.operand).low >= 0 or node.op in ("rsqrt", "pow"):
+        elif self.facts.of(self.hazard.operand).low >= 0 or node.op in (Op.rsqrt, Op.pow):
             fixes.append(self.bounded(node, divisor, self.floor()))
         elif name := self.repeatable(node, divisor):
             call = f"masked_fill({name} == 0, {self.floor()})"
@@ -337,16 +344,16 @@ class Editor:
 
     def floors_for_logarithm(self) -> list[Fix | None]:
         node, operand = self.node, self.hazard.operand
-        if node.op == "log1p" and operand.op == "neg" and operand.site.statement is node.site.statement:
+        if node.op is Op.log1p and operand.op is Op.neg and operand.site.statement is node.site.statement:
             floor = self.bounded(operand, operand[0], None, f"1 - {self.margin}")
-        elif node.op == "log1p":
+        elif node.op is Op.log1p:
             floor = self.bounded(node, operand, f"-1 + {self.margin}")
-        elif node.op == "logit":
+        elif node.op is Op.logit:
             floor = self.fix(f"eps={self.margin}", [self.add_keyword(node, "eps", self.margin)])
         else:
             floor = self.bounded(node, operand, self.floor())
-        size, pole = (self.margin, -1) if node.op == "log1p" else (self.floor(), 0)
-        return [self.larger_epsilon(), floor, None if node.op == "logit" else self.shifted(node, operand, size, pole)]
+        size, pole = (self.margin, -1) if node.op is Op.log1p else (self.floor(), 0)
+        return [self.larger_epsilon(), floor, None if node.op is Op.logit else self.shifted(node, operand, size, pole)]
 
     def rewrite(
         self,

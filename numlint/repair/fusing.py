@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 
 from numlint.analysis.reach import reads_only_form
 from numlint.analysis.relations import family
-from numlint.ir.graph import Node
+from numlint.ir.kinds import Apply, Bounds, Const, Deferred, Finfo, GetItem, Input, Items, Name, Unknown
+from numlint.ir.node import Node
 from numlint.model.finding import Edit, Fix
-from numlint.ops.table import OPERATIONS
+from numlint.ops.operation import Family
+from numlint.ops.table import DROPOUTS, RANDOM, Op
 from numlint.project.bindings import Function, bindings_of, names_bound_by
 from numlint.project.outline import dotted_name
 from numlint.repair import shown
@@ -20,8 +22,8 @@ from numlint.repair import shown
 if TYPE_CHECKING:
     from numlint.repair.editor import Editor
 
-_LOOK_UP = ("const", "name", "input", "finfo")
-_ARRANGE = ("sequence", "slice", "getitem")
+_LOOK_UP = (Const, Name, Input, Finfo)
+_ARRANGE = (Items, Bounds, GetItem)
 _OF_A_TENSOR = ("shape", "dtype", "device", "ndim", "T", "mT", "weight", "bias")
 _READ_ANY_VARIABLE = ("locals", "vars", "eval", "exec", "breakpoint", "get_ipython")
 _READ_ANY_FRAME = ("f_locals", "getargvalues")
@@ -80,9 +82,9 @@ class Fusion:
         """`torch.sigmoid(x)` and `x.sigmoid()` do. `self.act(x)` does not, whatever `act` is by default."""
         callee, file = step.site.callee, self.editor.file
         if callee is None:
-            return bool(step.data[0] == "operator")
-        if step.data[0] == "method":
-            return callee.rpartition(".")[2] == step.data[1] and "." in callee
+            return bool(step.namespace == "operator")
+        if step.namespace == "method":
+            return callee.rpartition(".")[2] == step.spelling and "." in callee
         root = callee.partition(".")[0]
         return (
             root in file.outline.imports
@@ -96,8 +98,8 @@ class Fusion:
     def _about_the_operand(self) -> list[str]:
         assert self.written is not None
         # Of the operations that are fused, only squares and sums take a sparse tensor, and only softmax no integers.
-        needs_dense = family(self.chain[-1]) in ("even", "power")
-        if self.chain[-1].op == "softmax" and shown.is_tensor(self.chain[-1]):
+        needs_dense = family(self.chain[-1]) in (Family.EVEN, Family.POWER)
+        if self.chain[-1].op is Op.softmax and shown.is_tensor(self.chain[-1]):
             return []
         is_float = partial(shown.is_float_tensor, dense=needs_dense)
         if self.outer.site.depth == 0 and self.editor.is_shown(is_float, self.chain[-1], self.operand):
@@ -143,7 +145,7 @@ class Fusion:
             if not self._is_only_for_the_chain(step, scope):
                 break
             removed.append(step)
-        if any(user.op == "unknown" for step in kept for user in step.graph.users(step)):
+        if any(isinstance(user, Unknown) for step in kept for user in step.graph.users(step)):
             return None  # such as a hook
         needed = {node.id for node in ast.walk(ast.parse(f"({text})")) if isinstance(node, ast.Name)}
         gone = {step.site.span.line for step in removed}
@@ -184,7 +186,7 @@ class Fusion:
         others = [node for node in between if node not in (*self.chain, *self.absorbed)]
         if all(map(_is_pure, self._nodes_of(innermost))):
             return all(map(_is_pure, others))
-        return all(node.op in ("const", "name") for node in others)
+        return all(isinstance(node, (Const, Name)) for node in others)
 
 
 def _end(statement: ast.stmt) -> int:
@@ -209,16 +211,16 @@ def _run_between(scope: ast.stmt, first_line: int, last_line: int) -> list[ast.s
 
 def _is_pure(node: Node) -> bool:
     """Whether evaluating the node changes nothing, draws no random number, and runs no code of the user's."""
-    if node.op in OPERATIONS:
-        is_random = node.op.startswith(("rand", "dropout")) or node.op in ("multinomial", "gumbel_softmax")
+    if isinstance(node, Apply):
+        is_random = node.op in (*RANDOM, *DROPOUTS, Op.multinomial, Op.gumbel_softmax)
         return not node.is_in_place and not is_random
-    if node.op in ("lazy", "alias"):  # an attribute of `self` is, unless it is a property
+    if isinstance(node, Deferred):  # an attribute of `self` is, unless it is a property
         value = node.settled()
         home = value.site.definition.block
-        is_stored = value.op == "input" or (home is not None and home.name == "__init__")
+        is_stored = isinstance(value, Input) or (home is not None and home.name == "__init__")
         return node.site.callee is None and is_stored
     return node.op in _LOOK_UP or node.op in _ARRANGE or reads_only_form(node)
 
 
 def _computes_afresh(user: Node) -> bool:
-    return reads_only_form(user) or (user.op in OPERATIONS and family(user) not in ("view", "cast"))
+    return reads_only_form(user) or (isinstance(user, Apply) and family(user) not in (Family.VIEW, Family.CAST))

@@ -10,8 +10,32 @@ from numlint.analysis.fate import is_finiteness_test
 from numlint.analysis.reach import memory_of, next_passes, reads_only_form, within_reach
 from numlint.analysis.relations import family
 from numlint.engine.callers import Callers
-from numlint.ir.graph import Node, conditions, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import (
+    After,
+    Branch,
+    Builtin,
+    Carried,
+    Checked,
+    Const,
+    Element,
+    Entries,
+    Exit,
+    GetItem,
+    Input,
+    Items,
+    Mark,
+    Parameter,
+    Py,
+    Sink,
+    Star,
+    Unknown,
+)
+from numlint.ir.node import Node
+from numlint.ir.paths import conditions
 from numlint.ir.unfollowed import Gap, Scope
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 from numlint.project.bindings import bindings_of
 from numlint.project.outline import Block
 
@@ -19,10 +43,39 @@ _MOST_LEVELS = 3
 _MOST_CALLERS = 8
 # An element that is not finite comes out of these not finite, or is dropped whatever its value.
 _KEEPING = frozenset(
-    "add sub mul neg abs square sum cumsum mean matmul mm bmm item tolist float double half bfloat16 cpu cuda "
-    "cat stack sequence mapping star checked after carried element".split()
+    {
+        Op.add,
+        Op.sub,
+        Op.mul,
+        Op.neg,
+        Op.abs,
+        Op.square,
+        Op.sum,
+        Op.cumsum,
+        Op.mean,
+        Op.matmul,
+        Op.mm,
+        Op.bmm,
+        Op.item,
+        Op.tolist,
+        Op.float,
+        Op.double,
+        Op.half,
+        Op.bfloat16,
+        Op.cpu,
+        Op.cuda,
+        Op.cat,
+        Op.stack,
+        Items,
+        Entries,
+        Star,
+        Checked,
+        After,
+        Carried,
+        Element,
+    }
 )
-_REORDERING = ("transpose", "permute", "movedim", "t", "rearrange")
+_REORDERING = (Op.transpose, Op.permute, Op.movedim, Op.t, Op.rearrange)
 
 
 class Reliance(IntEnum):
@@ -32,23 +85,25 @@ class Reliance(IntEnum):
 
 
 def _picks_out(user: Node) -> bool:
-    skips_nan = family(user) in ("sum", "mean") and user.data[1].startswith("nan")
-    return skips_nan or family(user) == "repair" or (is_finiteness_test(user) and not user.site.only_checks)
+    skips_nan = family(user) in (Family.SUM, Family.MEAN) and user.spelling.startswith("nan")
+    return skips_nan or family(user) is Family.REPAIR or (is_finiteness_test(user) and not user.site.only_checks)
 
 
 def _keeps(user: Node, value: Node) -> bool:
     others = [operand for operand in user.operands if operand is not value]
     if user.op in _KEEPING:
         return "dtype" not in user.named
-    if user.op in ("branch", "where"):
+    if user.op in (Branch, Op.where):
         return user[0] is not value
-    if user.op == "pow":
-        return user[0] is value and len(others) == 1 and others[0].op == "const" and others[0].data in (1, 2, 3, 4)
-    if user.op == "python":
-        return user.data in ("sum", "list", "tuple")
-    is_moved = family(user) == "view" and user.op not in ("sort", "unique", "interpolate")
+    if user.op is Op.pow:
+        return (
+            user[0] is value and len(others) == 1 and isinstance(others[0], Const) and others[0].value in (1, 2, 3, 4)
+        )
+    if isinstance(user, Builtin):
+        return user.function in (Py.SUM, Py.LIST, Py.TUPLE)
+    is_moved = family(user) is Family.VIEW and user.op not in (Op.sort, Op.unique, Op.interpolate)
     is_first_only = user.operands[0] is value and len(others) == len(user.operands) - 1
-    return is_first_only and (is_moved or user.op in ("div", "getitem", "masked_fill", "masked_select"))
+    return is_first_only and (is_moved or user.op in (Op.div, GetItem, Op.masked_fill, Op.masked_select))
 
 
 def follow(start: Node) -> tuple[Reliance, bool]:
@@ -63,14 +118,14 @@ def follow(start: Node) -> tuple[Reliance, bool]:
         if node in tests:
             worst = max(worst, Reliance.POSSIBLE)
         for user in (*graph.users(node), *carried.get(node, ())):
-            if reads_only_form(user) or (user.op == "unknown" and user.data == "print" and user not in unseen):
+            if reads_only_form(user) or (isinstance(user, Unknown) and user.called == "print" and user not in unseen):
                 continue
-            if user.op == "sink" and user not in record.stores and user not in in_closures:
-                is_returned |= user.data == "the result"
-                is_kept = user.data != "a stored value" or not graph.entry
+            if isinstance(user, Sink) and user not in record.stores and user not in in_closures:
+                is_returned |= user.way is Exit.RESULT
+                is_kept = user.way is not Exit.STORED or not graph.entry
             else:
                 is_kept = _keeps(user, node) and not _picks_out(user)
-                order += [user] if user not in order and user.op != "unknown" and not _picks_out(user) else []
+                order += [user] if user not in order and not isinstance(user, Unknown) and not _picks_out(user) else []
             worst = max(worst, Reliance.SEEN if _picks_out(user) else Reliance.NONE if is_kept else Reliance.POSSIBLE)
     return worst, is_returned
 
@@ -84,7 +139,7 @@ def is_written_to(nodes: Sequence[Node]) -> bool:
             return True
     memory = memory_of(*nodes)
     # An optimizer's step changes tensors that it was handed long before.
-    is_held_outside = any(node.op in ("input", "parameter", "unknown") for node in memory)
+    is_held_outside = any(isinstance(node, (Input, Parameter, Unknown)) for node in memory)
     for gap in graph.unfollowed.gaps:
         if gap.node.discarded or gap.node.moment < max(node.moment for node in nodes):
             continue
@@ -99,10 +154,10 @@ def counts_on_strides(start: Node) -> bool:
     order = [(start, False)]
     for node, is_reordered in order:
         for user in start.graph.users(node):
-            if is_reordered and user.op in ("view", "view_as"):
+            if is_reordered and user.op in (Op.view, Op.view_as):
                 return True
             step = (user, is_reordered or user.op in _REORDERING)
-            if user.op != "contiguous" and not reads_only_form(user) and step not in order:
+            if user.op is not Op.contiguous and not reads_only_form(user) and step not in order:
                 order.append(step)
     return False
 
@@ -114,7 +169,7 @@ def gap_around(node: Node, *, with_hooks: bool) -> Gap | None:
     """
     sources = set(upstream(node))
     for gap in node.graph.unfollowed.gaps:
-        matters = gap.node.op == "mark" or (with_hooks and gap.node.site.is_discarded)
+        matters = isinstance(gap.node, Mark) or (with_hooks and gap.node.site.is_discarded)
         is_near = gap.scope is Scope.EVERYTHING or not sources.isdisjoint(each.settled() for each in gap.reach)
         if matters and is_near and not gap.node.discarded:
             return gap
@@ -161,7 +216,7 @@ class Uses:
             facts = self._callers.facts_of(caller, names)
             facts.graph.complete()
             twins = _twins(facts, self._node)
-            if not twins or any(node.op == "unknown" and node.data in names for node in facts.graph.nodes):
+            if not twins or any(isinstance(node, Unknown) and node.called in names for node in facts.graph.nodes):
                 worst = max(worst, Reliance.POSSIBLE)
             for twin in twins:
                 if gap_around(twin, with_hooks=True) is not None:
@@ -204,5 +259,5 @@ def _arguments(facts: Facts, twin: Node) -> list[Node]:
         operand
         for node in inside
         for operand in node.operands
-        if operand.site.definition is not twin.site.definition and operand.op != "const"
+        if operand.site.definition is not twin.site.definition and not isinstance(operand, Const)
     ]

@@ -13,14 +13,38 @@ from numlint.analysis.fate import mask_of, onward
 from numlint.analysis.guards import size_is_tested
 from numlint.analysis.leaves import TARGET_WORDS
 from numlint.analysis.relations import base, family, views
-from numlint.analysis.singular import DIVISIONS, LOGARITHMS, exponent_of, is_division, singularity
+from numlint.analysis.singular import DIVISIONS, exponent_of, is_division, singularity
 from numlint.analysis.values import Cause, Kind, Origin, Point, Why, event
 from numlint.evidence.plausibility import is_padding
 from numlint.evidence.roles import LEGAL_MAGNITUDE, words_of
-from numlint.ir.graph import CHANGED, Node, conditions, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import (
+    CHANGED,
+    Apply,
+    Bounds,
+    Branch,
+    Carried,
+    Const,
+    Element,
+    Exit,
+    GetItem,
+    Input,
+    Items,
+    LayerCall,
+    LayerObject,
+    Name,
+    Parameter,
+    Refilled,
+    Sink,
+    Store,
+    Unknown,
+)
+from numlint.ir.node import Node
+from numlint.ir.paths import conditions
 from numlint.model.finding import Edit, Fix
 from numlint.ops.dtypes import FLOATS, HALF_CAST, HALF_WORDS, WHOLE, rounded
-from numlint.ops.table import OPERATIONS
+from numlint.ops.operation import Family, Operation
+from numlint.ops.table import DROPOUTS, LOGARITHMS, Op
 from numlint.repair import shown
 from numlint.repair.editor import Editor
 from numlint.rule.messages import consequence, explain
@@ -28,26 +52,46 @@ from numlint.rule.messages import consequence, explain
 __all__ = [
     "CHANGED",
     "DIVISIONS",
+    "DROPOUTS",
     "FLOATS",
     "HALF_CAST",
     "HALF_WORDS",
     "LEGAL_MAGNITUDE",
     "LOGARITHMS",
-    "OPERATIONS",
     "TARGET_WORDS",
     "WHOLE",
+    "Apply",
+    "Bounds",
+    "Branch",
+    "Carried",
     "Cause",
+    "Const",
     "Edit",
     "Editor",
+    "Element",
+    "Exit",
     "Facts",
+    "Family",
     "Fix",
+    "GetItem",
     "Hazard",
     "Hit",
+    "Input",
+    "Items",
     "Kind",
+    "LayerCall",
+    "LayerObject",
+    "Name",
     "Node",
+    "Op",
     "Origin",
+    "Parameter",
     "Point",
+    "Refilled",
     "Rule",
+    "Sink",
+    "Store",
+    "Unknown",
     "Why",
     "base",
     "conditions",
@@ -84,7 +128,7 @@ class Rule:
     advice: str
     bad: str  # a program that defines `f` and `ARGS`, where `f(*ARGS)` gives NaN or Inf
     good: str  # a replacement for its `f`
-    operations: tuple[str, ...]  # the table's operations that `check` is called on
+    operations: tuple[Operation | type[Node], ...]  # the table's operations that `check` is called on
     check: Callable[[Facts, Node], Hit | None]
     repairs: Callable[[Editor], Iterable[Fix | None]] = lambda _: ()
     trigger: str = ""  # a pattern that the code must match; by default, it must call one of `operations`

@@ -8,22 +8,25 @@ from numlint.analysis.epsilons import small_constant, vanished_epsilon
 from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import onward
 from numlint.analysis.relations import family
-from numlint.ir.graph import Node
+from numlint.ir.kinds import After, Branch, Carried, Element, Input
+from numlint.ir.node import Node
 from numlint.model.finding import MASKED_TOO_LATE, Note
 from numlint.ops.dtypes import HALVES
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 
 
 def subject(node: Node) -> str:
-    is_named = node.op in ("input", "element") or (node.label and len(node.site.quote) > 40)
+    is_named = isinstance(node, (Input, Element)) or (node.label and len(node.site.quote) > 40)
     return f"`{node.label if is_named and node.label else node.site.quote}`"
 
 
 def _epsilon_remark(facts: Facts, hazard: Hazard) -> str:
     if hazard.point.value.is_integer() and (vanished := vanished_epsilon(facts, hazard)):
         return f"; `{vanished[1].site.quote}` is lost to rounding in {facts.of(hazard.operand).dtype}"
-    for user in onward(hazard.node) if hazard.node.op not in ("div", "exp") else ():
-        if user.op == "add" and (epsilon := small_constant(facts, user)) is not None:
-            written = user.site.argument(user.operands.index(epsilon), user.data[0] == "method")
+    for user in onward(hazard.node) if hazard.node.op not in (Op.div, Op.exp) else ():
+        if user.op is Op.add and (epsilon := small_constant(facts, user)) is not None:
+            written = user.site.argument(user.operands.index(epsilon), user.namespace == "method")
             return f"; the `{written.text if written else 'eps'}` added outside the {hazard.node.op} guards nothing"
     dtype = facts.of(hazard.operand).dtype
     return f" in {dtype}" if dtype in HALVES else ""
@@ -39,7 +42,7 @@ def consequence(hazard: Hazard, value: str, gradient: str = "the gradient is inf
 def masking_remark(hazard: Hazard) -> str:
     """The part of a message that says that the bad value itself does not get out."""
     assert hazard.masked_by is not None
-    is_absorbed = family(hazard.masked_by) in ("arithmetic", "pointwise", "softmax", "extreme")
+    is_absorbed = family(hazard.masked_by) in (Family.ARITHMETIC, Family.POINTWISE, Family.SOFTMAX, Family.EXTREME)
     remedy = "the next operations make" if is_absorbed else "masking it afterwards keeps"
     return f"; {remedy} the result finite, but the gradient is NaN"
 
@@ -60,7 +63,7 @@ def notes(hazard: Hazard) -> tuple[Note, ...]:
         hazard.cause.node.site.statement,
     ):
         steps.append((operand, f"then this is {value:g}" if value.is_integer() and abs(value) <= 1 else ""))
-    if hazard.masked_by is not None and hazard.masked_by.op != "branch":
+    if hazard.masked_by is not None and not isinstance(hazard.masked_by, Branch):
         steps.append((hazard.masked_by, MASKED_TOO_LATE))
     file = hazard.node.site.definition.file
     shown = {
@@ -69,6 +72,6 @@ def notes(hazard: Hazard) -> tuple[Note, ...]:
         if text
         and node is not hazard.node
         and node.site.definition.file is file
-        and node.op not in ("branch", "after", "carried")
+        and not isinstance(node, (Branch, After, Carried))
     }
     return tuple(Note(span, text) for span, text in reversed(shown.items()))

@@ -8,9 +8,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from numlint.engine.check import FileCheck
+from numlint.ir.kinds import Exit, Sink
 from numlint.model.finding import Options
 from numlint.ops.dtypes import rounded
-from numlint.ops.table import OPERATIONS
+from numlint.ops.table import OPERATIONS, Op
 
 from ..programs import PRELUDE
 from ..support import NOWHERE
@@ -142,7 +143,7 @@ RANGES = st.tuples(ENDS, ENDS).map(sorted)
 
 
 def expression_for(op):
-    tables = ((BY_NAME, op.name), (BY_FAMILY, op.family))
+    tables = ((BY_NAME, op.name), (BY_FAMILY, op.family.name.lower()))
     return [template for table, key in tables[::-1] for keys, template in table.items() if key in keys.split()][
         -1
     ].format(op.name)
@@ -164,15 +165,17 @@ def numbers_in(result):
 @example(first=[0.0, 1.0], second=[1e-7, 1.0], seed=1)
 def test_torch_stays_inside_the_predicted_range(expression, first, second, seed):
     for dtype in DTYPES:
-        text = (
+        text = (  # adding 0.0 turns a negative zero into a positive one
             f"{PRELUDE}import einops\ndef f(a, b, keep, index):\n"
-            f"    x = a.to(torch.{dtype}).clamp({first[0]!r}, {first[1]!r})\n"
-            f"    y = b.to(torch.{dtype}).clamp({second[0]!r}, {second[1]!r})\n"
+            f"    x = a.to(torch.{dtype}).clamp({first[0]!r}, {first[1]!r}) + 0.0\n"
+            f"    y = b.to(torch.{dtype}).clamp({second[0]!r}, {second[1]!r}) + 0.0\n"
             f"    return {expression}\n"
         )
         check = FileCheck(text, NOWHERE, Options())
         facts, _ = check.examine(check.entry("f"))
-        predicted = facts.of(next(node for node in facts.graph.nodes if node.data == "the result")[0])
+        predicted = facts.of(
+            next(node for node in facts.graph.nodes if isinstance(node, Sink) and node.way is Exit.RESULT)[0]
+        )
         torch.manual_seed(seed)
         # A fifth of the values fall outside, so that the clamps put some exactly on each end.
         a, b = (low + (high - low) * (1.25 * torch.rand(3, 3) - 0.125) for low, high in (first, second))
@@ -196,7 +199,7 @@ def test_a_loop_keeps_a_sign_only_if_each_pass_does(step, is_proved):
         Options(),
     )
     facts, _ = check.examine(check.entry("f"))
-    operand = next(node for node in facts.graph.nodes if node.op == "log1p" and not node.discarded)[0]
+    operand = next(node for node in facts.graph.nodes if node.op is Op.log1p and not node.discarded)[0]
     assert (facts.of(operand).low >= 0) == is_proved
 
 

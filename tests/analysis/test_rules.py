@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from numlint.confirm.releases import INSTALLED
-from numlint.model.versions import CHANGES
+from numlint.ops.table import OPERATIONS
 from numlint.rule.registry import all_rules
 
 from ..support import confirmed, findings, source
@@ -31,7 +31,9 @@ def stays_finite(program):
 
 @RULES
 def test_the_bad_example_fails_in_torch_and_is_reported(rule):
-    is_mended_in_torch = any(f".{op}(" in rule.bad and change <= INSTALLED for op, change in CHANGES.items())
+    is_mended_in_torch = any(
+        f".{name}(" in rule.bad and op.mended_in and op.mended_in <= INSTALLED for name, op in OPERATIONS.items()
+    )
     assert stays_finite(source(rule.bad)) == is_mended_in_torch
     assert [finding.rule for finding in findings(source(rule.bad))] == [rule.name]
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 import torch
 
 from numlint.engine.check import FileCheck
-from numlint.ops.table import OPERATIONS
+from numlint.ir.kinds import Apply, Exit, Sink
 
 from .inputs import LEGAL_TRIALS
 from .program import Violation
@@ -27,12 +27,12 @@ def claimed_ranges(program, path, options, target):
     for node in list(facts.graph.nodes):
         if node.discarded or node.site.depth or node.site.definition.block is not entry:
             continue
-        if node.op == "sink" and node.data == RESULT:
+        if isinstance(node, Sink) and node.way is Exit.RESULT:
             nodes[RESULT].append(node[0])
-        elif node.op in OPERATIONS and node.site.is_expression:
+        elif isinstance(node, Apply) and node.site.is_expression:
             nodes[tuple(node.site.span)].append(node)
             for position, operand in enumerate(node.args):
-                written = node.site.argument(position, node.data[0] == "method")
+                written = node.site.argument(position, node.namespace == "method")
                 if written and written.text.isidentifier():
                     nodes[tuple(written.span)].append(operand)
     # One expression has several nodes if a loop was unrolled, or if it was lowered to several operations.

@@ -185,47 +185,36 @@ PROGRAMS = {
     "masked-mean": alone(MASKED_MEAN),
     "numpy-in-comment": _opening_with("# ported from numpy", MASKED_MEAN),
     "numpy-in-docstring": _opening_with('"""Ported from numpy."""', MASKED_MEAN),
-
     "rmse": alone(RMSE),
     "hook-in-comment": _opening_with("# needs no register_hook(...)", RMSE),
     "rmse-beside-sklearn": alone("from sklearn.metrics import f1_score" + RMSE),
     "rmse-named-predict": alone(RMSE.replace("rmse", "predict_noise")),
     "rmse-named-post": alone(RMSE.replace("rmse", "post_norm")),
     "rmse-named-generate": alone(RMSE.replace("rmse", "generate_flow")),
-
     "unit-length": alone(UNIT_LENGTH),
     "ratio-inside-duration": alone(UNIT_LENGTH.replace("x", "duration")),
     "ratio-inside-operation": alone(UNIT_LENGTH.replace("x", "operation")),
     "ratio-inside-iteration": alone(UNIT_LENGTH.replace("x", "iteration_values")),
-
     "stored-loss": alone(STORED_LOSS),
     "stored-loss-without-spaces": alone(STORED_LOSS.replace(" = ", "=")),
-
     "guard-in-place": alone(GUARD_IN_PLACE),
     "guard-in-place-without-spaces": alone(GUARD_IN_PLACE.replace(" += ", "+=")),
-
     "unguarded-caller-first": alone(LONG_HELPER + UNGUARDED_CALLER + GUARDED_CALLERS),
     "unguarded-caller-last": alone(LONG_HELPER + GUARDED_CALLERS + UNGUARDED_CALLER),
-
     "training-step": alone(TRAINING_STEP),
     "step-beside-sklearn": alone("from sklearn.metrics import r2_score" + TRAINING_STEP),
     "step-named-update": alone(TRAINING_STEP.replace("train_step", "policy_update")),
     "step-beside-test": Project({"train_test.py": TRAINING_STEP + "\ndef test(loader):\n    assert len(loader) > 0\n"}),
-
     "layer": alone(DISTANCE_LAYER),
     "layer-named-post": alone(DISTANCE_LAYER.replace("Distance", "PostNet")),
-
     "negative-log": alone(NEGATIVE_LOG),
     "probabilities-with-suffix": alone(NEGATIVE_LOG.replace("probs", "probs_batch")),
-
     # These projects state no version of torch, so the one that is installed must not hide the hazards.
     "clamped-angle": alone(CLAMPED_ANGLE),
     "clamped-distance": alone(CLAMPED_DISTANCE),
     "clamped-power": alone(CLAMPED_POWER),
-
     "helper-in-same-file": alone(USES_QUOTIENT + QUOTIENT),
     "helper-imported": Project({"module.py": "from dividing import quotient" + USES_QUOTIENT, "dividing.py": QUOTIENT}),
-
     "logit-of-one": Project({"scene.py": POINT_CLOUD, "squashing.py": LOGIT}),
     "logit-of-one-repaired": Project(
         {"scene.py": _unmarked(POINT_CLOUD.replace("1.0 *", "0.99 *")), "squashing.py": _unmarked(LOGIT)}

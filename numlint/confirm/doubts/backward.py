@@ -12,7 +12,8 @@ from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.judge import gradients, judge, outputs_of, severity, trainable
 from numlint.confirm.replay import Replay
 from numlint.confirm.tape import tensors_in
-from numlint.ir.graph import Node
+from numlint.ir.kinds import Unknown
+from numlint.ir.node import Node
 
 
 def about_backward(exposure: Exposure, witness: Replay) -> Iterator[str]:
@@ -24,7 +25,7 @@ def about_backward(exposure: Exposure, witness: Replay) -> Iterator[str]:
 def _about_the_source(exposure: Exposure, witness: Replay) -> Iterator[str]:
     """What an unfollowed call returns may have left autograd, so the bad gradient has to reach something else."""
     inputs, leaves = trainable(witness), witness.bench.leaves
-    unseen = [name for name in inputs if name in leaves and leaves[name].op == "unknown"]
+    unseen = [name for name in inputs if name in leaves and isinstance(leaves[name], Unknown)]
     unseen = [name for name in unseen if not exposure.is_from_outside(leaves[name])]
     if not unseen:
         return

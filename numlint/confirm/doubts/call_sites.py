@@ -13,7 +13,10 @@ from numlint.confirm.doubts.gaps import about_gaps
 from numlint.confirm.doubts.writes import about_writes
 from numlint.confirm.slicing import Slice, is_leaf
 from numlint.engine.check import FileCheck
-from numlint.ir.graph import Node, conditions, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import Exit, FunctionRef, LayerCall, Sink
+from numlint.ir.node import Node
+from numlint.ir.paths import conditions
 from numlint.project.bindings import bindings_of
 
 
@@ -22,11 +25,11 @@ def about_closures(exposure: Exposure) -> Iterator[str]:
     for function, nodes in exposure.graph.unfollowed.entered.items():
         if exposure.part.target not in nodes:
             continue
-        made = [node for node in exposure.graph.nodes if node.op == "function" and node.data is function]
+        made = [node for node in exposure.graph.nodes if isinstance(node, FunctionRef) and node.function is function]
         users = [user for node in made for user in exposure.graph.users(node)]
         is_guarded = any(exposure.tests_special(link.test) for user in users for link in conditions(user.path))
         is_public = not exposure.graph.entry and not any(node.label.startswith("_") for node in made)
-        is_handed_out = all(user.op == "sink" and (user.data == "the result" or is_public) for user in users)
+        is_handed_out = all(isinstance(user, Sink) and (user.way is Exit.RESULT or is_public) for user in users)
         if function.called or is_guarded or not is_handed_out:
             yield f"the code that calls `{function.name}` could guard it"
 
@@ -52,10 +55,14 @@ def _may_be_guarded(facts: Facts, hazard: Hazard, node: Node) -> bool:
     facts.graph.complete()
     position = hazard.node.operands.index(hazard.operand) if hazard.operand in hazard.node.operands else 0
     operand = node.operands[position] if node.operands else node
-    steps = upstream(operand, stop=lambda step: is_leaf(step) or step.op == "layer" or reads_only_form(step))
-    data = [step for step in steps if (is_leaf(step) or step.op == "layer") and facts.of(step).kind is not Kind.NUMBER]
+    steps = upstream(operand, stop=lambda step: is_leaf(step) or isinstance(step, LayerCall) or reads_only_form(step))
+    data = [
+        step
+        for step in steps
+        if (is_leaf(step) or isinstance(step, LayerCall)) and facts.of(step).kind is not Kind.NUMBER
+    ]
     twin = replace(hazard, node=node, operand=operand, point=Point(hazard.point.value, operand))
-    exposure = Exposure(Slice(facts, twin), data, cuts=[step for step in data if step.op == "layer"])
+    exposure = Exposure(Slice(facts, twin), data, cuts=[step for step in data if isinstance(step, LayerCall)])
     paths = [node.path, *(place.path for place in facts.graph.unfollowed.raises if exposure.is_on_the_way(place))]
     tests = [link.test for path in paths for link in conditions(path)]
     is_tested = any(exposure.tests_special(test) for test in tests if test.site.definition is not node.site.definition)

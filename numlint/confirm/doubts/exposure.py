@@ -12,7 +12,10 @@ from numlint.analysis.reach import Dependents, reads_only_form, within_reach
 from numlint.analysis.relations import base
 from numlint.confirm.purity import only_computes
 from numlint.confirm.slicing import Slice, is_leaf
-from numlint.ir.graph import Node, are_exclusive, conditions, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import Branch, Builtin, Element, Input, LayerCall, Name, Object, Py, Unknown
+from numlint.ir.node import Node
+from numlint.ir.paths import are_exclusive, conditions
 from numlint.ops.dtypes import HALVES
 from numlint.project.files import Project
 
@@ -41,7 +44,7 @@ class Exposure:
         target, hazard = self.part.target, self.part.hazard
         starts = target.operands if hazard.phase == "gradient" or hazard.operand not in target.operands else []
         steps = upstream(*starts or [hazard.operand], stop=self.ends_reading)
-        layers = [cut[0] for cut in self.cuts.intersection(steps) if cut.op == "layer"]
+        layers = [cut[0] for cut in self.cuts.intersection(steps) if isinstance(cut, LayerCall)]
         return {*steps, *layers, *([target] if hazard.operand is target else [])}
 
     def ends_reading(self, node: Node) -> bool:
@@ -66,25 +69,25 @@ class Exposure:
     def is_from_outside(self, node: Node) -> bool:
         """Whether a value is whatever the caller, or a library that numlint knows nothing of, cares to make it."""
         node = base(node)
-        if node.op == "element":
-            return self.is_from_outside(node.data.iterable)
-        if node.op == "branch":
+        if isinstance(node, Element):
+            return self.is_from_outside(node.iterable)
+        if isinstance(node, Branch):
             return all(option.is_none or self.is_from_outside(option) for option in node.args[1:])
-        if node.op == "input":
-            owner = node.data.owner
-            return node.data.origin != "global" and (
-                owner in (None, self.graph.instance) or self.is_from_outside(owner)
+        if isinstance(node, Input):
+            owner = node.owner
+            return node.origin != "global" and (owner in (None, self.graph.instance) or self.is_from_outside(owner))
+        if isinstance(node, Name):
+            return Project.may_hold(node.dotted) and not hasattr(builtins, node.dotted)
+        if isinstance(node, Builtin):
+            return node.function in (Py.ZIP, Py.ENUMERATE, Py.LIST, Py.TUPLE) and any(
+                map(self.is_from_outside, node.args)
             )
-        if node.op == "name":
-            return Project.may_hold(node.data) and not hasattr(builtins, node.data)
-        if node.op == "python":
-            return node.data in ("zip", "enumerate", "list", "tuple") and any(map(self.is_from_outside, node.args))
-        if node.op == "unknown" and node.data == "hasattr":
+        if isinstance(node, Unknown) and node.called == "hasattr":
             return node[0] is self.graph.instance or self.is_from_outside(node[0])
         if node in self.graph.unfollowed.networks:
             return True
         callee = self._callees.get(node)
-        is_tensor_method = callee in node.args[:1] and hasattr(torch.Tensor, node.data or "")
+        is_tensor_method = callee in node.args[:1] and hasattr(torch.Tensor, node.called)
         return callee is not None and not is_tensor_method and self.is_from_outside(callee)
 
     def hides_a_dependence(self, node: Node) -> bool:
@@ -94,5 +97,5 @@ class Exposure:
     def tests_special(self, test: Node) -> bool:
         """Whether a test, which may be one that cannot be run, looks at a value that the witness changes."""
         steps = upstream(test, stop=lambda node: is_leaf(node) or reads_only_form(node))
-        objects = [step for step in steps if step.op == "instance"]
+        objects = [step for step in steps if isinstance(step, Object)]
         return test.settled() in self.dependents.all or not within_reach(self.graph, objects).isdisjoint(self.special)

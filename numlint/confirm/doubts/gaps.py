@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from numlint.analysis.reach import memory_of, within_reach
 from numlint.analysis.values import Kind, Why
 from numlint.confirm.doubts.exposure import Exposure
-from numlint.ir.graph import Node
+from numlint.ir.kinds import Const, FunctionRef, Input, LayerObject, Mark, Name, Unknown
+from numlint.ir.node import Node
 from numlint.ir.unfollowed import Gap, Scope
 from numlint.lower.wrappers import is_switch
 
@@ -29,27 +30,27 @@ def _touches(exposure: Exposure, gap: Gap) -> bool:
         return not exposure.dependents.resized.isdisjoint(gap.node.operands)  # it may need an element
     is_outside = gap.callee is not None and exposure.is_from_outside(gap.node)
     # Code from outside that is handed a module gets at its state. To see its calls it would have to leave a hook.
-    sees_calls = not is_outside or "hook" in str(gap.node.data)
+    sees_calls = not is_outside or "hook" in (gap.node.what if isinstance(gap.node, Mark) else gap.node.called)
     reach = within_reach(exposure.graph, _handed(exposure, gap, is_outside), with_calls=sees_calls)
     if exposure.depends_on_switches and _may_switch(exposure, gap, reach):
         return True
     is_late = _comes_too_late(exposure, gap)
     if not reach.isdisjoint(exposure.dependents.all):
-        return not (is_late and is_outside and gap.node.data in _COLLECTING)
+        return not (is_late and is_outside and gap.node.called in _COLLECTING)
     if is_late:
         return False
     # A number cannot be changed in place, but an object's own code can set another. Weights are learned anyway.
     settings = set() if is_outside else reach.difference(node.settled() for node in gap.reach)
     tensors = [
-        node for node in reach if _may_be_tensor(exposure, node) and not (is_outside and node.op == "layer_object")
+        node for node in reach if _may_be_tensor(exposure, node) and not (is_outside and isinstance(node, LayerObject))
     ]
     return not exposure.read.isdisjoint(memory_of(*tensors) | settings)
 
 
 def _handed(exposure: Exposure, gap: Gap, is_outside: bool) -> list[Node]:
     handed, callee = list(gap.reach), gap.callee and gap.callee.settled()
-    if callee is not None and callee.op == "input" and callee.data.owner is not None:
-        handed += [] if callee in gap.node.args else [callee.data.owner]  # it may be a method of its owner
+    if callee is not None and isinstance(callee, Input) and callee.owner is not None:
+        handed += [] if callee in gap.node.args else [callee.owner]  # it may be a method of its owner
     if is_outside and exposure.part.hazard.cause.why is not Why.UNINITIALISED:
         # To be handed the bad value is to have it passed on.
         return [node for node in handed if node.settled() not in exposure.part.downstream]
@@ -59,14 +60,14 @@ def _handed(exposure: Exposure, gap: Gap, is_outside: bool) -> list[Node]:
 def _comes_too_late(exposure: Exposure, gap: Gap) -> bool:
     """Whether a call that is not made as a check comes after the operation has run, and has read its operands."""
     node, target = gap.node, exposure.part.target
-    may_check = node.site.is_discarded and node.data not in _COLLECTING
-    if node.op != "unknown" or may_check or exposure.part.hazard.cause.why is Why.UNINITIALISED:
+    may_check = node.site.is_discarded and node.called not in _COLLECTING
+    if not isinstance(node, Unknown) or may_check or exposure.part.hazard.cause.why is Why.UNINITIALISED:
         return False
     return node.moment > target.moment
 
 
 def _may_be_tensor(exposure: Exposure, node: Node) -> bool:
-    return node.op != "const" and exposure.facts.of(node).kind is not Kind.NUMBER
+    return not isinstance(node, Const) and exposure.facts.of(node).kind is not Kind.NUMBER
 
 
 def _may_switch(exposure: Exposure, gap: Gap, reach: set[Node]) -> bool:
@@ -74,5 +75,6 @@ def _may_switch(exposure: Exposure, gap: Gap, reach: set[Node]) -> bool:
         return True
     if gap.callee is None or not gap.node.site.is_discarded:
         return False
-    is_torch = gap.callee.op == "name" and gap.callee.data.startswith("torch.")
-    return gap.callee.op == "function" or (is_torch and _SETTER.search(gap.callee.data) is not None)
+    if isinstance(gap.callee, Name):
+        return gap.callee.dotted.startswith("torch.") and _SETTER.search(gap.callee.dotted) is not None
+    return isinstance(gap.callee, FunctionRef)

@@ -11,16 +11,40 @@ from numlint.confirm.bench import Illegal, Stuck
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.replay import Replay
 from numlint.confirm.slicing import is_leaf
-from numlint.ir.graph import Condition, Node, conditions, upstream
-from numlint.ops.table import OPERATIONS
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import Apply, Branch, Builtin, GetItem, Input, LayerCall, Py, Store, Unknown
+from numlint.ir.node import Node
+from numlint.ir.paths import Condition, conditions
+from numlint.ops.operation import Family
+from numlint.ops.table import Op
 
 # These raise on some values, whatever the shapes.
 _CHECK_VALUES = frozenset(
-    "multinomial cholesky inv inverse solve lstsq svd svdvals eig eigh eigvals eigvalsh pinv pinverse "
-    "binary_cross_entropy histc".split()
+    {
+        Op.multinomial,
+        Op.cholesky,
+        Op.inv,
+        Op.inverse,
+        Op.solve,
+        Op.lstsq,
+        Op.svd,
+        Op.svdvals,
+        Op.eig,
+        Op.eigh,
+        Op.eigvals,
+        Op.eigvalsh,
+        Op.pinv,
+        Op.pinverse,
+        Op.binary_cross_entropy,
+        Op.histc,
+    }
 )
-_RAISE_IN_PYTHON = frozenset("floor_divide remainder exp round floor ceil sin cos tan range".split())
-_NEED_AN_ELEMENT = frozenset("max min amax amin aminmax argmax argmin topk kthvalue quantile item".split())
+_RAISE_IN_PYTHON = frozenset(
+    {Op.floor_divide, Op.remainder, Op.exp, Op.round, Op.floor, Op.ceil, Op.sin, Op.cos, Op.tan, Op.range}
+)
+_NEED_AN_ELEMENT = frozenset(
+    {Op.max, Op.min, Op.amax, Op.amin, Op.aminmax, Op.argmax, Op.argmin, Op.topk, Op.kthvalue, Op.quantile, Op.item}
+)
 
 
 def about_refusals(exposure: Exposure, witness: Replay, control: Replay) -> Iterator[str]:
@@ -48,12 +72,12 @@ def _about_later_tests(exposure: Exposure) -> Iterator[str]:
     part = exposure.part
     own = set(conditions(part.target.path))
     links = [link for node in part.downstream for link in conditions(node.path) if link not in own]
-    choices = [node[0] for node in part.downstream if node.op == "branch"]
+    choices = [node[0] for node in part.downstream if isinstance(node, Branch)]
     if any(map(exposure.tests_special, [*(link.test for link in links), *choices])):
         yield "the code after the operation cannot be run, and tests the values that fail"
     for test in (*(link.test for link in links if not link.is_check), *choices):
         leaves = [step for step in upstream(test, stop=is_leaf) if is_leaf(step)]
-        hidden = [leaf for leaf in leaves if leaf.op == "unknown" and not exposure.is_from_outside(leaf)]
+        hidden = [leaf for leaf in leaves if isinstance(leaf, Unknown) and not exposure.is_from_outside(leaf)]
         if hidden or not leaves:
             yield f"the code after the operation cannot be run, and `{test.site.quote}` may drop its result"
 
@@ -73,7 +97,7 @@ def _may_reach(exposure: Exposure, replay: Replay, place: Node) -> bool:
 
 def _tests_a_setting(exposure: Exposure, link: Condition) -> bool:
     """Whether the test that raises looks at the value of an input that decides the failure, such as an eps."""
-    steps = upstream(link.test, stop=lambda node: is_leaf(node) or reads_only_form(node) or node.op == "branch")
+    steps = upstream(link.test, stop=lambda node: is_leaf(node) or reads_only_form(node) or isinstance(node, Branch))
     return not link.is_check and any(is_leaf(step) and step in exposure.read for step in steps)
 
 
@@ -87,13 +111,13 @@ def _is_unmet(exposure: Exposure, replay: Replay, link: Condition) -> bool:
     except (Stuck, Illegal, RuntimeError):
         return False
     guessed = [replay.bench.leaves[name] for name in replay.inputs.keys() - known]
-    return holds != link.holds and all(leaf.op == "input" and leaf.data.default is not None for leaf in guessed)
+    return holds != link.holds and all(isinstance(leaf, Input) and leaf.default is not None for leaf in guessed)
 
 
 def _is_python_arithmetic(exposure: Exposure, node: Node) -> bool:
-    if node.op == "python":
-        return bool(node.data == "int")
-    raises = node.op in OPERATIONS and (OPERATIONS[node.op].singular or node.op in _RAISE_IN_PYTHON)
+    if isinstance(node, Builtin):
+        return bool(node.function is Py.INT)
+    raises = isinstance(node, Apply) and (node.op.singular or node.op in _RAISE_IN_PYTHON)
     return bool(raises) and exposure.facts.of(node).kind is Kind.NUMBER
 
 
@@ -105,9 +129,9 @@ def _always_checks(exposure: Exposure, node: Node) -> bool:
 def _can_raise(exposure: Exposure, node: Node) -> bool:
     if _always_checks(exposure, node):
         return True
-    is_computed = node.op in OPERATIONS or node.op in ("getitem", "store", "python", "layer")
-    takes_integers = node.op in ("getitem", "store", "floor_divide", "remainder", "fmod", "gather", "index_select")
-    return is_computed and (takes_integers or family(node) == "counts" or node in exposure.dependents.resized)
+    is_computed = isinstance(node, (Apply, GetItem, Store, Builtin, LayerCall))
+    takes_integers = node.op in (GetItem, Store, Op.floor_divide, Op.remainder, Op.fmod, Op.gather, Op.index_select)
+    return is_computed and (takes_integers or family(node) is Family.COUNTS or node in exposure.dependents.resized)
 
 
 def _runs(replay: Replay, node: Node) -> bool:

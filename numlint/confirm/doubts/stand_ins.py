@@ -10,7 +10,11 @@ from numlint.analysis.values import Kind
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.doubts.writes import CHANGED_IN_PLACE
 from numlint.confirm.slicing import is_leaf
-from numlint.ir.graph import CHANGED, Node, conditions, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import CHANGED, Branch, GetItem, Input, LayerCall, Parameter, Unknown
+from numlint.ir.node import Node
+from numlint.ir.paths import conditions
+from numlint.ops.table import UNWRITTEN, Op
 
 
 def about_stand_ins(exposure: Exposure) -> Iterator[str]:
@@ -22,10 +26,10 @@ def about_stand_ins(exposure: Exposure) -> Iterator[str]:
             yield f"the test of `{node.site.quote}` cannot be run, and could be a guard"
     for node in sorted(exposure.read | tested, key=lambda node: node.id):
         is_special, quote = node in exposure.special, node.site.quote
-        if node.op == "unknown" and node.data == CHANGED:
+        if isinstance(node, Unknown) and node.called == CHANGED:
             yield CHANGED_IN_PLACE
         elif node in exposure.graph.unfollowed.stateful and (is_special or (is_leaf(node) and node not in tested)):
-            if node.op != "parameter" or "empty" not in exposure.part.target.op:
+            if not isinstance(node, Parameter) or exposure.part.target.op not in UNWRITTEN:
                 yield f"other methods set `{node.label or quote}`, and what they leave in it is not known"
         elif node in exposure.cuts:
             if node in exposure.dependents.all and not (is_special and _is_free(exposure, node)):
@@ -38,15 +42,15 @@ def about_stand_ins(exposure: Exposure) -> Iterator[str]:
 
 def _matters(exposure: Exposure, leaf: Node, tested: set[Node]) -> bool:
     """Whether the failure rests on a leaf, which is not just a tensor that is held at an ordinary value."""
-    if leaf in exposure.dependents.all or leaf.op == "input":
+    if leaf in exposure.dependents.all or isinstance(leaf, Input):
         return True
-    branches = [node[0] for node in exposure.read if node.op == "branch"]
+    branches = [node[0] for node in exposure.read if isinstance(node, Branch)]
     return leaf in tested or (exposure.facts.of(leaf).kind is Kind.NUMBER and leaf not in upstream(*branches))
 
 
 def _is_free(exposure: Exposure, cut: Node) -> bool:
     source = base(cut)
-    is_linear = source.op == "layer" and source.data.startswith(("Linear", "Conv", "Embedding"))
+    is_linear = isinstance(source, LayerCall) and source.layer.startswith(("Linear", "Conv", "Embedding"))
     return is_linear or (is_leaf(source) and exposure.is_from_outside(source))
 
 
@@ -58,10 +62,10 @@ def about_objects(exposure: Exposure) -> Iterator[str]:
     roots = set(map(_root_of, held))
     paths = [exposure.part.target.path, *(node.path for node in exposure.graph.unfollowed.raises if not node.discarded)]
     tests = [link.test for path in paths for link in conditions(path)] if roots else []
-    tests += [node[0] for node in exposure.read if node.op == "branch"]
+    tests += [node[0] for node in exposure.read if isinstance(node, Branch)]
     for step in upstream(*tests, stop=lambda node: is_leaf(node) or reads_only_form(node)):
         is_sibling = is_leaf(step) and step not in exposure.special and _root_of(step) in roots
-        if is_sibling or (step.op == "len" and step[0] in roots):
+        if is_sibling or (step.op is Op.len and step[0] in roots):
             yield f"the test of `{step.label or step.site.quote}` may be a test of the value that fails"
     for leaf in held:
         for block in leaf.site.definition.file.outline.names.values():
@@ -71,6 +75,6 @@ def about_objects(exposure: Exposure) -> Iterator[str]:
 
 def _root_of(leaf: Node) -> Node:
     """The object that a leaf is an attribute or an entry of, or else the leaf."""
-    if leaf.op == "input" and leaf.data.owner is not None:
-        return _root_of(base(leaf.data.owner))
-    return _root_of(leaf[0]) if leaf.op == "getitem" else leaf
+    if isinstance(leaf, Input) and leaf.owner is not None:
+        return _root_of(base(leaf.owner))
+    return _root_of(leaf[0]) if isinstance(leaf, GetItem) else leaf

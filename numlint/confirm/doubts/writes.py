@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from numlint.analysis.reach import memory_of, reads_only_form
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.slicing import is_leaf
-from numlint.ir.graph import Loop, Node, are_exclusive, conditions, upstream
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import After, Branch, Carried, Checked
+from numlint.ir.node import Node
+from numlint.ir.paths import Loop, are_exclusive, conditions
 from numlint.ir.unfollowed import Write
 
 CHANGED_IN_PLACE = "a value on the way is changed in place, in a way that numlint cannot follow"
-_MERGES = ("after", "checked")
+_MERGES = (After, Checked)
 
 _Reading = tuple[Node, Node, set[Node]]
 
@@ -35,7 +38,7 @@ def _readings(exposure: Exposure) -> list[_Reading]:
         node
         for node in {*exposure.read, *tests, *exposure.part.downstream}
         if not (is_leaf(node) or node in exposure.cuts or reads_only_form(node) or node.op in _MERGES)
-        and not (node.op == "branch" and not node.site.is_expression)
+        and not (isinstance(node, Branch) and not node.site.is_expression)
     ]
     return [(reader, operand, memory_of(operand)) for reader in readers for operand in reader.operands]
 
@@ -49,7 +52,9 @@ def _is_read_stale(readings: list[_Reading], write: Write) -> bool:
         if operand.site.statement is place.site.statement and operand.id > write.changed.settled().id:
             continue  # the result of the write itself
         is_later = operand.moment < place.moment < reader.moment and not are_exclusive(place.path, reader.path)
-        is_next_pass = reader.op != "carried" and _is_in(reader, place.loop) and not _is_in(operand, place.loop)
+        is_next_pass = (
+            not isinstance(reader, Carried) and _is_in(reader, place.loop) and not _is_in(operand, place.loop)
+        )
         if is_later or is_next_pass:
             return True
     return False

@@ -1,0 +1,93 @@
+"""What the table records of one operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum, auto
+from math import inf
+
+from numlint.model.versions import Release
+from numlint.ops.autocast import Autocast
+
+
+class Family(Enum):
+    """Operations that the analysis treats alike. Each family has one transfer function."""
+
+    POINTWISE = auto()
+    EVEN = auto()
+    ARITHMETIC = auto()
+    POWER = auto()
+    BOUND = auto()
+    HYPOT = auto()
+    COMPARISON = auto()
+    TEST = auto()
+    LOGIC = auto()
+    CHOICE = auto()
+    REPAIR = auto()
+    SUM = auto()
+    MEAN = auto()
+    EXTREME = auto()
+    PRODUCT = auto()
+    NORM = auto()
+    SPREAD = auto()
+    DISTANCE = auto()
+    SOFTMAX = auto()
+    NORMALIZE = auto()
+    COSINE = auto()
+    CONTRACTION = auto()
+    ACCUMULATED_PRODUCT = auto()
+    DETERMINANT = auto()
+    LINEAR_MAP = auto()
+    SCATTER = auto()
+    COUNTS = auto()
+    VIEW = auto()
+    SELECTION = auto()
+    JOIN = auto()
+    PADDING = auto()
+    OVERWRITE = auto()
+    CAST = auto()
+    SIZE = auto()
+    CREATION = auto()
+    PROGRESSION = auto()
+    OTHER = auto()
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and these are looked up for every node
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Operation:
+    family: Family
+    signature: str = "input"  # the names of its parameters, in order
+    function: Callable[..., float] | None = None  # of single elements
+    low: float = -inf
+    high: float = inf
+    _: KW_ONLY
+    aliases: str = ""  # its other spellings in torch
+    slope: int = 0  # 1 if increasing, -1 if decreasing
+    domain: tuple[float, float] = (-inf, inf)
+    singular: tuple[float, ...] = ()  # operand values at which the value or the gradient is not finite
+    critical: int = 0  # the operand that `domain` and `singular` speak of
+    dtype: str | None = None  # of the result: "bool", "int64", "float" for a floating one, None for the operands'
+    autocast: Autocast = Autocast.UNCHANGED
+    mended_in: Release | None = None  # from which its gradient at the edge is no longer NaN or passed on
+    is_logarithm: bool = False
+    is_exact: bool = False  # it does not round
+    saturates: bool = False  # a large operand gives exactly `low` or `high`
+    stops_gradient: bool = False
+    gives_positions: bool = False  # indices or flags, in which a NaN does not survive
+    allocates: bool = False  # its size arguments say how much memory it takes
+    copies: bool = False  # a view by family, whose result never shares its operand's memory
+    takes_part: bool = False  # a view by family, which can leave elements out
+    name: str = field(init=False)
+    params: tuple[str, ...] = field(init=False)
+
+    def __set_name__(self, table: type, name: str) -> None:
+        self.name, self.params = name, tuple(self.signature.split())
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def spellings(self) -> list[str]:
+        return [self.name, *self.aliases.split()]
