@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from numlint.confirm.session import confirm, resolve_device
-from numlint.engine.check import analyse
+from numlint.engine.check import FileCheck, analyse
 from numlint.model.finding import Options
 
 
@@ -29,7 +29,7 @@ def main() -> None:
     for device in ("cpu", gpu):
         for run in ("first run", "second run"):
             start = time.perf_counter()
-            outcomes = [confirm(*job, device) for job in jobs]
+            outcomes = [confirm(FileCheck(*job), finding, device) for *job, finding in jobs]
             print(f"{device}, {run}: {time.perf_counter() - start:.2f} s")
         verdicts[device] = [outcome.verdict for outcome in outcomes]
         print("   ", dict(Counter(f"{o.verdict} on {o.proof.device}" if o.proof else o.verdict for o in outcomes)))

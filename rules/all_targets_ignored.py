@@ -7,9 +7,11 @@ from numlint.rule import (
     Family,
     Fix,
     GetItem,
+    Hint,
     Hit,
     Input,
     Node,
+    Objection,
     Op,
     Rule,
     Why,
@@ -38,32 +40,39 @@ def _is_tested(node: Node, targets: Node) -> bool:
 
 def _are_own_inputs(targets: Node) -> bool:
     """Whether the targets are the model's input, shifted."""
-    return isinstance(base(targets), Input) and base(targets).label in ("x", "seq", "input_ids", "tokens")
+    return isinstance(base(targets), Input) and base(targets).suggests(Hint.OWN_INPUT)
+
+
+def _is_only_padding(targets: Node, ignored: Node) -> bool:
+    """Whether the ignored label marks nothing but padding, going by names and defaults."""
+    is_taken_whole = not any(isinstance(step, GetItem) for step in views(targets))
+    is_optional = ignored.literal() == _DEFAULT and base(targets).is_optional and is_taken_whole
+    return is_optional or is_padding(ignored) or _are_own_inputs(targets)
+
+
+def _can_hold(facts: Facts, targets: Node, ignored: Node) -> bool:
+    """Whether the targets can be the ignored label at all."""
+    if base(ignored).op in (Op.size, Op.shape, Op.len):
+        return False  # this marks positions that are out of range, not unlabelled data
+    value, label = facts.of(targets), facts.of(ignored)
+    # A selection has filtered the ignored targets out already.
+    return value.empty is None and value.low <= label.high and label.low <= value.high
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
     targets, ignored = node.get("target"), node.get("ignore_index")
-    if targets is None or not relations.takes_mean(node):
+    if targets is None or not relations.takes_mean(node) or _is_tested(node, targets):
         return None
     if ignored is None:
         point = next(iter(facts.reaching(node, targets, lambda p: p.value == _DEFAULT and not p.partial)), None)
-    elif base(ignored).op in (Op.size, Op.shape, Op.len):
-        return None  # this marks positions that are out of range, not unlabelled data
-    elif (
-        ignored.literal() == _DEFAULT
-        and base(targets).is_optional
-        and all(not isinstance(step, GetItem) for step in views(targets))
-    ):
-        return None  # a model's optional labels, taken whole, in which -100 marks only the padding
-    elif is_padding(ignored) or _are_own_inputs(targets):
-        return None  # only padding is ignored, and a batch is not all padding
-    elif facts.of(targets).empty is not None:
-        return None  # the ignored targets have been filtered out already
     else:
-        point = event(targets, 0.0, Why.EMPTY, "can hold only the ignored label")
-    if point is None or _is_tested(node, targets):
-        return None
-    hazard = facts.value_hazard(node, targets, point)
+        point = (
+            event(targets, 0.0, Why.EMPTY, "can hold only the ignored label")
+            if _can_hold(facts, targets, ignored)
+            else None
+        )
+    objections = [Objection.EMPTY_BATCH] if ignored is not None and _is_only_padding(targets, ignored) else []
+    hazard = facts.value_hazard(node, targets, point, *objections)
     return Hit(hazard, explain(facts, hazard, "the loss is a mean over nothing, which is NaN")) if hazard else None
 
 
@@ -100,5 +109,5 @@ RULE = Rule(
     operations=(Op.cross_entropy, Op.nll_loss),
     check=check,
     repairs=repairs,
-    requires=("ignore_index", "-100"),
+    requires=lambda file: file.mentions("ignore_index") or -_DEFAULT in file.constants,
 )

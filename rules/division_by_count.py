@@ -1,4 +1,3 @@
-import re
 from collections.abc import Iterator
 
 from numlint.rule import (
@@ -12,6 +11,7 @@ from numlint.rule import (
     Facts,
     Family,
     Fix,
+    Hint,
     Hit,
     Input,
     Kind,
@@ -31,7 +31,6 @@ from numlint.rule import (
 
 _WHOLE_RESULTS = (Family.COMPARISON, Family.LOGIC, Family.TEST, Family.SIZE, Family.COUNTS, Family.CREATION)
 _KEEPING = (Family.CAST, Family.SUM, Family.SCATTER, Family.JOIN, Family.CHOICE)
-_WEIGHTED = re.compile("adj|weight|soft")
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -80,7 +79,7 @@ def _looks_whole(editor: Editor, count: Node) -> bool:
                 or family(step) in _KEEPING
                 or step.op in (Op.add, Op.sub, Op.mul)
             )
-        if not is_whole or _WEIGHTED.search(step.label):
+        if not is_whole or step.suggests(Hint.SOFT):
             return False
     return True
 

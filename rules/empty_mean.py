@@ -12,15 +12,11 @@ _LOSSES = (
     Op.binary_cross_entropy,
     Op.binary_cross_entropy_with_logits,
 )
-_AVERAGE = r"(?:mean|median|std|var|loss|Loss|entropy|logits|criterion)\w*\("
-# One that is not just numbers, a key or a type.
-_SUBSCRIPT = r"\[(?<=[\w)\]]\[)(?![-\d:., ]*\]|f?[\"']|[A-Z]|(?:int|str|float|bool|list|tuple)\b)"
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
     averages = relations.takes_mean(node) if node.op in _LOSSES else node.option("dim", 0) == 0
-    if averages and isinstance(base(node[0]), Input):
-        facts.leave_to_callers(node, node[0])
+    facts.decide(node, node[0], is_safe=not averages or not isinstance(base(node[0]), Input))
     empty = facts.of(node[0]).empty if averages else None
     hazard = facts.value_hazard(node, node[0], empty)
     return (
@@ -65,6 +61,5 @@ RULE = Rule(
     operations=(Op.mean, Op.median, Op.std, Op.var, *_LOSSES),
     check=check,
     repairs=repairs,
-    trigger=rf"(?s)\A(?=.*?{_AVERAGE})(?=.*?(?:{_SUBSCRIPT}|masked_select))",
-    keywords=("mean", "median", "std", "var", "oss", "entropy", "criterion"),
+    trigger=lambda code: code.selects or code.mentions("masked_select"),
 )

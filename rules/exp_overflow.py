@@ -1,5 +1,4 @@
 import math
-import re
 from collections.abc import Iterator
 
 from numlint.rule import (
@@ -8,12 +7,12 @@ from numlint.rule import (
     Facts,
     Family,
     Fix,
+    Hint,
     Hit,
     Node,
     Op,
     Point,
     Rule,
-    Unknown,
     Why,
     base,
     consequence,
@@ -25,7 +24,6 @@ from numlint.rule import (
     upstream,
 )
 
-_NETWORK = re.compile(r"\w*(model|net|network|encoder|decoder|head|classifier|fc|linear|proj|mlp|critic|forward)\d*")
 # Just short of the overflow, with some room left to compute with the result.
 _CEILING, _CEILINGS = "75.0", {"float16": "10.0", "float64": "700.0"}
 
@@ -33,8 +31,7 @@ _CEILING, _CEILINGS = "75.0", {"float16": "10.0", "float64": "700.0"}
 def check(facts: Facts, node: Node) -> Hit | None:
     function, dtype = node.traits.function, facts.of(node).dtype
     assert function is not None
-    if facts.of(node[0]).high > 88:
-        facts.leave_to_callers(node, node[0])
+    facts.decide(node, node[0], is_safe=facts.of(node[0]).high <= 88)
 
     def result(point: Point) -> float:
         return rounded(function(point.value), dtype)
@@ -59,8 +56,7 @@ def check(facts: Facts, node: Node) -> Hit | None:
 
 def _is_unshifted(scores: Node) -> bool:
     """Whether these are a network's outputs, just as it gave them."""
-    source = base(scores)
-    return isinstance(source, Unknown) and _NETWORK.fullmatch(source.called or "") is not None
+    return base(scores).call_suggests(Hint.NETWORK)
 
 
 def _is_log_ratio(point: Point) -> bool:
@@ -120,7 +116,7 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
 
 def _softplus(editor: Editor) -> str:
     """The template for `log(1 + exp(x))`. Past its threshold softplus is `x`, which at 20 only float64 can tell."""
-    may_be_double = editor.dtype == "float64" or any(word in editor.file.text for word in ("double", "float64"))
+    may_be_double = editor.dtype == "float64" or editor.file.contents.mentions("double", "float64", "DoubleTensor")
     return editor.functional + (".softplus({}, threshold=40)" if may_be_double else ".softplus({})")
 
 

@@ -7,7 +7,7 @@ from numlint.rule import Editor, Facts, Fix, Hit, LayerCall, Node, Op, Rule, Sto
 def check(facts: Facts, node: Node) -> Hit | None:
     if isinstance(node, LayerCall):
         return _check_attention(facts, node)
-    facts.leave_to_callers(node, node[0])
+    facts.decide(node, node[0], is_safe=False)
     points = facts.reaching(node, node[0], lambda point: point.value == -math.inf and not point.partial)
     is_filled = bool(points) and all(step.node.op is not Op.add for step in points[0].trail())
     if is_filled and (node.op is Op.logsumexp or not facts.fate(node, math.nan).escapes):
@@ -76,7 +76,5 @@ RULE = Rule(
     operations=(Op.softmax, Op.log_softmax, Op.gumbel_softmax, Op.logsumexp, LayerCall),
     check=check,
     repairs=repairs,
-    trigger=r"oftmax|logsumexp|key_padding_mask",
-    keywords=("oftmax", "logsumexp", "key_padding_mask"),
-    requires=("inf", "Inf", "Multihead"),
+    requires=lambda file: file.has_infinity or file.mentions("MultiheadAttention"),
 )

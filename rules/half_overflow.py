@@ -3,8 +3,6 @@ from collections.abc import Iterator
 
 from numlint.rule import (
     FLOATS,
-    HALF_CAST,
-    HALF_WORDS,
     Cause,
     Const,
     Editor,
@@ -21,6 +19,7 @@ from numlint.rule import (
     Point,
     Rule,
     Why,
+    casts_to_half,
     event,
     explain,
     family,
@@ -136,7 +135,5 @@ RULE = Rule(
     operations=(Op.pow, Op.square, Op.mul, Op.sum, Op.matmul, Op.bmm, Op.einsum, Op.half, Op.to, Op.type, Op.type_as),
     check=check,
     repairs=repairs,
-    trigger=HALF_CAST,
-    keywords=HALF_WORDS,
-    requires=HALF_WORDS,
+    trigger=lambda code: casts_to_half(code.attributes | code.called),
 )

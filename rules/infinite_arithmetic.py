@@ -65,6 +65,5 @@ RULE = Rule(
     """,
     operations=(Op.mul, Op.sub, Op.softmax, Op.log_softmax),
     check=check,
-    trigger=r"nf\b(?<=\b[iI]nf)",
-    requires=("inf", "Inf"),
+    trigger=lambda code: code.has_infinity,
 )

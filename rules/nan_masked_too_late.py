@@ -2,7 +2,6 @@ import math
 from collections.abc import Iterator
 
 from numlint.rule import (
-    TARGET_WORDS,
     Cause,
     Const,
     Editor,
@@ -10,6 +9,7 @@ from numlint.rule import (
     Family,
     Fix,
     Hazard,
+    Hint,
     Hit,
     Input,
     LayerCall,
@@ -23,7 +23,6 @@ from numlint.rule import (
     explain,
     family,
     upstream,
-    words_of,
 )
 
 
@@ -40,9 +39,7 @@ def _missing(node: Node, operand: Node) -> Node | None:
     inputs = [source for source in sources if isinstance(source, Input)]
     # With no division or function on the way, a NaN that the code finds in the result can only come from the target.
     is_plain = all(step.op is not Op.div and family(step) is not Family.POINTWISE for step in (node, *sources))
-    targets = (
-        [s for s in inputs if not TARGET_WORDS.isdisjoint(words_of(s.label))] if is_plain and _is_tested(node) else []
-    )
+    targets = [s for s in inputs if s.suggests(Hint.TARGET)] if is_plain and _is_tested(node) else []
     return next(iter([source for source in inputs if _is_tested(source)] + targets), None)
 
 
@@ -76,7 +73,15 @@ def check(facts: Facts, node: Node) -> Hit | None:
             hazard = Hazard(node, operand, point, cause, "value")
             return Hit(hazard, explain(facts, hazard, "this is NaN * 0, which is still NaN"))
         if trained and fate.masked_by is not None and not fate.escapes and facts.is_trained(node, *trained):
-            hazard = Hazard(node, operand, point, cause, "gradient", fate.masked_by)
+            hazard = Hazard(
+                node,
+                operand,
+                point,
+                cause,
+                "gradient",
+                fate.masked_by,
+                objections=facts.gradient_objections(node, point),
+            )
             return Hit(hazard, explain(facts, hazard, "the gradient is NaN although the filtered loss is finite"))
     return None
 
@@ -122,6 +127,5 @@ RULE = Rule(
     ),
     check=check,
     repairs=repairs,
-    trigger=r"is(?:nan|finite)\(\w*\)(?!\.a(?:ll|ny)\()",
-    requires=("isnan", "isfinite"),
+    trigger=lambda code: code.mentions("isnan", "isfinite"),
 )

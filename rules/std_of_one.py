@@ -9,6 +9,7 @@ from numlint.rule import (
     Family,
     Fix,
     GetItem,
+    Hint,
     Hit,
     Input,
     Kind,
@@ -24,12 +25,10 @@ from numlint.rule import (
     explain,
     family,
     size_is_tested,
+    suggests,
     upstream,
     views,
 )
-
-_OVER_TIME = re.compile(r"frames|[sS]tat\w*[pP]ool|[tT]emporal")
-_ONE_PER_SAMPLE = re.compile(r"(^|_)(adv|advantages?|rewards?|returns|scores?|losses)(_|$)")
 
 
 def _merges_rows(step: Node) -> bool:
@@ -55,9 +54,9 @@ def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
             and dim in (-1, 2)
         ):
             return step, "has one frame for a short input"
-        if step.op in (GetItem, Op.masked_select) and dim in (None, 0) and (empty := facts.of(step).empty):
-            return (step, "can select a single element") if facts.is_ordinary(node, empty) else None
-        if isinstance(step, Input) and dim in (-1, 2) and _OVER_TIME.search(f"{step.label} {node.graph.entry}"):
+        if step.op in (GetItem, Op.masked_select) and dim in (None, 0) and facts.of(step).empty:
+            return step, "can select a single element"
+        if isinstance(step, Input) and dim in (-1, 2) and suggests(f"{step.label} {node.graph.entry}", Hint.OVER_TIME):
             return step, "has one frame for a short input"
         is_walked = isinstance(step, (Element, GetItem)) and any(
             s.called in ("parameters", "named_parameters") for s in upstream(step, most=5) if isinstance(s, Unknown)
@@ -66,7 +65,7 @@ def _why_single(facts: Facts, node: Node) -> tuple[Node, str] | None:
             return step, "can be a parameter with one element"
     if dim == 0 and any(_merges_rows(step) for step in views(node[0])):
         return None  # the positions of a sample have become rows too
-    is_per_sample = dim is None and bool(_ONE_PER_SAMPLE.search(node[0].label) or "whiten" in node.graph.entry)
+    is_per_sample = dim is None and (node[0].suggests(Hint.PER_SAMPLE) or suggests(node.graph.entry, Hint.WHITENS))
     batch = source.owner if isinstance(source := base(node[0]), Input) else None
     if is_per_sample and batch is not None and isinstance(batch, Element):
         return node[0], "holds one element in a last, short minibatch"
@@ -84,11 +83,12 @@ def check(facts: Facts, node: Node) -> Hit | None:
     is_biased = (correction is not None and not correction.literal()) or node.option("dim", None) is False
     is_numpy = "axis" in node.named and facts.of(node).kind is not Kind.TENSOR
     found = None if is_biased or is_numpy else _why_single(facts, node)
-    if found is not None:
-        facts.leave_to_callers(node, node[0])
+    facts.decide(node, node[0], is_safe=is_biased or is_numpy)
     if found is None or size_is_tested(node, node[0]):
         return None
-    hazard = facts.value_hazard(node, node[0], event(found[0], 1.0, Why.SINGLE, found[1]))
+    selection = facts.of(found[0]).empty
+    objections = facts.objections(node, selection) if selection else ()
+    hazard = facts.value_hazard(node, node[0], event(found[0], 1.0, Why.SINGLE, found[1]), *objections)
     return Hit(hazard, explain(facts, hazard, f"the unbiased `{node.op}` divides by zero")) if hazard else None
 
 

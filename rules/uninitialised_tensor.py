@@ -1,5 +1,4 @@
 import math
-import re
 from collections.abc import Iterator
 
 from numlint.rule import (
@@ -20,6 +19,7 @@ from numlint.rule import (
     LayerCall,
     Name,
     Node,
+    Objection,
     Op,
     Parameter,
     Refilled,
@@ -31,6 +31,7 @@ from numlint.rule import (
     event,
     explain,
     family,
+    is_written_elsewhere,
     mask_of,
     onward,
 )
@@ -46,24 +47,6 @@ _READS = (
     Family.JOIN,
     LayerCall,
 )
-_WALKS_PARAMETERS = re.compile(
-    r"for \w+(, \w+)? in [\w.]+\.(named_)?parameters\(.*\n(?:.*\n){0,6}?.*(init\w*\.|[a-z]_\()"
-)
-
-
-def _is_initialised_by_name(parameter: Node) -> bool:
-    """Whether anything in the file, such as an owner's `_init_weights`, writes to an attribute of this name."""
-    text, name = parameter.site.definition.file.text, re.escape(parameter.label)
-    writes = (
-        rf"\.{name}(\.data)?(\[.*\])?\.\w+_\(",
-        rf"\.{name}(\.data|\[.*\]) *=",
-        rf"(_|init\w*|glorot|zeros|ones|uniform|normal|constant|reset\w*)\(\s*[\w.\[\]]*\.{name}\b",
-        rf"[\"']{name}[\"']\s*[,:\])]",
-    )
-    is_reassigned = len(re.findall(rf"self\.{name} = ", text)) > 1
-    # A pretrained model's weights are loaded, or initialised by its base class.
-    is_loaded = "from_pretrained" in text or "PreTrained" in text
-    return is_reassigned or is_loaded or any(re.search(pattern, text) for pattern in (*writes, _WALKS_PARAMETERS))
 
 
 def _leaves_gap(facts: Facts, stores: list[Node]) -> bool:
@@ -114,32 +97,48 @@ def _reader(facts: Facts, allocation: Node) -> Node | None:
             and user[0] is current
             and (isinstance(user, (Store, Parameter)) or family(user) in (Family.VIEW, Family.CAST))
         ]
-        if len(following) != 1 or (isinstance(following[0], Parameter) and _is_initialised_by_name(following[0])):
+        if len(following) != 1:
             return None
         current = following[0]
         stores += [current] * (isinstance(current, Store))
 
 
+def _holders(allocation: Node) -> list[Node]:
+    """The forms in which the memory is kept in an attribute, where other code can find it."""
+    forms = [allocation]
+    for form in forms:
+        forms += [
+            user for user in onward(form) if isinstance(user, Parameter) or family(user) in (Family.VIEW, Family.CAST)
+        ]
+    return [
+        form
+        for form in forms
+        if isinstance(form, Parameter)
+        or any(isinstance(user, Sink) and user.way is Exit.STORED for user in onward(form))
+    ]
+
+
 def check(facts: Facts, node: Node) -> Hit | None:
     sizes = [size for operand in node.args for size in (operand.args if isinstance(operand, Items) else [operand])]
-    is_attribute = any(isinstance(user, Sink) and user.way is Exit.STORED for user in onward(node))
-    if (
-        any(size.literal() == 0 for size in sizes)
-        or facts.of(node).dtype in WHOLE
-        or (is_attribute and _is_initialised_by_name(node))
-        or _reader(facts, node) is None
-    ):
+
+    if any(size.literal() == 0 for size in sizes) or facts.of(node).dtype in WHOLE or _reader(facts, node) is None:
         return None
     point = event(node, math.nan, Why.UNINITIALISED, "holds whatever was in that memory")
     assert point.cause is not None
-    hazard = Hazard(node, node, point, point.cause, "value")
+    is_written = any(is_written_elsewhere(facts.project, holder) for holder in _holders(node))
+    hazard = Hazard(
+        node, node, point, point.cause, "value", objections=(Objection.INITIALISED_ELSEWHERE,) if is_written else ()
+    )
     return Hit(hazard, explain(facts, hazard, "it can be NaN when it is read before being written"))
 
 
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     call = editor.text(editor.node)
-    zeros = re.sub(r"\b(new_)?empty(_like)?\(|\b(?:Float)?Tensor\(", r"\1zeros\2(", call, count=1)
-    yield editor.fix("start from zeros", [editor.replace(editor.node, zeros)]) if zeros != call else None
+    callee, bracket, arguments = call.partition("(")
+    module, dot, name = callee.rpartition(".")
+    zeros = "zeros" if name in ("Tensor", "FloatTensor") else name.replace("empty", "zeros")
+    if zeros != name:
+        yield editor.fix("start from zeros", [editor.replace(editor.node, module + dot + zeros + bracket + arguments)])
 
 
 RULE = Rule(
@@ -168,7 +167,4 @@ RULE = Rule(
     operations=(Op.empty, Op.empty_like, Op.new_empty),
     check=check,
     repairs=repairs,
-    trigger=r"(?:empty(?:_like)?\((?![0)]|\(0)|Tensor\((?!\[))(?!.*\)\.\w+_\()",
-    keywords=("empty", "Tensor("),
-    requires=("empty", "Tensor("),
 )

@@ -1,7 +1,7 @@
 import math
 from collections.abc import Iterator
 
-from numlint.rule import HALF_CAST, HALF_WORDS, Editor, Facts, Fix, Hit, Node, Op, Rule, Why, explain, rounded
+from numlint.rule import Editor, Facts, Fix, Hit, Node, Op, Rule, Why, casts_to_half, explain, rounded
 
 _DEFAULT_EPSILONS = {Op.normalize: 1e-12, Op.cosine_similarity: 1e-8}
 
@@ -43,7 +43,5 @@ RULE = Rule(
     operations=tuple(_DEFAULT_EPSILONS),
     check=check,
     repairs=repairs,
-    trigger=HALF_CAST,
-    keywords=("normalize", "osine"),
-    requires=HALF_WORDS,
+    trigger=lambda code: casts_to_half(code.attributes | code.called),
 )

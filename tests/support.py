@@ -3,7 +3,7 @@ from pathlib import Path
 
 from numlint.confirm.session import confirm
 from numlint.confirm.trial import patched
-from numlint.engine.check import analyse
+from numlint.engine.check import FileCheck, analyse
 from numlint.model.finding import Options
 
 from .programs import PRELUDE
@@ -21,10 +21,8 @@ def findings(text, path=NOWHERE, **options):
 
 def confirmed(text, path=NOWHERE, device="cpu", **options):
     """The findings, with their outcomes."""
-    return [
-        finding.with_outcome(confirm(text, path, Options(**options), finding, device))
-        for finding in findings(text, path, **options)
-    ]
+    check = FileCheck(text, path, Options(**options))
+    return [finding.with_outcome(confirm(check, finding, device)) for finding in findings(text, path, **options)]
 
 
 def fixed(text, finding):

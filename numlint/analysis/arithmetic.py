@@ -8,10 +8,10 @@ from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
 
-from numlint.analysis import leaves, relations
+from numlint.analysis import relations, stock_values
 from numlint.analysis.pointwise import magnitude, operands_of, set_range
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event, pruned
-from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
+from numlint.ir.hints import LEGAL_MAGNITUDE, Hint, Role
 from numlint.ir.kinds import Apply, Const, GetItem, Input, Unknown
 from numlint.ir.node import Node
 from numlint.ops.dtypes import WHOLE, rounded
@@ -64,8 +64,7 @@ def pairs(
 
 def _is_matching_prediction(evident: Point, possible: Point) -> bool:
     """Where a target is empty, a right prediction is too."""
-    target, prediction = (set(words_of(point.source.node.label)) for point in (evident, possible))
-    return not target.isdisjoint(leaves.TARGET_WORDS) and not prediction.isdisjoint(leaves.PREDICTION_WORDS)
+    return evident.source.node.suggests(Hint.TARGET) and possible.source.node.suggests(Hint.PREDICTION)
 
 
 def _absorbing(node: Node, left: Value, right: Value) -> Iterator[Point]:
@@ -92,6 +91,14 @@ def _absorbing(node: Node, left: Value, right: Value) -> Iterator[Point]:
                 # Multiplying by a fixed pattern can remove the elements that kept a row from being all zero.
                 clears = other.origin is Origin.FIXED and other.dtype == "bool"
                 yield point.moved(node, partial=point.partial and not clears)
+
+
+def _as_met(operand: Value, result: Value) -> Value:
+    """An operand's range once it meets a tensor, which rounds a Python number to float32: `1 + 1e-9` is then 1."""
+    if operand.kind is not Kind.NUMBER or result.dtype in (None, "float64"):
+        return operand
+    ends = (operand.low, operand.high, rounded(operand.low, "float32"), rounded(operand.high, "float32"))
+    return Value(min(ends), max(ends)) if operand.low <= operand.high else operand
 
 
 def _span(node: Node, left: Value, right: Value) -> list[float]:
@@ -135,7 +142,11 @@ def _arithmetic(ranges: Ranges, node: Apply) -> Value:
             or all(rounded(end, value.dtype) == end for v in (left, right) for end in (v.low, v.high))
         )
     )
-    set_range(value, _span(node, left, right), 0 if is_exact or node.op is Op.floor_divide else 2)
+    set_range(
+        value,
+        _span(node, _as_met(left, value), _as_met(right, value)),
+        0 if is_exact or node.op is Op.floor_divide else 2,
+    )
     points = [*pairs(node, left, right, function, value.dtype), *_absorbing(node, left, right)]
     if node.op is Op.sub:
         points = _difference(node, left, right, value, points)
@@ -146,7 +157,7 @@ def _arithmetic(ranges: Ranges, node: Apply) -> Value:
     elif node.op is Op.div and (whole := relations.normaliser(node)) is not None:
         return _normalised(node, left, value, whole)
     elif node.op is Op.div and left.form == "product" and relations.is_cosine(node):
-        points = [*leaves.cosine_points(node, value.dtype)]
+        points = [*stock_values.cosine_points(node, value.dtype)]
     elif Kind.NUMBER in (left.kind, right.kind):
         scaled = left if right.kind is Kind.NUMBER else right
         value.form = scaled.form if scaled.form != "unit" and (node.op is Op.mul or scaled is left) else ""
@@ -163,10 +174,10 @@ def padded_rows(node: Node, mask: Value) -> list[Point]:
     is_mask = (
         mask.low >= 0
         and mask.high <= 1
-        and (mask.dtype == "bool" or role_of(relations.base(node[0], Family.PADDING).label) is Role.MASK)
+        and (mask.dtype == "bool" or relations.base(node[0], Family.PADDING).role is Role.MASK)
     )
     is_outer = is_mask and mask.origin is not Origin.FIXED and relations.is_outer_square(node)
-    return [event(node, 0.0, Why.EMPTY, "is 0 along the whole row of a padded position")] * is_outer
+    return [event(node, 0.0, Why.EMPTY, "is 0 along the whole row of a padded position")] if is_outer else []
 
 
 def _is_whole(point: Point) -> bool:
@@ -245,7 +256,9 @@ def _normalised(node: Node, numerator: Value, value: Value, whole: Operation) ->
     else:
         zeros = [point for point in numerator.points if point.value == 0 == point.source.value]
         value.points = (
-            tuple(leaves.probability_points(node)[:1]) if zeros and isinstance(relations.base(node[0]), Input) else ()
+            tuple(stock_values.probability_points(node)[:1])
+            if zeros and isinstance(relations.base(node[0]), Input)
+            else ()
         )
     return value
 

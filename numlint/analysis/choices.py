@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,6 @@ from numlint.analysis import shaping
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, event, pruned
 from numlint.ir.constants import truth
-from numlint.ir.graph import upstream
 from numlint.ir.kinds import (
     EXCEPTION,
     And,
@@ -22,7 +20,6 @@ from numlint.ir.kinds import (
     Checked,
     Const,
     In,
-    Input,
     Is,
     Items,
     Name,
@@ -41,7 +38,6 @@ if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
 
 _THRESHOLDS = (Op.lt, Op.le, Op.gt, Op.ge, Op.eq, Op.isclose)
-_SAFETY_SWITCH = re.compile(r"clamp|clip|safe|eps|stab|smooth|bound|limit|check|guard")
 
 
 def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
@@ -101,9 +97,8 @@ def excludes(ranges: Ranges, test: Node, holds: bool, point: Point) -> bool:
 def select(ranges: Ranges, node: Node) -> Value:
     test = node[0]
     known = truth(test)
-    if known is None and (by_default := truth(test, defaults=True)) is not None:
-        switches = [leaf.name for leaf in upstream(test) if isinstance(leaf, Input)]
-        known = by_default if any(map(_SAFETY_SWITCH.search, switches)) else None
+    if known is None:
+        known = ranges.assumptions.outcome(test)
     if known is not None:
         return ranges.of(node.raw[1 if known else 2])
     if isinstance(test, Unknown) and test.called == EXCEPTION:

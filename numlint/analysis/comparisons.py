@@ -10,8 +10,7 @@ from numlint.analysis import relations
 from numlint.analysis.arithmetic import padded_rows, pairs
 from numlint.analysis.pointwise import operands_of
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, pruned
-from numlint.evidence.roles import Role, role_of
-from numlint.ir.kinds import Apply, Const, Input
+from numlint.ir.kinds import Apply, Const
 from numlint.ir.node import Node
 from numlint.ops.dtypes import INTEGERS
 from numlint.ops.operation import Family
@@ -67,10 +66,11 @@ def _is_plain_zero(point: Point) -> bool:
     return point.value == 0 and not point.partial and len(point.events) == 1 and point.cause is None
 
 
-def _is_integer(operand: Node, value: Value) -> bool:
-    source = relations.base(operand, Family.ARITHMETIC)
-    is_named_so = isinstance(source, Input) and role_of(source.label) in (Role.COUNT, Role.INDEX)
-    return value.dtype in INTEGERS or is_named_so or (isinstance(operand, Const) and type(operand.value) is int)
+def _is_integer(ranges: Ranges, operand: Node) -> bool:
+    dtype = ranges.of(operand).dtype
+    if isinstance(operand, Const):
+        return type(operand.value) is int
+    return dtype in INTEGERS or (dtype != "bool" and ranges.assumptions.may_be_integer(operand))
 
 
 def _on_integers(ranges: Ranges, node: Node) -> Value | None:
@@ -78,7 +78,7 @@ def _on_integers(ranges: Ranges, node: Node) -> Value | None:
     if not node.traits.name.startswith("logical") or node.spelling.startswith("logical"):
         return None
     operands = [ranges.of(operand) for operand in node.args]
-    integers = [value for operand, value in zip(node.args, operands, strict=True) if _is_integer(operand, value)]
+    integers = [ranges.of(operand) for operand in node.args if _is_integer(ranges, operand)]
     are_flags = node.op is not Op.logical_not and all(value.low >= 0 and value.high <= 1 for value in integers)
     if not integers or are_flags:
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from numlint.analysis import shaping
@@ -18,6 +19,7 @@ from numlint.ir.kinds import (
     Checked,
     Const,
     Deferred,
+    Exit,
     Finfo,
     GetItem,
     In,
@@ -198,23 +200,35 @@ def _names_an_integer_type(cast: Node) -> bool:
     )
 
 
-def gradient_returns(node: Node) -> bool:
-    """Whether the result is used in a way that can send a gradient back to it."""
+def _gradient_sources(node: Node) -> Iterator[Node]:
+    """The exits from which a gradient could come back to the node."""
     pending, seen = [node], {node}
     while pending:
         for user in onward(pending.pop()):
-            if (
-                user in seen
-                or user.context.no_grad
-                or user.traits.stops_gradient
-                or _names_an_integer_type(user)
-                or (isinstance(user, Builtin) and user.function in (Py.FORMAT, Py.INT))
-            ):
+            if user in seen or _ends_the_gradient(user):
                 continue
+            seen.add(user)
             if is_exit(user):
-                if user.called not in ("numpy", "print"):
-                    return True
-            else:
-                seen.add(user)
+                yield user
+            if not isinstance(user, Sink):
                 pending.append(user)
-    return False
+
+
+def _ends_the_gradient(user: Node) -> bool:
+    is_python_value = isinstance(user, Builtin) and user.function in (Py.FORMAT, Py.INT)
+    is_converted = user.traits.stops_gradient or _names_an_integer_type(user) or user.called in ("numpy", "print")
+    return user.context.no_grad or is_converted or is_python_value
+
+
+def gradient_returns(node: Node) -> bool:
+    """Whether the result is used in a way that can send a gradient back to it."""
+    return any(True for _ in _gradient_sources(node))
+
+
+def reaches_backward(node: Node) -> bool:
+    """Whether the code in view takes a gradient of something that is computed from the result."""
+    return any(
+        (isinstance(source, Sink) and source.way is Exit.LOSS)
+        or source.called.rpartition(".")[2] in ("backward", "grad")
+        for source in _gradient_sources(node)
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from math import inf
 
 from numlint.analysis.choices import outcome
@@ -11,6 +10,7 @@ from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import Point, Why
 from numlint.ir.graph import upstream
+from numlint.ir.hints import Hint
 from numlint.ir.kinds import And, Apply, Const, Exit, GetItem, Input, Is, LayerCall, Not, Or, Sink, Unknown
 from numlint.ir.node import Node
 from numlint.ir.paths import Condition, conditions
@@ -20,7 +20,6 @@ from numlint.ops.table import Op
 _MIRRORED = {Op.gt: Op.lt, Op.ge: Op.le, Op.lt: Op.gt, Op.le: Op.ge}
 _NEGATED = {Op.gt: Op.le, Op.ge: Op.lt, Op.lt: Op.ge, Op.le: Op.gt}
 _SELECTING = (GetItem, Op.masked_select, Op.nonzero, Unknown)
-_SAFE_MODE = re.compile(r"(?<![a-z])(safe|stable\b|stabili[sz]e|guard)")
 
 
 def gets_past(ranges: Ranges, node: Node, point: Point) -> bool:
@@ -67,7 +66,11 @@ def _is_safe_mode_off(test: Node, holds: bool) -> bool:
         return _is_safe_mode_off(test[0], not holds)
     is_none_test = isinstance(test, Is) and test[1].is_none
     setting, is_off = (test[0], holds) if is_none_test else (test, not holds)
-    if not isinstance(setting, Input) or not is_off or not _SAFE_MODE.search(f"{setting.label} {test.site.quote}"):
+    if (
+        not isinstance(setting, Input)
+        or not is_off
+        or not test.graph.names.suggests(f"{setting.label} {test.site.quote}", Hint.SAFE_MODE)
+    ):
         return False
     return setting.origin == "attribute" or bool(setting.literal())
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from numlint.analysis import relations
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event, pruned
-from numlint.evidence.roles import LEGAL_MAGNITUDE
+from numlint.ir.hints import LEGAL_MAGNITUDE
 from numlint.ir.kinds import Apply, Unknown
 from numlint.ir.node import Node
 from numlint.ops import scalar

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from math import inf
 from typing import Any
 
-from numlint.analysis import arithmetic, choices, comparisons, leaves, pointwise, reductions, shaping
-from numlint.analysis.relations import base
+from numlint.analysis import arithmetic, choices, comparisons, pointwise, reductions, shaping, stock_values
+from numlint.analysis.assumptions import Assumptions
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, pruned
-from numlint.evidence.roles import Role, role_of
+from numlint.ir.hints import Hint, Role
 from numlint.ir.kinds import (
-    CHANGED,
     After,
     And,
     Apply,
@@ -41,7 +38,7 @@ from numlint.ir.kinds import (
     Unknown,
 )
 from numlint.ir.node import Node
-from numlint.ops.dtypes import DTYPES, FLOATS, HALF_CAST, HALF_WORDS, HALVES, NARROW_INTEGERS, promoted, wrapped
+from numlint.ops.dtypes import DTYPES, FLOATS, HALVES, NARROW_INTEGERS, casts_to_half, promoted, wrapped
 from numlint.ops.layers import LAYERS
 from numlint.ops.operation import Family
 from numlint.ops.table import SHARED_METHODS
@@ -53,7 +50,10 @@ _ELEMENTWISE = frozenset({Family.POINTWISE, Family.EVEN, Family.ARITHMETIC, Fami
 
 
 class Ranges:
-    def __init__(self, dtype: str, stated: dict[int, tuple[float, float]] | None = None) -> None:
+    def __init__(
+        self, dtype: str, assumptions: Assumptions, stated: dict[int, tuple[float, float]] | None = None
+    ) -> None:
+        self.assumptions = assumptions
         self.dtype = dtype  # of tensors whose dtype the code does not show
         self._stated = stated  # ranges that the code asserts, by node identity
         self._values: dict[Node, Value] = {}
@@ -74,16 +74,8 @@ class Ranges:
                 value = _wrapped_round(node, value, value.dtype)
         else:
             value = _STRUCTURES.get(type(node), _foreign)(self, node)
-        if node.label and (role := role_of(node.label)) in (Role.PROBABILITY, Role.LOG_PROBABILITY):
-            # The author says what this is, so stand-ins for large values outside that range do not happen.
-            kept = tuple(
-                p
-                for p in value.points
-                if role.low <= p.value <= role.high or not 2 < abs(p.value) < inf or p.value < 0 > role.low
-            )
-            value = replace(value, points=kept)
-        elif node.label and role in (Role.MASK, Role.LOG_SCALE) and _is_part_of_unnamed(node, value):
-            value = leaves.by_role(node, role, value)
+        if node.label:
+            value = self.assumptions.refined(node, value)
         if self._stated and (bounds := self._stated.get(node.identity())):
             low, high = max(value.low, bounds[0]), min(value.high, bounds[1])
             return replace(value, low=low, high=high, points=tuple(p for p in value.points if low <= p.value <= high))
@@ -139,7 +131,7 @@ class Ranges:
             return DTYPES.get(name.removesuffix("Tensor").lower())
         if isinstance(node, Builtin) and node.function is Py.DTYPE:
             # Without a cast to half in sight, working out the whole value just for its dtype is not worth it.
-            return (_mentions_half(node.site.definition.text) and self.of(node.raw[0]).dtype) or self.dtype
+            return (casts_to_half(node.site.contents.attributes) and self.of(node.raw[0]).dtype) or self.dtype
         if isinstance(node, Input) and node.default is not None:
             return self.dtype_named_by(node.default)
         return None
@@ -168,7 +160,7 @@ class _OnePass(Ranges):
     """The values in a loop's body, supposing a value for one of its variables."""
 
     def __init__(self, outside: Ranges, variable: Carried, value: Value) -> None:
-        super().__init__(outside.dtype)
+        super().__init__(outside.dtype, outside.assumptions)
         self._outside, self._loop = outside, variable.of
         self._values[variable] = value
 
@@ -209,18 +201,8 @@ def _wrapped_round(node: Node, value: Value, dtype: str) -> Value:
     return replace(value, low=low, high=high, points=tuple(points))
 
 
-def _is_part_of_unnamed(node: Node, value: Value) -> bool:
-    """`mask = batch.pop(key)[:, 1:]`, `dw = deltas[:, 2::4]`: only the part's name says what it holds."""
-    if value.low > -inf or value.high < inf or any(point.cause for point in value.points):
-        return False
-    whole = base(node)
-    is_unseen = whole.is_argument or (isinstance(whole, Unknown) and whole.called != CHANGED)
-    return whole is not node and is_unseen and role_of(whole.label) is Role.REAL
-
-
-@lru_cache(maxsize=64)
-def _mentions_half(text: str) -> bool:
-    return "bfloat16" in text or (any(word in text for word in HALF_WORDS) and re.search(HALF_CAST, text) is not None)
+def _leaf(ranges: Ranges, node: Node) -> Value:
+    return ranges.assumptions.leaf(ranges, node)
 
 
 def _foreign(_ranges: Ranges, _node: Node) -> Value:
@@ -231,12 +213,12 @@ def _const(_: Ranges, node: Const) -> Value:
     if not isinstance(node.value, int | float):
         return Value(kind=Kind.NUMBER if node.value is None else Kind.FOREIGN)
     value = float(node.value) if abs(node.value) < 1e308 or isinstance(node.value, float) else inf
-    return leaves.number(node, value) if math.isnan(value) else leaves.number(node, value, value, value)
+    return stock_values.number(node, value) if math.isnan(value) else stock_values.number(node, value, value, value)
 
 
 def _name(_: Ranges, node: Name) -> Value:
-    is_epsilon = role_of(node.dotted.rpartition(".")[2]) is Role.EPSILON
-    return leaves.number(node, leaves.TYPICAL_EPSILON if is_epsilon else leaves.TYPICAL_SETTING)
+    is_epsilon = node.graph.names.role_of(node.dotted.rpartition(".")[2]) is Role.EPSILON
+    return stock_values.number(node, stock_values.TYPICAL_EPSILON if is_epsilon else stock_values.TYPICAL_SETTING)
 
 
 def _finfo(ranges: Ranges, node: Finfo) -> Value:
@@ -247,7 +229,7 @@ def _finfo(ranges: Ranges, node: Finfo) -> Value:
     value = {"max": limits.max, "min": -limits.max, "tiny": limits.tiny, "smallest_normal": limits.tiny}.get(
         node.limit, limits.eps
     )
-    return leaves.number(node, value, value, value)
+    return stock_values.number(node, value, value, value)
 
 
 def _sequence(ranges: Ranges, node: Node) -> Value:
@@ -280,10 +262,11 @@ def _after(ranges: Ranges, node: After) -> Value:
 
 def _element(ranges: Ranges, node: Element) -> Value:
     iterable = node.iterable.settled()
-    if re.search("loader|batches", f"{iterable.label} {iterable.dotted if isinstance(iterable, Name) else ''}"):
-        return leaves.data(node, ranges.dtype)
-    if isinstance(iterable, Builtin):
-        return leaves.opaque(node, ranges.dtype)
+    is_batch = iterable.suggests(Hint.LOADER) or (
+        isinstance(iterable, Name) and node.graph.names.suggests(iterable.dotted, Hint.LOADER)
+    )
+    if is_batch or isinstance(iterable, Builtin):
+        return ranges.assumptions.item(ranges, node, is_data=is_batch)
     return shaping.element_of(ranges, node, iterable)
 
 
@@ -320,7 +303,9 @@ def _layer(ranges: Ranges, node: LayerCall) -> Value:
         dtype = (follows_input and ranges.of(node[1]).dtype) or dtype
         dtype = LAYERS[node.layer].autocast.dtype(*node.context.autocast) or dtype
     is_linear = node.layer.startswith(("Linear", "Conv"))
-    points = tuple(leaves.unbounded_points(node, "is a layer's raw output, which nothing bounds")) if is_linear else ()
+    points = (
+        tuple(stock_values.unbounded_points(node, "is a layer's raw output, which nothing bounds")) if is_linear else ()
+    )
     return Value(-inf, inf, points, Kind.TENSOR, dtype, Origin.LEARNED, not node.context.no_grad)
 
 
@@ -328,9 +313,9 @@ _STRUCTURES: dict[type[Node], Callable[[Ranges, Any], Value]] = {
     Const: _const,
     Name: _name,
     Finfo: _finfo,
-    Input: leaves.of_input,
-    Unknown: leaves.of_unknown,
-    Parameter: leaves.of_parameter,
+    Input: _leaf,
+    Unknown: _leaf,
+    Parameter: _leaf,
     Refilled: lambda ranges, _: Value(kind=Kind.TENSOR, dtype=ranges.dtype),
     Items: _sequence,
     Entries: _sequence,

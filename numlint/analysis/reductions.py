@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from math import inf
 from typing import TYPE_CHECKING
 
-from numlint.analysis import arithmetic, leaves, pointwise
+from numlint.analysis import arithmetic, pointwise, stock_values
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import DETERMINANT_UNDERFLOWS, NOTHING_SELECTED, Origin, Point, Value, Why, event, pruned
-from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of, words_of
+from numlint.ir.hints import LEGAL_MAGNITUDE, Hint, Role
 from numlint.ir.kinds import Apply, Branch, Const, GetItem, Input, Items
 from numlint.ir.node import Node
 from numlint.ops import scalar
@@ -21,7 +20,6 @@ from numlint.ops.table import CONVOLUTIONS, POOLS, Op
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
 
-_DISTRIBUTION = re.compile(r"distribution|^[pq]$")
 _MOVES = (Family.VIEW, Family.CAST, GetItem, Branch)
 
 
@@ -42,9 +40,9 @@ def _reduced(ranges: Ranges, node: Node, source: Value, points: Sequence[Point |
 def _is_whole_batch(total: Node, point: Point) -> bool:
     """One class can be absent, and a loss mask empty. A whole batch without a sample or a token is not ordinary."""
     source = point.source.node
-    if source.op in (Op.bincount, Op.scatter_add) or role_of(source.label) is Role.COUNT:
+    if source.op in (Op.bincount, Op.scatter_add) or source.role is Role.COUNT:
         return total.get("dim") is None or total.op is Op.cumsum
-    return "attention" in source.label and total.option("dim", 0) == 0
+    return source.suggests(Hint.ATTENTION) and total.option("dim", 0) == 0
 
 
 def _scales_something(terms: Node) -> bool:
@@ -65,12 +63,12 @@ def _zero_total(node: Node, point: Point) -> Point | None:
     terms, source = base(node[0]), point.source.node
     if point.cause is not None and point.cause.why is Why.EMPTY:
         return None if _is_whole_batch(node, point) else point.because(Why.EMPTY, "is 0 when nothing is counted")
-    if point.cause is not None or not point.events or node.op is not Op.sum or _DISTRIBUTION.search(source.label):
+    if point.cause is not None or not point.events or node.op is not Op.sum or source.suggests(Hint.DISTRIBUTION):
         return point
     named = [source, *map(base, terms.args)] if terms.op is Op.add else [source] * (terms.op in (Input, Op.mul))
-    if any(not leaves.TARGET_WORDS.isdisjoint(words_of(term.label)) for term in named):
+    if any(term.suggests(Hint.TARGET) for term in named):
         return point.because(Why.ZERO, "is 0 for an empty target")
-    is_weight = role_of(terms.label) is Role.WEIGHT or terms.label == "weight" or _scales_something(terms)
+    is_weight = terms.role is Role.WEIGHT or terms.suggests(Hint.WEIGHT) or _scales_something(terms)
     is_given = (
         isinstance(source, Input)
         and not node.graph.entry.endswith("__init__")
@@ -97,7 +95,7 @@ def _sum(ranges: Ranges, node: Apply) -> Value:
         if point.value == 0 or not point.events:
             points.append(_zero_total(node, point) if point.value == 0 else point)
         elif abs(point.value) >= LEGAL_MAGNITUDE or (point.value < 0 and point.cause and point.cause.why is Why.SIGNED):
-            points.append(point.moved(node, point.value * leaves.TYPICAL_SIZE))
+            points.append(point.moved(node, point.value * stock_values.TYPICAL_SIZE))
     points += _absent_class(node)
     if node.op is Op.cumsum and base(node[0]).op is Op.exp:
         firsts = [point for point in source.points if point.partial and point.value == 0]
@@ -122,7 +120,7 @@ def _sum(ranges: Ranges, node: Apply) -> Value:
     if (
         source.empty is not None
         and isinstance(source.empty.source.node, Input)
-        and role_of(base(node[0]).label) is not Role.COUNT
+        and base(node[0]).role is not Role.COUNT
     ):
         points.append(source.empty.moved(node, 0.0).because(Why.EMPTY, "is 0 when nothing is selected"))
     value = _reduced(ranges, node, source, points)
@@ -271,7 +269,7 @@ def _normalize(ranges: Ranges, node: Apply) -> Value:
 
 def as_cosine(node: Node, value: Value) -> Value:
     pointwise.set_range(value, [-(_unit(value) ** 2), _unit(value) ** 2], 16)
-    value.points, value.form = tuple(leaves.cosine_points(node, value.dtype)), ""
+    value.points, value.form = tuple(stock_values.cosine_points(node, value.dtype)), ""
     return value
 
 
@@ -308,7 +306,7 @@ def _contraction(ranges: Ranges, node: Apply) -> Value:
             *CONVOLUTIONS,
             Op.cross,
         ):
-            points += leaves.unbounded_points(node, "is an inner product that nothing bounds")[:1]
+            points += stock_values.unbounded_points(node, "is an inner product that nothing bounds")[:1]
     value.points = pruned(points)
     return value
 
@@ -384,8 +382,6 @@ def _other(ranges: Ranges, node: Apply) -> Value:
         value.origin = Origin.DATA
         if node.option("reduction", "mean") == "none":
             value.points = (event(node, 0.0, Why.SATURATED, "is exactly 0 for a confident, correct prediction"),)
-    if role_of(node.label) is not Role.REAL and value.low == -inf:
-        return leaves.by_role(node, role_of(node.label), value)
     return value
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Literal
 
-from numlint.evidence.roles import words_of
 from numlint.ir.graph import upstream
+from numlint.ir.hints import Hint
 from numlint.ir.kinds import After, Apply, Bounds, Checked, Const, Finfo, GetItem, Input, Items, LayerCall, Unknown
 from numlint.ir.node import Node
 from numlint.ops.operation import Family, Operation
@@ -45,12 +44,11 @@ def base(node: Node, *also: Group) -> Node:
 
 def _extreme(node: Node) -> Shift:
     for step in views(node, Family.BOUND, Family.CHOICE, Family.REPAIR):
-        words = [*words_of(step.label), *words_of(step.called if isinstance(step, Unknown) and step.called else "")]
         if isinstance(step, GetItem) and step[0].op is Op.aminmax:
             return "max" if step[1].literal() == 1 else "min"
-        if step.op in _MAXIMA or {"max", "maxes", "maximum", "amax", "lse", "logsumexp"} & set(words):
+        if step.op in _MAXIMA or step.suggests(Hint.MAXIMUM) or step.call_suggests(Hint.MAXIMUM):
             return "max"
-        if step.op in _MINIMA or {"min", "mins", "minimum"} & set(words):
+        if step.op in _MINIMA or step.suggests(Hint.MINIMUM) or step.call_suggests(Hint.MINIMUM):
             return "min"
         if step.op is Op.mean:
             return "mean"
@@ -65,7 +63,7 @@ def shift(difference: Node) -> Shift:
     found = _extreme(right)
     if (
         base(right).op is Op.maximum
-        and "max" not in right.label
+        and not right.suggests(Hint.MAXIMUM)
         and not any(base(side) is base(difference[0]) for side in base(right).args)
     ):
         return ""  # the larger of two other tensors, as in the overlap of two boxes
@@ -192,7 +190,7 @@ def are_given_limits(difference: Node) -> bool:
     """`max_y - min_y`, where only the names say so: the ends of a chosen interval, not the range of any data."""
     return not any(
         step.op in _MAXIMA | _MINIMA
-        or (isinstance(step, Unknown) and re.search("max|min", step.called or ""))
+        or step.call_suggests(Hint.EXTREME)
         or (isinstance(step, Input) and step.origin == "state")
         for step in upstream(*difference.args, stop=lambda step: isinstance(step, Unknown), most=24)
     )
@@ -247,7 +245,7 @@ def is_step_of_running_total(difference: Node) -> bool:
 def can_be_one(size: Node) -> bool:
     """The length of a batch, or a width or height that the caller chooses."""
     if isinstance(size, Input):
-        return size.is_argument and size.label in ("width", "height")
+        return size.is_argument and size.suggests(Hint.SIDE)
     if isinstance(size, GetItem):
         return (
             size[0].op in (Op.shape, Op.size)

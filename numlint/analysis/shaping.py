@@ -7,24 +7,21 @@ from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
 
-from numlint.analysis import leaves, pointwise, reductions
+from numlint.analysis import pointwise, reductions, stock_values
 from numlint.analysis.relations import family, picks_by_content
 from numlint.analysis.values import NOTHING_SELECTED, Kind, Origin, Point, Value, Why, event, pruned
-from numlint.evidence.roles import Role, role_of
+from numlint.ir.hints import Hint, Role
 from numlint.ir.kinds import (
-    CHANGED,
     Apply,
     Bounds,
     Builtin,
     Const,
     Element,
     Finfo,
-    GetItem,
     Input,
     Items,
     Name,
     Py,
-    Unknown,
 )
 from numlint.ir.node import Node
 from numlint.ops.dtypes import DTYPES, FLOATS, INTEGERS, NARROW_INTEGERS, WHOLE, rounded
@@ -107,7 +104,7 @@ def _off_the_diagonal(node: Node) -> Point:
 
 def is_mask(ranges: Ranges, index: Node) -> bool:
     value = ranges.of(index)
-    return value.dtype == "bool" or (role_of(index.settled().label) is Role.MASK and value.high == 1)
+    return value.dtype == "bool" or (index.settled().role is Role.MASK and value.high == 1)
 
 
 def element_of(ranges: Ranges, node: Node, container: Node) -> Value:
@@ -119,16 +116,8 @@ def element_of(ranges: Ranges, node: Node, container: Node) -> Value:
         return Value()  # of a list that starts empty, and that a loop has filled meanwhile
     if source.kind in (Kind.NUMBER, Kind.FOREIGN) and not isinstance(container, Input):
         return source
-    is_one_of_a_tuple = not isinstance(node, GetItem) or node.unpacked is not None
-    is_unpacked = is_one_of_a_tuple or isinstance(node[1], Const)
-    has_own_role = role_of(node.label) is not Role.REAL or (not isinstance(container, Input) and is_one_of_a_tuple)
-    is_unseen = (
-        isinstance(container, (Input, Unknown, Element))
-        and container.called != CHANGED
-        and source.kind is not Kind.FOREIGN
-    )
-    if is_unseen and is_unpacked and has_own_role:
-        return (leaves.data if source.origin is Origin.DATA else leaves.opaque)(node, ranges.dtype)
+    if (assumed := ranges.assumptions.part(ranges, node, container)) is not None:
+        return assumed
     return replace(source, points=tuple(point.moved(node) for point in source.points))
 
 
@@ -142,13 +131,17 @@ def getitem(ranges: Ranges, node: Node) -> Value:
         if walker.function is Py.ZIP and isinstance(index.value, int) and 0 <= index.value < len(walker.raw):
             return element_of(ranges, node, walker[index.value])
         if walker.function is Py.ENUMERATE:
-            return element_of(ranges, node, walker[0]) if index.value else leaves.number(node, leaves.TYPICAL_SIZE, 0)
+            return (
+                element_of(ranges, node, walker[0])
+                if index.value
+                else stock_values.number(node, stock_values.TYPICAL_SIZE, 0)
+            )
     if container.op in (Op.max, Op.min, Op.sort, Op.topk, Op.median, Op.kthvalue) and index.literal() == 1:
         return Value(0, inf, (), Kind.TENSOR, "int64", ranges.of(container).origin)
     if container.op is Op.eigh and index.literal() == 1:
         return replace(ranges.of(container), points=())
     if container.op in (Op.shape, Op.size) and index.literal() != 0:
-        return leaves.number(node, leaves.TYPICAL_SIZE, 0)
+        return stock_values.number(node, stock_values.TYPICAL_SIZE, 0)
     value = element_of(ranges, node, container)
     for part in index.args if isinstance(index, Items) else [index]:
         if isinstance(part, (Const, Bounds, Name)):
@@ -213,7 +206,7 @@ def _padding(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     value = _like(ranges, node, source)
     filler = node.get("value") if node.op in (Op.pad, Op.fill_diagonal, Op.index_fill) else None
-    fill = ranges.of(filler) if filler else leaves.number(node, 0.0, 0.0, 0.0)
+    fill = ranges.of(filler) if filler else stock_values.number(node, 0.0, 0.0, 0.0)
     value.low, value.high = (
         min(value.low, rounded(fill.low, value.dtype)),
         max(value.high, rounded(fill.high, value.dtype)),
@@ -234,7 +227,7 @@ def _padding(ranges: Ranges, node: Apply) -> Value:
 
 def _overwrite(ranges: Ranges, node: Apply) -> Value:
     filler = node.get("value") if node.op is not Op.zero else None
-    source = ranges.of(filler) if filler else leaves.number(node, 0.0, 0.0, 0.0)
+    source = ranges.of(filler) if filler else stock_values.number(node, 0.0, 0.0, 0.0)
     return _converted(ranges, node, source, ranges.of(node.raw[0]).dtype)
 
 
@@ -273,7 +266,9 @@ def _cast(ranges: Ranges, node: Apply) -> Value:
         for argument in node.args[1:]:
             is_tensor = node.op is Op.type_as or ranges.of(argument).kind is Kind.TENSOR
             dtype = dtype or (ranges.of(argument).dtype if is_tensor else ranges.dtype_named_by(argument))
-        if dtype is None and ("dtype" in node.named or any("dtype" in argument.label for argument in node.args[1:])):
+        if dtype is None and (
+            "dtype" in node.named or any(argument.suggests(Hint.DTYPE) for argument in node.args[1:])
+        ):
             dtype = ranges.dtype
     if node.op is Op.new_tensor:
         dtype = dtype or ranges.of(node.raw[0]).dtype
@@ -288,7 +283,7 @@ def _cast(ranges: Ranges, node: Apply) -> Value:
 
 def _size(ranges: Ranges, node: Apply) -> Value:
     is_length = node.op in (Op.shape, Op.len, Op.numel) or (node.op is Op.size and node.option("dim", 0) == 0)
-    value = leaves.size(node, node[0]) if is_length else leaves.number(node, leaves.TYPICAL_SIZE, 0)
+    value = stock_values.size(node, node[0]) if is_length else stock_values.number(node, stock_values.TYPICAL_SIZE, 0)
     if is_length and (empty := ranges.of(node.raw[0]).empty) is not None:
         value.points += (empty.moved(node, 0.0).because(Why.EMPTY, "is 0 when nothing is selected"),)
     return value
@@ -315,7 +310,7 @@ def _progression(ranges: Ranges, node: Apply) -> Value:
     ends = [ranges.of(end) for end in node.raw[:2]]
     value = ranges.result(node, [])
     if node.op is Op.range:
-        return leaves.number(node, leaves.TYPICAL_SIZE, 0 if len(node.raw) == 1 else -inf)
+        return stock_values.number(node, stock_values.TYPICAL_SIZE, 0 if len(node.raw) == 1 else -inf)
     value.dtype = ranges.dtype_named_by(node.named.get("dtype")) or ("float32" if node.op is Op.linspace else "int64")
     if node.op is Op.arange and len(node.raw) == 1:
         value.low = 0

@@ -40,6 +40,7 @@ class Why(Enum):
     ROUNDING = "rounding past an edge"
     CLAMPED = "a clamp to the singular point"
     ALIGNED = "a cosine of 1 or -1"
+    CONSTANT = "a caller's constant that is the singular point"
     MISSING = "NaN for a missing value"
     UNINITIALISED = "memory that was never written"
 

@@ -15,8 +15,8 @@ from numlint.confirm.bench import Bench, Stuck
 from numlint.confirm.plan import DEFAULT, Plan, TensorSpec, tensor_spec, usage_of
 from numlint.confirm.replay import Replay
 from numlint.confirm.slicing import is_leaf
-from numlint.evidence.roles import Role
 from numlint.ir.graph import upstream
+from numlint.ir.hints import Role
 from numlint.ir.kinds import (
     And,
     Bounds,

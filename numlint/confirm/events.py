@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from numlint.analysis.facts import Hazard
 from numlint.analysis.relations import family
 from numlint.analysis.values import NOTHING_SELECTED, Point, Why
+from numlint.evidence.facts import Hazard
 from numlint.ir.kinds import Apply
 from numlint.ops.operation import Family
 from numlint.ops.table import Op

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import re
 from dataclasses import dataclass, field, replace
@@ -10,11 +11,11 @@ from typing import Any
 
 import torch
 
-from numlint.analysis.leaves import is_size_name
 from numlint.analysis.relations import family
 from numlint.analysis.values import Kind, Origin, Why
 from numlint.confirm.slicing import Slice, is_leaf
-from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of
+from numlint.evidence.names import role_of, suggests
+from numlint.ir.hints import LEGAL_MAGNITUDE, Hint, Role
 from numlint.ir.kinds import (
     After,
     And,
@@ -46,6 +47,7 @@ from numlint.ops.dtypes import FLOATS, INTEGERS
 from numlint.ops.layers import LAYERS
 from numlint.ops.operation import Family
 from numlint.ops.table import Op
+from numlint.project.contents import last_name
 from numlint.witness.candidates import Domain, noise
 
 _SIZE_PARAMS = frozenset("shape size dim dim1 start end step steps length sections k repeats output_size n".split())
@@ -232,9 +234,13 @@ def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
 
 def _declared_shape(leaf: Node) -> list[Any] | None:
     """A shape that a checking helper is given beside the tensor, as strings or numbers."""
-    name = re.escape(leaf.label)
-    found = re.search(rf"(?i:shape)\w*\(\s*{name},\s*[\[(]([^\])]*)[\])]", leaf.site.definition.text)
-    return [word.strip(" \"'") for word in found[1].split(",") if word.strip()] if found and leaf.label else None
+    for call in leaf.site.contents.calls:
+        match call.args:
+            case [ast.Name(id=leaf.label), ast.List(elts=sizes) | ast.Tuple(elts=sizes), *_] if (
+                "shape" in last_name(call.func).lower()
+            ):
+                return [str(size.value) if isinstance(size, ast.Constant) else "" for size in sizes]
+    return None
 
 
 def _width(size: Node, plan: Plan) -> int | None:
@@ -305,7 +311,7 @@ def guess(part: Slice, leaf: Node, plan: Plan) -> Any:
         return True
     if _SENTINEL.search(name):
         return _IGNORED_LABEL if "ignore" in name.lower() else 0
-    if usage.as_size or annotation.startswith("int") or (value.kind is Kind.NUMBER and is_size_name(name)):
+    if usage.as_size or annotation.startswith("int") or (value.kind is Kind.NUMBER and suggests(name, Hint.SIZE)):
         return -1 if name in ("dim", "axis") and isinstance(leaf, Input) and leaf.origin != "constructor" else plan.size
     if annotation == "bool" or not (
         usage.as_number

@@ -19,8 +19,8 @@ from numlint.confirm.releases import imitate
 from numlint.confirm.slicing import is_leaf
 from numlint.confirm.structures import STRUCTURES
 from numlint.confirm.tape import MOST_ELEMENTS, Refused, Tape, tensors_in
-from numlint.evidence.roles import Role
 from numlint.ir.graph import upstream
+from numlint.ir.hints import Role
 from numlint.ir.kinds import (
     Apply,
     Builtin,

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from numlint.analysis.leaves import is_size_name
 from numlint.analysis.values import Why
 from numlint.confirm.bench import path_of
 from numlint.confirm.judge import Judgement, outputs_of, severity
@@ -20,6 +19,8 @@ from numlint.confirm.plan import DEFAULT
 from numlint.confirm.releases import INSTALLED
 from numlint.confirm.replay import Replay
 from numlint.confirm.tape import Call, tensors_in
+from numlint.evidence.names import suggests
+from numlint.ir.hints import Hint
 from numlint.ir.kinds import Input, Parameter, Sink
 from numlint.ir.node import Node
 from numlint.model.versions import Release
@@ -181,7 +182,7 @@ class _Writer:
                 continue
             if parameter in known:
                 value = replay.inputs[known[parameter]]
-            elif parameter.origin == "constructor" and (is_size_name(name) or "int" in parameter.annotation):
+            elif parameter.origin == "constructor" and (suggests(name, Hint.SIZE) or "int" in parameter.annotation):
                 value = replay.plan.size
             elif _is_used(parameter):
                 raise _Unwritable
@@ -189,7 +190,7 @@ class _Writer:
                 value = None
             if isinstance(value, Tensor):
                 self.define(name, value)
-            if by_name or re.search(rf"\*\w*,[^()]*\b{re.escape(name)}\b[^()]*\).*:", parameter.site.definition.text):
+            if by_name or parameter.is_keyword_only:
                 named[name] = value
             else:
                 args.append(value)
@@ -198,7 +199,7 @@ class _Writer:
     def real_call(self) -> None:
         replay, graph = self.replay, self.replay.part.facts.graph
         *owners, function = graph.entry.split(".")
-        file = replay.part.target.site.definition.file
+        file = graph.nodes[0].site.definition.file
         outermost = file.outline.names.get([*owners, function][0])
         is_conditional = outermost is None or file.lines[outermost.first - 1][0].isspace()  # it may not get defined
         if is_conditional or not all(map(_is_name, (*owners, function))):

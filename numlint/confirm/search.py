@@ -16,7 +16,7 @@ from numlint.confirm.fitting import attempt
 from numlint.confirm.judge import Judgement, judge, run
 from numlint.confirm.plan import Plan, TensorSpec
 from numlint.confirm.replay import Replay
-from numlint.evidence.roles import Role
+from numlint.ir.hints import Role
 from numlint.ir.kinds import Apply
 from numlint.ops.table import Op
 from numlint.witness import candidates

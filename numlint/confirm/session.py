@@ -20,13 +20,16 @@ from numlint.confirm.replay import Replay
 from numlint.confirm.search import Result, Search
 from numlint.confirm.slicing import Slice, is_leaf
 from numlint.confirm.trial import FixTrial
-from numlint.engine.check import FileCheck, Suspect
-from numlint.evidence.roles import Role, role_of
+from numlint.engine.check import FileCheck
+from numlint.engine.examiner import Suspect
+from numlint.evidence.names import role_of
 from numlint.ir.graph import upstream
+from numlint.ir.hints import Role
 from numlint.ir.kinds import Const, LayerCall, Unknown
 from numlint.ir.node import Node
 from numlint.model.finding import Finding, Options, Outcome
 from numlint.ops.table import Op
+from numlint.project.filesystem import FileSystem
 from numlint.rule.messages import masking_remark
 
 _FAILS_OTHERWISE = "the inputs that broke it did so for another reason than this"
@@ -55,18 +58,18 @@ def resolve_device(requested: str) -> tuple[str, str]:
 
 
 @lru_cache(maxsize=4)
-def _file_check(text: str, path: Path, options: Options) -> FileCheck:
-    return FileCheck(text, path, options)
+def file_check(text: str, path: Path, options: Options, files: FileSystem) -> FileCheck:
+    """One check for all the findings of a file."""
+    return FileCheck(text, path, options, files)
 
 
-def confirm(text: str, path: Path, options: Options, finding: Finding, device: str) -> Outcome:
+def confirm(check: FileCheck, finding: Finding, device: str) -> Outcome:
     torch.set_num_threads(1)
-    check, outcomes = _file_check(text, path, options), []
+    outcomes = []
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
         for entry in finding.entries:
-            for suspect in check.examine(check.entry(entry))[1]:
-                node = suspect.hazard.node
-                if suspect.rule.name == finding.rule and node.site.span == finding.span:
+            for suspect in check.examine(check.entry(entry)).suspects:
+                if suspect.rule.name == finding.rule and check.site_of(suspect.hazard).span == finding.span:
                     try:
                         outcomes.append(_confirm(check, suspect, finding, device))
                     except torch.OutOfMemoryError:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from functools import cached_property
 
-from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import is_exit, mask_of, onward, passed_through
 from numlint.analysis.relations import family
 from numlint.analysis.values import Origin
 from numlint.confirm.events import claims_of
 from numlint.confirm.purity import is_container, only_computes
+from numlint.evidence.facts import Facts, Hazard
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import (
     After,

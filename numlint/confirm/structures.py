@@ -11,7 +11,8 @@ from torch import Tensor
 
 from numlint.confirm.bench import Pass, Stuck
 from numlint.confirm.tape import has_tensors
-from numlint.evidence.roles import Role, role_of
+from numlint.evidence.names import role_of
+from numlint.ir.hints import Role
 from numlint.ir.kinds import (
     After,
     And,

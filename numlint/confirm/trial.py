@@ -9,7 +9,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from numlint.analysis.facts import Facts
 from numlint.analysis.values import Why
 from numlint.confirm.bench import Bench
 from numlint.confirm.judge import Judgement, gradients, judge, outputs_of, run, severity, trainable
@@ -20,7 +19,9 @@ from numlint.confirm.search import Search
 from numlint.confirm.slicing import Slice
 from numlint.confirm.tape import tensors_in
 from numlint.engine.check import FileCheck
-from numlint.evidence.roles import Role
+from numlint.evidence.facts import Facts
+from numlint.evidence.judgement import is_shown
+from numlint.ir.hints import Role
 from numlint.ir.kinds import Apply, Input
 from numlint.ir.node import Node
 from numlint.model.finding import Edit, Fix, SourceError, Span
@@ -75,10 +76,16 @@ class FixTrial:
             file.lines, fix.edits, max(fused, key=lambda node: node.id, default=part.target).site.span
         )
         try:
-            check = FileCheck(text, file.path, self.check.options)
-            facts, suspects = check.examine(check.entry(part.facts.graph.entry))
+            check = self.check.with_text(text)
+            facts, candidates, _ = check.examine(check.entry(part.facts.graph.entry))
         except SourceError:
             return False
+
+        suspects = [
+            each
+            for each in candidates
+            if is_shown(set(each.hazard.objections) - set(part.hazard.objections), check.options)
+        ]
 
         def is_in_region(node: Node) -> bool:
             block = node.site.definition.block

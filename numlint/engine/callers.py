@@ -1,165 +1,215 @@
-"""Judge a function's hazard again from each place in its file that calls it."""
+"""Judge a function's hazard again from each place in the project that calls it."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
+import ast
+import math
+from collections.abc import Iterable
+from enum import Enum
+from typing import NamedTuple
 
-from numlint.analysis.facts import Facts, Hazard
+from numlint.analysis.fate import reaches_backward
 from numlint.analysis.guards import size_is_tested
 from numlint.analysis.values import NOTHING_SELECTED, Origin, Why
-from numlint.evidence.purpose import is_named_as_measuring
+from numlint.engine.examiner import Examiner, suspect_at
+from numlint.evidence.facts import Facts, Hazard
+from numlint.evidence.judgement import Objection
+from numlint.evidence.names import suggests
+from numlint.evidence.purpose import is_test
 from numlint.ir.graph import upstream
+from numlint.ir.hints import Hint
 from numlint.ir.kinds import And, Apply, Builtin, Const, GetItem, In, Input, Is, Items, Name, Not, Or
 from numlint.ir.node import Node
 from numlint.ir.paths import conditions
+from numlint.model.finding import SourceError
 from numlint.ops.table import Op
-from numlint.project.bindings import bindings_of
+from numlint.project.calls import Use, runs_without_gradient, uses_of
+from numlint.project.files import SourceFile, Symbol
 from numlint.project.outline import Block
+from numlint.rule.registry import all_rules
 
-if TYPE_CHECKING:
-    from numlint.engine.triage import Triage
-    from numlint.rule import Rule
-
-_MOST_CALLERS = 4
-_MOST_LEVELS = 3
+_MOST_CALLERS = 16
+_MOST_LEVELS = 4
 _OPTION_TESTS = (Input, Const, Name, Items, Builtin, Op.eq, Op.ne, Is, In, Not, And, Or)
-_LISTED_NAMES = re.compile(r"""(?:[\s,\[\]()]|"\w+"|'\w+')+""")
-_NO_GRADIENT = r"(?:no_grad|inference_mode)\b"
+
+
+class Effect(Enum):
+    """What one caller does to a hazard. Each value completes a sentence whose subject is the caller."""
+
+    GUARDS = "keeps the operand from the bad value"
+    SKIPS = "does not run the operation"
+    NO_GRADIENT = "takes no gradient through it"
+    REPAIRS = "repairs the result"
+    NO_EVENT = "passes values that do not bring the event"
+    PASSES_ON = "passes on what its own callers make harmless"
+    EXPOSES = "can bring the event"
+    UNKNOWN = "uses it in a way that numlint does not follow"
+
+
+class CallSite(NamedTuple):
+    """A hazard's operation as one caller runs it."""
+
+    use: Use
+    facts: Facts
+    node: Node | None  # None where constants rule its branch out
 
 
 class Callers:
-    def __init__(
-        self, triage: Triage, rules: Sequence[Rule], lower: Callable[[Block | None, Iterable[str]], Facts]
-    ) -> None:
-        self.file, self.triage, self.rules, self._lower = triage.file, triage, rules, lower
-        self._graphs: dict[tuple[Block | None, frozenset[str]], Facts] = {}
+    def __init__(self, examiner: Examiner) -> None:
+        self._examiner, self.project = examiner, examiner.project
+        self._uses: dict[Symbol, list[Use] | None] = {}
+        self._graphs: dict[tuple[SourceFile, Block | None, frozenset[str]], Facts] = {}
 
-    def facts_of(self, caller: Block | None, names: frozenset[str]) -> Facts:
-        """A caller, or the file's top level, with its calls of `names` lowered into it."""
-        if (caller, names) not in self._graphs:
-            self._graphs[caller, names] = self._lower(caller, names)
-        return self._graphs[caller, names]
+    def uses(self, function: Symbol) -> list[Use] | None:
+        """The code that may call a function, that of its own file first; None if it cannot be listed."""
+        if function not in self._uses:
+            self._uses[function] = uses_of(self.project, function)
+        return self._uses[function]
 
-    def names_of(self, block: Block) -> frozenset[str]:
-        """What the file writes to call the function."""
-        is_forward = block.owner is not None and block.name == "forward"
-        return frozenset(self.triage.holders(block.owner) if block.owner and is_forward else {block.name})
+    def uses_outside_tests(self, function: Symbol) -> list[Use] | None:
+        uses = self.uses(function)
+        return uses and [use for use in uses if not _is_trial(use, function)]
 
-    def of(self, block: Block) -> list[Block]:
-        """The functions that call it. One of the same name only hands its own callers' arguments on."""
-        return [caller for caller in self.triage.callers(self.names_of(block)) if not is_delegate(caller, block)]
+    def facts_of(self, use: Use, names: Iterable[str] = ()) -> Facts:
+        """A caller, with its calls of the function and of `names` lowered into it. Raises `SourceError`."""
+        key = use.file, use.block, use.names.union(names)
+        if key not in self._graphs:
+            self._graphs[key] = self._examiner.facts_of(*key)
+        return self._graphs[key]
 
-    def other_uses_of(self, owner: Block) -> set[int]:
-        """The lines outside a class that name it, other than to keep an object of it in an attribute."""
-        holders, mentions = self.triage.holders(owner), bindings_of(self.file).mentions(owner.name)
-        outside = {mention.lineno for mention in mentions if not owner.first <= mention.lineno <= owner.last}
-        return {line for line in outside if not any(f"self.{name} =" in self.file.lines[line - 1] for name in holders)}
-
-    def is_internal(self, block: Block) -> bool:
-        """Whether the file's own calls are the only ones meant: the name is private, or `__all__` leaves it out."""
-        if block.name.startswith("_") and not block.name.endswith("__"):
-            return True
-        home = block.owner or block
-        exports = self.file.outline.names.get("__all__")
-        is_listed = (
-            exports is not None and _LISTED_NAMES.fullmatch(self.file.code_of(exports).partition("=")[2]) is not None
-        )
-        return is_listed and not re.search(rf"[\"']{home.name}[\"']", self.file.text)
-
-    def dismiss(self, hazard: Hazard, entry: Block | None, inlined: frozenset[str] = frozenset()) -> bool:
-        """Whether the calls of `entry`, in whose graph the hazard was found, show that it does no harm.
-
-        An internal function needs only callers whose arguments can be read. A public one needs them all to guard it.
-        """
-        if entry is None or len(inlined) >= _MOST_LEVELS:
-            return False
-        if hazard.phase == "gradient" and self.is_never_trained(entry):
-            return True
-        is_internal = self.is_internal(entry)
-        if is_internal and self._is_never_called(entry):
-            return True
-        is_internal |= _is_plain_method(entry) and hazard.cause.text == NOTHING_SELECTED
-        if not is_internal and not isinstance(hazard.cause.node, Input):
-            return False
-        names = inlined | self.names_of(entry)
-        calls = [call for caller in self.of(entry)[:_MOST_CALLERS] for call in self.calls(hazard, caller, names)]
-        if not is_internal:
-            return bool(calls) and all(_is_guarded(hazard, facts, node) for _, facts, node in calls)
-        return bool(calls) and all(self._is_harmless(hazard, *call, names) for call in calls)
-
-    def _is_never_called(self, block: Block) -> bool:
-        """Whether the file builds a layer, keeps it in an attribute, and never names that attribute again."""
-        holders = self.names_of(block) if block.name == "forward" and block.owner else ()
-        is_only_stored = all(len(re.findall(rf"\b{holder}\b", self.file.text)) == 1 for holder in holders)
-        return (
-            bool(holders)
-            and is_only_stored
-            and self.file.text.count(f"{block.qualified_name.partition('.')[0]}(") == 1 + len(holders)
-        )
-
-    def calls(self, hazard: Hazard, caller: Block, names: frozenset[str]) -> list[tuple[Block, Facts, Node | None]]:
-        """The hazard's operation as `caller` reaches it. It is None where constants rule its branch out."""
-        facts, site = self.facts_of(caller, names), hazard.node.site
+    def call_sites(self, hazard: Hazard, use: Use, names: Iterable[str] = ()) -> list[CallSite]:
+        """Each run of the hazard's operation in a caller. It is empty if lowering does not get there."""
+        try:
+            facts, site = self.facts_of(use, names), hazard.node.site
+        except SourceError:
+            return []
         inside = [
-            n
-            for n in facts.graph.nodes
-            if n.site.definition is site.definition and n.site.depth > site.depth and not n.discarded
+            node
+            for node in facts.graph.nodes
+            if node.site.definition is site.definition and node.site.depth > site.depth and not node.discarded
         ]
-        same = [n for n in inside if n.site.syntax is site.syntax and n.op == hazard.node.op]
-        is_skipped = not same and _is_under_option(hazard.node) and any(isinstance(node, Apply) for node in inside)
-        return [(caller, facts, node) for node in same] + [(caller, facts, None)] * is_skipped
+        same = [node for node in inside if node.site.syntax is site.syntax and node.op is hazard.node.op]
+        if not same and _is_under_option(hazard.node) and any(isinstance(node, Apply) for node in inside):
+            return [CallSite(use, facts, None)]
+        return [CallSite(use, facts, node) for node in same]
 
-    def _is_harmless(
-        self, hazard: Hazard, caller: Block, facts: Facts, node: Node | None, names: frozenset[str]
+    def is_only_tested(self, function: Symbol, level: int = 0) -> bool:
+        """Whether it is a test, or a helper in a module of tests that nothing but tests uses."""
+        if is_test(*function):
+            return True
+        if level == _MOST_LEVELS or not suggests(function.file.path.stem, Hint.TEST_MODULE):
+            return False
+        uses = self.uses(function)
+        return bool(uses) and all(
+            use.block is not None and self.is_only_tested(Symbol(use.file, use.block), level + 1) for use in uses or ()
+        )
+
+    def take_a_gradient(
+        self, hazard: Hazard, entry: Symbol, names: frozenset[str] = frozenset(), level: int = 0
     ) -> bool:
-        if node is None or not facts.is_reachable(node) or _is_guarded(hazard, facts, node):
-            return True
-        hit = next(filter(None, (rule.check(facts, node) for rule in self.rules if node.op in rule.operations)), None)
-        if hit is not None:
-            return self.dismiss(hit.hazard, caller, names)
+        """Whether some caller is seen to call `backward` on what the operation gives."""
+        for use in (self.uses_outside_tests(entry) or [])[:_MOST_CALLERS] if level < _MOST_LEVELS else ():
+            may_train = use.file.contents.mentions("backward", "grad")
+            for _, _, node in self.call_sites(hazard, use, names) if may_train else ():
+                if node is not None and not node.context.no_grad and reaches_backward(node):
+                    return True
+            if (
+                may_train
+                and use.block
+                and self.take_a_gradient(hazard, Symbol(use.file, use.block), names | use.names, level + 1)
+            ):
+                return True
+        return False
+
+    def dismiss(self, hazard: Hazard, entry: Symbol, names: frozenset[str] = frozenset(), level: int = 0) -> bool:
+        """Whether the project calls `entry`, in whose graph the hazard was found, and no call of it does harm."""
+        uses = self.uses_outside_tests(entry) if level < _MOST_LEVELS else None
+        if not uses or len(uses) > _MOST_CALLERS:
+            return False
+        return all(
+            self.effect(hazard, entry, use, names, level) not in (Effect.EXPOSES, Effect.UNKNOWN) for use in uses
+        )
+
+    def effect(
+        self, hazard: Hazard, entry: Symbol, use: Use, names: frozenset[str] = frozenset(), level: int = 0
+    ) -> Effect:
+        """What one caller does to the hazard. Of several calls, the worst counts."""
+        if hazard.phase == "gradient" and self._takes_no_gradient(use, level):
+            # A public loss is there to be trained on, even if its own project only reports it.
+            is_for_training = suggests(entry.block.name, Hint.LOSS) and not is_internal(entry)
+            return Effect.UNKNOWN if is_for_training else Effect.NO_GRADIENT
+        sites = self.call_sites(hazard, use, names) if use.only_calls else []
+        effects = [self._effect_at(hazard, entry, site, names | use.names, level) for site in sites]
+        return max(effects, key=list(Effect).index, default=Effect.UNKNOWN)
+
+    def _effect_at(self, hazard: Hazard, entry: Symbol, site: CallSite, names: frozenset[str], level: int) -> Effect:
+        use, facts, node = site
+        if node is None or not facts.is_reachable(node):
+            return Effect.SKIPS
+        if _is_guarded(hazard, facts, node):
+            return Effect.GUARDS
         if hazard.phase == "gradient" and not facts.is_trained(node, *node.operands):
-            return True
-        fate = facts.fate(node, float("nan"))
+            return Effect.NO_GRADIENT
+        suspect = suspect_at(all_rules().values(), facts, node)
+        if suspect is not None and Objection.NO_EVENT not in suspect.hazard.objections:
+            if suspect.hazard.objections:
+                return Effect.NO_GRADIENT if Objection.MEASURES in suspect.hazard.objections else Effect.NO_EVENT
+            is_passed_on = use.block and self.dismiss(suspect.hazard, Symbol(use.file, use.block), names, level + 1)
+            return Effect.PASSES_ON if is_passed_on else Effect.EXPOSES
+        fate = facts.fate(node, math.nan)
         if hazard.phase == "value" and (fate.is_expected or (fate.masked_by is not None and not fate.escapes)):
+            return Effect.REPAIRS
+        return Effect.NO_EVENT if _needs_what_is_not_passed(hazard, entry, facts, node) else Effect.UNKNOWN
+
+    def _takes_no_gradient(self, use: Use, level: int) -> bool:
+        """Whether a caller's syntax puts its uses under `no_grad`, or all its own callers' does. Nothing is lowered."""
+        if runs_without_gradient(use):
             return True
-        # An event that arises in the helper's own code does not need the caller to bring it.
-        is_own = hazard.cause.node is hazard.operand and isinstance(hazard.operand, GetItem)
-        is_brought = any(isinstance(step, Input) for step in upstream(hazard.point.source.node, most=6))
-        # Unseen code can give any value, but a mask that it makes shows by its name if it can be empty.
-        is_seen = facts.of(node).origin is not Origin.OPAQUE or hazard.cause.text == NOTHING_SELECTED
-        return is_seen and is_brought and not is_own
-
-    def _only_measures(self, block: Block) -> bool:
-        return is_named_as_measuring(block.qualified_name) and "backward(" not in self.file.code_of(block)
-
-    def is_never_trained(self, block: Block, below: tuple[Block, ...] = ()) -> bool:
-        """Whether a method or internal function is called in this file, and only where no gradient is taken."""
-        is_internal = self.is_internal(block)
-        if block in below or len(below) > _MOST_LEVELS or not (_is_plain_method(block) or below or is_internal):
+        if (
+            use.block is None
+            or level >= _MOST_LEVELS
+            or use.file.contents_of(use.block).mentions("backward", "grad", "enable_grad")
+        ):
             return False
-        if "loss" in block.name and not is_internal:
-            return False
-        names = "|".join(map(re.escape, self.names_of(block)))
-        # One that is stored or passed on, as in `func = _step`, is called by whoever does that.
-        use = re.compile(rf"(?<!def )\b(?:{names})\(|[=(,] ?(?:self\.)?(?:{names})\b")
-        others = [other for other in self.file.outline.functions if other is not block and names]
-        callers = [other for other in others if use.search(self.file.code_of(other))]
-        return bool(callers) and all(
-            _calls_without_gradient(self.file.code_of(caller), names)
-            or (self._only_measures(caller) and (bool(below) or is_internal))
-            or self.is_never_trained(caller, (*below, block))
-            for caller in callers
+        above = self.uses_outside_tests(Symbol(use.file, use.block))
+        return (
+            bool(above)
+            and len(above or ()) <= _MOST_CALLERS
+            and all(self._takes_no_gradient(each, level + 1) for each in above or ())
         )
 
 
-def is_delegate(caller: Block, block: Block) -> bool:
-    return caller is block or (caller.name == block.name and caller.name != "forward")
+def _is_trial(use: Use, function: Symbol) -> bool:
+    """Whether a use is a test, or a demonstration at the foot of the function's own file. Neither is typical."""
+    if use.block is not None and suggests(use.block.name, Hint.TEST):
+        return True
+    if use.file is function.file:
+        return use.block is None and use.only_calls and not is_internal(function)
+    return suggests(use.file.path.stem, Hint.TEST_MODULE)
 
 
-def _is_plain_method(block: Block) -> bool:
-    return block.owner is not None and block.name != "forward" and not block.name.endswith("__")
+def is_internal(function: Symbol) -> bool:
+    """Whether the project's own calls are the only ones meant: the name is private, or `__all__` leaves it out."""
+    file, block = function
+    if block.name.startswith("_") and not block.name.endswith("__"):
+        return True
+    exports = file.outline.names.get("__all__")
+    is_listed = exports is not None and isinstance(exports.value, (ast.List, ast.Tuple))
+    return is_listed and (block.owner or block).name not in file.contents.constants
+
+
+def _needs_what_is_not_passed(hazard: Hazard, entry: Symbol, facts: Facts, node: Node) -> bool:
+    """Whether the event comes with the arguments, and the caller's are in view and give no sign of it."""
+    is_selection = hazard.cause.text == NOTHING_SELECTED
+    is_method = entry.block.owner is not None and entry.block.name != "forward"
+    if not (is_internal(entry) or (is_selection and is_method)):
+        return False
+    # An event that arises in the helper's own code does not need the caller to bring it.
+    is_own = hazard.cause.node is hazard.operand and isinstance(hazard.operand, GetItem)
+    is_brought = any(isinstance(step, Input) for step in upstream(hazard.point.source.node, most=6))
+    # Unseen code can give any value, but a mask that it makes shows by its name if it can be empty.
+    is_seen = facts.of(node).origin is not Origin.OPAQUE or is_selection
+    return is_seen and is_brought and not is_own
 
 
 def _is_under_option(node: Node) -> bool:
@@ -168,20 +218,11 @@ def _is_under_option(node: Node) -> bool:
     return any(all(step.op in _OPTION_TESTS for step in steps) for steps in tests)
 
 
-def _calls_without_gradient(code: str, names: str) -> bool:
-    if re.search(rf"@.*{_NO_GRADIENT}", code.partition("def ")[0]):
-        return True
-    outside = re.sub(rf"(?m)^( +)with .*{_NO_GRADIENT}.*\n(?:\1 .*\n?)*", "", code)
-    return re.search(rf"\b(?:{names})\b", outside) is None
-
-
-def _is_guarded(hazard: Hazard, facts: Facts, node: Node | None) -> bool:
+def _is_guarded(hazard: Hazard, facts: Facts, node: Node) -> bool:
     """Whether a caller keeps the operand, here that of `node`, from the hazard's value."""
-    if node is None:
-        return False
     if hazard.cause.why is Why.SINGLE:
         return size_is_tested(node, node[0])
-    if hazard.operand not in hazard.node.operands:
+    if hazard.operand not in hazard.node.operands or hazard.cause.text == NOTHING_SELECTED:
         return False
     value = facts.of(node.operands[hazard.node.operands.index(hazard.operand)])
-    return value.origin is not Origin.FIXED and not value.low <= hazard.point.value <= value.high
+    return not value.low <= hazard.point.value <= value.high

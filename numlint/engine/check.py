@@ -1,148 +1,167 @@
-"""The static pass over one file: pick definitions, lower them, apply the rules, and keep one finding a cause."""
+"""The static pass over one file: examine its definitions, judge the candidates, and keep one finding a cause."""
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
-from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.values import NOTHING_SELECTED, Why
-from numlint.engine.callers import Callers, is_delegate
-from numlint.engine.triage import Triage, is_triggered
-from numlint.evidence.purpose import is_test_module, promises_nan
-from numlint.evidence.roles import Role, role_of
+from numlint.engine.callers import Callers, is_internal
+from numlint.engine.examiner import Examination, Examiner, Suspect
+from numlint.evidence.facts import Hazard
+from numlint.evidence.judgement import Objection, is_shown
+from numlint.evidence.purpose import is_test, promises_nan
 from numlint.ir.graph import Graph
 from numlint.ir.paths import conditions
 from numlint.model.finding import Analysis, Finding, Fix, Options
-from numlint.ops.dtypes import HALVES
-from numlint.project.files import Project, SourceFile, entry_name
+from numlint.project.files import Symbol, entry_name, source_file
+from numlint.project.filesystem import Disk, FileSystem, Overlay
+from numlint.project.index import Project
 from numlint.project.outline import Block
 from numlint.repair.editor import Editor
-from numlint.rule import Rule, messages
-from numlint.rule.registry import all_rules
+from numlint.rule import messages
+
+if TYPE_CHECKING:
+    from numlint.lower.syntax import Site
 
 _MOST_ENTRIES = 2
 
 
-class Suspect(NamedTuple):
-    rule: Rule
-    facts: Facts
-    hazard: Hazard
-    message: str
-
-
 class FileCheck:
-    def __init__(self, text: str, path: Path, options: Options) -> None:
-        self.file, self.options, self.project = SourceFile(text, path), options, Project()
-        is_half = options.dtype in HALVES
-        self.rules = [rule for rule in all_rules().values() if is_half or any(word in text for word in rule.requires)]
-        self.triage = Triage(self.file, self.rules)
-        self.callers = Callers(self.triage, self.rules, lambda block, names: Facts(self.lower(block, names), options))
+    def __init__(self, text: str, path: Path, options: Options, files: FileSystem | None = None) -> None:
+        """`text` counts as the file's, whatever `files` has. Raises `SourceError` if it is not Python."""
+        self.path, self.options, self._files = path, options, files or Disk()
+        self.file = source_file(text, os.path.abspath(path))
+        self.project = Project(Overlay({str(self.file.path): text}, self._files), self.file)
+        self.examiner = Examiner(self.project, self.file, options)
+        self.callers = Callers(self.examiner)
+        self._variants: list[Project] = []
+
+    def with_text(self, text: str) -> FileCheck:
+        """A check of the same file after an edit."""
+        variant = FileCheck(text, self.path, self.options, self._files)
+        self._variants.append(variant.project)
+        return variant
+
+    @property
+    def dependencies(self) -> tuple[str, ...]:
+        """The other files, and the queries, that its answers so far rest on."""
+        consulted = {each for project in (self.project, *self._variants) for each in project.consulted}
+        return tuple(sorted(consulted - {str(self.file.path)}))
 
     def entry(self, name: str) -> Block | None:
         """The definition that `Finding.entries` calls `name`."""
         return next((block for block in self.file.outline.functions if entry_name(self.file, block) == name), None)
 
-    def lower(self, block: Block | None, also_eager: Iterable[str] = ()) -> Graph:
-        from numlint.lower.inlining import lower_entry  # libcst is slow to import, and most commits need none
+    def lower(self, block: Block | None) -> Graph:
+        return self.examiner.lower(self.file, block)
 
-        eager = self.triage.eager.union(also_eager)
-        return lower_entry(self.file, block, self.project, eager, lambda name: role_of(name) is not Role.REAL)
+    def examine(self, block: Block | None) -> Examination:
+        return self.examiner.examine(self.file, block)
 
-    def examine(self, block: Block | None) -> tuple[Facts, list[Suspect]]:
-        """Lower one entry point and apply the rules to its operations, those of this file's helpers included."""
-        graph = self.lower(block)
-        facts, suspects = Facts(graph, self.options), []
-        nodes = [node for node in graph.nodes if not node.discarded and node.site.definition.file is self.file]
-        text = "\n".join({node.site.definition: node.site.definition.text for node in nodes}.values())
-        rules_for: dict[object, list[Rule]] = defaultdict(list)
-        for rule in self.rules:
-            if self.options.dtype in HALVES or is_triggered(rule, text):
-                for op in rule.operations:
-                    rules_for[op].append(rule)
-        for node in nodes:
-            for rule in rules_for.get(node.op, ()):
-                if (hit := rule.check(facts, node)) and facts.is_reachable(node):
-                    suspects.append(Suspect(rule, facts, *hit))
-                    break
-        return facts, suspects
+    def site_of(self, hazard: Hazard) -> Site:
+        """Where a hazard is reported: at its operation, or for one in another file, at the call that leads there."""
+        site = hazard.node.site
+        return next(each for each in (site, *site.calls()) if each.definition.file is self.file)
 
-    def is_documented(self, hazard: Hazard, entry: Block | None) -> bool:
+    def judged(self, suspect: Suspect, entry: Block | None) -> Suspect:
+        """The suspect, with the objections that lie outside the graph in which it was found."""
+        hazard, objections = suspect.hazard, list(suspect.hazard.objections)
+        function = entry and Symbol(self.file, entry)
+        if function and objections == [Objection.MEASURES] and self.callers.take_a_gradient(hazard, function):
+            objections = []
+        if function and not objections:  # looking at callers is costly, and one objection is enough
+            if self.callers.is_only_tested(function):
+                objections.append(Objection.TEST)
+            elif self._is_documented(hazard, function):
+                objections.append(Objection.DOCUMENTED)
+            elif self.callers.dismiss(hazard, function):
+                objections.append(Objection.CALLERS)
+        return suspect._replace(hazard=replace(hazard, objections=tuple(objections)))
+
+    def _is_documented(self, hazard: Hazard, entry: Symbol) -> bool:
         """Whether a docstring promises NaN or Inf as a result: the function's own, or a private one's callers'."""
         home = hazard.node.site.definition.block
-        if hazard.cause.why in (Why.MISSING, Why.UNINITIALISED) or home is None or entry is None:
+        if hazard.cause.why in (Why.MISSING, Why.UNINITIALISED) or home is None:
             return False
-        callers = self.callers.of(entry) if self.callers.is_internal(entry) else []
-        return any(promises_nan(self.file, block) for block in {home, entry}) or (
-            bool(callers) and all(promises_nan(self.file, caller) for caller in callers)
-        )
+        if promises_nan(home) or promises_nan(entry.block):
+            return True
+        uses = self.callers.uses_outside_tests(entry) if is_internal(entry) else None
+        return bool(uses) and all(use.block is not None and promises_nan(use.block) for use in uses or ())
 
-    def suspects(self, exhaustive: bool) -> list[list[Suspect]]:
-        """The suspects by operation: one for each entry point from which it fails."""
-        blocks: list[Block | None] = [*(self.file.outline.functions if exhaustive else self.triage.risky)]
-        if self.file.outline.script and (exhaustive or self.triage.script_is_risky()):
-            blocks.append(None)
-        results = {block: self.examine(block) for block in blocks}
-        # A caller can supply the event that breaks a helper.
-        undecided = {
-            block.name for block, (facts, _) in results.items() if block and facts.undecided
-        } & self.triage.eager
-        results |= {block: self.examine(block) for block in self.triage.callers(undecided) if block not in results}
-        by_syntax, entries = defaultdict(list), {facts: block for block, (facts, _) in results.items()}
-        for block, (_, found) in results.items():
-            # Where a helper's arguments cannot matter, its own check has had the last word.
-            counted = [
-                s
-                for s in found
-                if (home := s.hazard.node.site.definition.block) is block
-                or not home
-                or (
-                    (home.name in undecided or home.name not in self.triage.eager)
-                    and not (block and is_delegate(block, home))
-                )
-            ]
-            for suspect in _one_for_each_cause(counted):
-                by_syntax[suspect.hazard.node.site.syntax].append(suspect)
-        groups = [sorted(group, key=lambda suspect: suspect.hazard.node.site.depth) for group in by_syntax.values()]
-        return [group for group in groups if not all(self.is_dismissed(s, entries[s.facts]) for s in group)]
+    def is_reported_at_home(self, suspect: Suspect) -> bool:
+        """Whether an operation in another file is a finding there, whoever calls it."""
+        hazard = suspect.hazard
+        home = hazard.node.site.definition
+        if home.file is self.file or home.block is None or hazard.cause.why is Why.CONSTANT:
+            return False
+        return (suspect.rule.name, hazard.node.site.span) in self.examiner.summary(
+            Symbol(home.file, home.block), ()
+        ).reported
 
-    def is_dismissed(self, suspect: Suspect, entry: Block | None) -> bool:
-        return not self.options.strict and (
-            self.callers.dismiss(suspect.hazard, entry) or self.is_documented(suspect.hazard, entry)
-        )
+    def shown(self, exhaustive: bool) -> list[list[Suspect]]:
+        """The suspects to report, by operation: one for each entry point from which it fails."""
+        blocks = [*self.file.outline.functions, None] if self.file.outline.script else [*self.file.outline.functions]
+        by_syntax = defaultdict(list)
+        for block in blocks:
+            if is_test(self.file, block) and not self.options.strict:
+                continue
+            if not exhaustive and not self.examiner.is_worth_examining(self.file, block):
+                continue
+            judged = [self.judged(suspect, block) for suspect in self.examine(block).suspects]
+            for suspect in _one_for_each_cause(judged, self.options):
+                if not self.is_reported_at_home(suspect):
+                    by_syntax[self.site_of(suspect.hazard).syntax].append(suspect)
+        return [
+            sorted(group, key=_most_telling_first)
+            for group in by_syntax.values()
+            if any(is_shown(suspect.hazard.objections, self.options) for suspect in group)
+        ]
 
     def finding(self, group: list[Suspect]) -> Finding:
         rule, _, hazard, message = group[0]
-        site = hazard.node.site
+        site = self.site_of(hazard)
         entries = [suspect for suspect in group if suspect.rule is rule][:_MOST_ENTRIES]
-        fixes = self.fixes(group[0])
+        is_here = site is hazard.node.site
         return Finding(
             rule.name,
-            str(self.file.path),
+            str(self.path),
             site.span,
-            message,
+            message if is_here else messages.at_call(hazard, message),
             rule.advice,
             site.definition.block.qualified_name if site.definition.block else "",
             site.statement_lines,
-            messages.notes(hazard),
-            fixes,
+            messages.notes(hazard, site),
+            self._fixes(group[0]) if is_here else (),
             tuple(dict.fromkeys(suspect.facts.graph.entry for suspect in entries)),
             operation=hazard.node.traits.name or "layer",
         )
 
-    def fixes(self, suspect: Suspect) -> tuple[Fix, ...]:
+    def _fixes(self, suspect: Suspect) -> tuple[Fix, ...]:
         editor = Editor(suspect.facts, suspect.hazard, self.callers)
         fixes = tuple(dict.fromkeys(fix for fix in suspect.rule.repairs(editor) if fix))
         return () if fixes and editor.is_filtered_by_callers() else fixes
 
 
-def _one_for_each_cause(suspects: list[Suspect]) -> list[Suspect]:
-    """Of the operations that one event breaks on one path, the first; a bad value goes before a bad gradient."""
+def _most_telling_first(suspect: Suspect) -> tuple[bool, int]:
+    """A function's own account of a hazard goes before a caller's, unless it only says that an input can be zero."""
+    return suspect.hazard.cause.why is Why.ZERO, suspect.hazard.node.site.depth
+
+
+def _one_for_each_cause(suspects: list[Suspect], options: Options) -> list[Suspect]:
+    """Of the operations that one event breaks on one path, the first; a bad value goes before a bad gradient.
+
+    One that only its callers excuse stays, since another caller's examination may find it again.
+    """
     kept: list[Suspect] = []
-    for suspect in sorted(suspects, key=lambda suspect: suspect.hazard.phase != "value"):
-        if not any(_same_cause(earlier.hazard, suspect.hazard) for earlier in kept):
+    for suspect in sorted(
+        suspects, key=lambda suspect: (bool(suspect.hazard.objections), suspect.hazard.phase != "value")
+    ):
+        is_wanted = is_shown(set(suspect.hazard.objections) - {Objection.CALLERS}, options)
+        if is_wanted and not any(_same_cause(earlier.hazard, suspect.hazard) for earlier in kept):
             kept.append(suspect)
     return kept
 
@@ -156,12 +175,13 @@ def _same_cause(first: Hazard, second: Hazard) -> bool:
     return always_runs_before and is_one_source and first.point.events == second.point.events
 
 
-def analyse(text: str, path: Path, options: Options, *, exhaustive: bool = False) -> Analysis:
+def analyse(
+    text: str, path: Path, options: Options, files: FileSystem | None = None, *, exhaustive: bool = False
+) -> Analysis:
     """Check one file's text. `exhaustive` turns triage off, which must change nothing but the time it takes."""
-    check = FileCheck(text, path, options)
-    if is_test_module(check.file) and not options.strict:
-        return Analysis((), ())
-    groups = check.suspects(exhaustive or options.strict or options.dtype in HALVES)
+    check = FileCheck(text, path, options, files)
     # A definition under a top-level `if` is lowered by itself, and again as part of the script.
-    findings = {(finding.span, finding.rule): finding for finding in map(check.finding, reversed(groups))}
-    return Analysis(tuple(findings[key] for key in sorted(findings)), tuple(check.project.consulted))
+    findings = {
+        (finding.span, finding.rule): finding for finding in map(check.finding, reversed(check.shown(exhaustive)))
+    }
+    return Analysis(tuple(findings[key] for key in sorted(findings)), check.dependencies)

@@ -1,106 +1,102 @@
-"""Decide from a file's text which definitions can hold a finding. The others are never given to libcst."""
+"""Decide from a file's `ast` which definitions can hold a finding. The others are never given to libcst."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterable
+import ast
+from collections.abc import Iterable
 from functools import cache
 
 from numlint.ops.layers import LAYERS
-from numlint.ops.operation import Operation
-from numlint.ops.table import canonical
-from numlint.project.files import SourceFile
-from numlint.project.outline import Block
+from numlint.ops.operation import Family, Operation
+from numlint.ops.table import UNWRITTEN, Op, canonical
+from numlint.project.classes import kept_values
+from numlint.project.contents import Contents, last_name
+from numlint.project.files import SourceFile, Symbol
 from numlint.rule import Rule
+from numlint.rule.registry import all_rules
 
-_LONGEST_SHORT_HELPER = 20  # a longer one is judged by itself, and not again in each caller
-_LONGEST_HELD_VALUE = 600  # a longer one is a table of data
-_WORD = re.compile(r"\w+")
-_CALLABLE_OR_UNWRITTEN = r"lambda|Multihead|Loss\(|Softmax|softmax\b(?!\()|_loss\b(?!\()|empty(?:_like)?\(|Tensor\("
-_ATTRIBUTE = re.compile(
-    r"^\s*(?:self\.(\w+)\b[^=\n]*= |self\.register_\w+\(\s*[\"'](\w+))((?:.*[(,\[]\n)*.*)", re.MULTILINE
-)
-_STRING = r"""(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
-# A docstring's first line, and strings. An f-string holds code, so it is put back.
-_PROSE = re.compile(rf'(?m)^ +r?"""[A-Z].*|(?P<formatted>(?:[fF][rR]?){_STRING})|{_STRING}')
-_DIVISION = r"/(?<!//)(?!/|=? *\d[\d.]*(?:[ ,)\n]|$)(?!\*\*))"  # by anything but a literal
-_POWER = r"\*\*(?<![(,] \*\*)(?<!\(\*\*)(?<!  \*\*)(?!=? *[234](?:\.0)?\b(?!\.))"  # other than a small whole one
+LARGEST_SHORT_HELPER = 300  # in pieces of syntax. A larger one is judged by itself, and not again in each caller
+_EVERYWHERE = frozenset({Op.add, Op.sub, Op.mul, Op.matmul})  # operators that the index does not record
+_LEGACY_CONSTRUCTORS = ("Tensor", "FloatTensor", "DoubleTensor", "HalfTensor")
 
 
 @cache
-def _pattern(trigger: str) -> re.Pattern[str]:
-    return re.compile(trigger)
-
-
-def matches(trigger: str, text: str) -> bool:
-    return _pattern(trigger).search(text) is not None
-
-
-def is_triggered(rule: Rule, code: str) -> bool:
-    return any(word in code for word in rule.keywords) and matches(rule.trigger, code)
-
-
-@cache
-def _words_of(operations: frozenset[Operation]) -> frozenset[str]:
-    names = {name for op in operations for name in op.spellings}
-    return frozenset(names | {name for name, layer in LAYERS.items() if layer.operation in operations})
-
-
-def _holds_hazard(value: str, words: list[str]) -> bool:
-    if len(value) > _LONGEST_HELD_VALUE:
-        return False
-    return matches(_CALLABLE_OR_UNWRITTEN, value) or any(
-        word in value and matches(rf"[. (]{word}\b(?![(=])", value) for word in words
-    )
+def _spellings(rule: str) -> frozenset[str]:
+    """The names of the functions, methods and layers that become one of a rule's operations."""
+    operations = all_rules()[rule].operations
+    names = {
+        name + suffix for op in operations if isinstance(op, Operation) for name in op.spellings for suffix in ("", "_")
+    }
+    names |= {name for name, layer in LAYERS.items() if layer.operation in operations}
+    if not all(isinstance(op, Operation) for op in operations):
+        names.add("MultiheadAttention")
+    return frozenset(names)
 
 
 class Triage:
-    def __init__(self, file: SourceFile, rules: Iterable[Rule]) -> None:
+    def __init__(self, file: SourceFile) -> None:
         self.file = file
-        rules = list(rules)
-        operations = frozenset(
-            op for rule in rules if not rule.trigger for op in rule.operations if isinstance(op, Operation)
-        )
-        aliases = {
-            local
-            for local, dotted in file.outline.imports.items()
-            if canonical(dotted.rpartition(".")[2]) in operations
+        imports = {local: dotted.rpartition(".")[2] for local, dotted in file.outline.imports.items()}
+        self._renamed = {local: name for local, name in imports.items() if local != name and canonical(name)}
+        values = [(block.name, block.value) for block in file.outline.names.values() if block.value is not None]
+        for block in file.outline.names.values():
+            values += kept_values(Symbol(file, block))
+        # The operations that come with reading a global or an attribute, by its name.
+        self.held: dict[str, set[str]] = {}
+        for name, value in values:
+            if spelled := self._held_in(value):
+                self.held.setdefault(name, set()).update(spelled)
+        self._spelled: dict[Contents, set[str]] = {}
+
+    def _held_in(self, value: ast.expr) -> set[str]:
+        """The operations in a value that is a callable, or unwritten memory."""
+        if isinstance(value, ast.Constant):
+            return set()
+        contents = self.file.contents_in([value])
+        spelled = self._spelled_in(contents)
+        if ast.Lambda in contents.kinds:
+            return spelled | contents.variables
+        referred = (
+            contents.attributes | {self._renamed.get(name, name) for name in contents.variables}
+        ) - contents.called
+        held = {name for name in spelled if name in LAYERS or canonical(name) in UNWRITTEN}
+        return held | {name for name in referred if (op := canonical(name)) and op.family is not Family.SIZE}
+
+    def _spelled_in(self, contents: Contents) -> set[str]:
+        imported = self.file.outline.imports
+        called = {
+            name for name in contents.called & contents.variables if not imported.get(name, "").startswith("math.")
         }
-        # Looking for plain words in the whole file first leaves few patterns to try on each definition.
-        words = sorted(word for word in _words_of(operations) | aliases if word in file.text)
-        words += [f"{word}_" for word in words if f"{word}_" in file.text]
-        uses = [rf"{word}(?<!\w{word})(?<!math\.{word})(?<!np\.{word})(?:\(|\b(?<=\.{word}))" for word in words]
-        self._patterns = [_DIVISION, _POWER, *uses]
-        self._triggered = [rule for rule in rules if rule.trigger]
-        # A global or an attribute that holds a risky callable, or unwritten memory, makes its readers risky too.
-        values = [(block.name, file.code_of(block)) for block in file.outline.names.values() if block.kind == "value"]
-        for block in file.outline.functions:
-            if block.name == "__init__":
-                stores = _ATTRIBUTE.findall(file.code_of(block))
-                values += [(name or registered, value) for name, registered, value in stores]
-        held = {name for name, value in values if _holds_hazard(value, words)}
-        self._patterns += [rf"{name}\b" for name in sorted(held)]
-        self.risky = [block for block in file.outline.functions if self.is_risky(file.code_of(block))]
-        short = {block.name for block in self.risky if file.code_of(block).count("\n") <= _LONGEST_SHORT_HELPER}
-        self.eager = frozenset(held | short) - {"forward", "__init__"}
+        spelled = contents.attributes | called | {self._renamed[name] for name in self._renamed.keys() & called}
+        spelled |= {name for name in contents.variables if imported.get(name, "").startswith("torch.")}
+        if contents.divides:
+            spelled.add("div")
+        if contents.has_power:
+            spelled.add("pow")
+        if not spelled.isdisjoint(_LEGACY_CONSTRUCTORS) and any(map(_may_allocate, contents.calls)):
+            spelled.add("empty")
+        return spelled
 
-    def is_risky(self, code: str) -> bool:
-        if self._shows_operation(code) and self._shows_operation(_PROSE.sub(r"\g<formatted>", code)):
-            return True
-        return any(is_triggered(rule, code) for rule in self._triggered)
+    def shows(self, contents: Contents, rules: Iterable[Rule]) -> bool:
+        """Whether some code of this file may run an operation of one of the rules."""
+        if contents not in self._spelled:
+            read = self.held.keys() & (contents.attributes | contents.variables)
+            self._spelled[contents] = self._spelled_in(contents).union(*(self.held[name] for name in read))
+        spelled = self._spelled[contents]
+        return contents.is_partial or any(
+            not spelled.isdisjoint(_spellings(rule.name)) or not _EVERYWHERE.isdisjoint(rule.operations)
+            for rule in rules
+        )
 
-    def _shows_operation(self, code: str) -> bool:
-        return any(_pattern(pattern).search(code) for pattern in self._patterns)
 
-    def script_is_risky(self) -> bool:
-        lines = self.file.lines
-        code = "\n".join(line for first, last in self.file.outline.script for line in lines[first - 1 : last])
-        return self.is_risky(re.sub(r"\"[^\"\n]*\"|#.*", "", code)) or not self.eager.isdisjoint(_WORD.findall(code))
+def _may_allocate(call: ast.Call) -> bool:
+    """`torch.Tensor(3)` does, and `torch.Tensor([3])` does not."""
+    is_legacy = last_name(call.func) in _LEGACY_CONSTRUCTORS
+    return is_legacy and bool(call.args) and not isinstance(call.args[0], (ast.List, ast.ListComp, ast.Tuple))
 
-    def holders(self, owner: Block) -> set[str]:
-        """The attributes in which this file keeps an object of the class."""
-        return set(re.findall(rf"self\.(\w+) = {re.escape(owner.name)}\(", self.file.text))
 
-    def callers(self, names: Collection[str]) -> list[Block]:
-        call = re.compile(rf"(?<!def )\b(?:{'|'.join(map(re.escape, sorted(names)))})\(")
-        return [block for block in self.file.outline.functions if names and call.search(self.file.code_of(block))]
+def triage_of(file: SourceFile) -> Triage:
+    found = file.derived.get(Triage)
+    if not isinstance(found, Triage):
+        found = file.derived[Triage] = Triage(file)
+    return found

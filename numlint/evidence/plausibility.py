@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
-
 from numlint.analysis.fate import onward
 from numlint.analysis.relations import base, factor, family, is_extent, is_outer_square, is_position_test, shift, views
 from numlint.analysis.values import DETERMINANT_UNDERFLOWS, NOTHING_SELECTED, Point, Why
-from numlint.evidence.purpose import is_measuring
-from numlint.evidence.roles import Role, role_of, words_of
+from numlint.evidence.judgement import Objection
+from numlint.evidence.names import role_of, suggests
 from numlint.ir.graph import upstream
+from numlint.ir.hints import Hint, Role
 from numlint.ir.kinds import After, Branch, Carried, Const, GetItem, Items, Parameter, Store, Unknown
 from numlint.ir.node import Node
 from numlint.ops.operation import Family
@@ -28,17 +27,6 @@ _COMPUTING = (
 )
 _PASSING = (Family.VIEW, Family.CAST, GetItem, Store, Branch, After, Carried)
 _MOST_STEPS_TO_A_CAUSE, _MOST_STEPS, _MOST_EVENTS = 7, 12, 3
-_PADDING = re.compile(
-    r"(?i)(^|_|\b)(un|non)?pad|(len|lens|lengths?)_to_"
-    r"|(attention|attn|pixel|src|source|tgt|input|output|enc|encoder|decoder|seq|sequence)_?mask"
-)
-_SOURCE_TEXT = re.compile(r"(^|_)(src|source|enc|encoder)_(\w+_)?(mask|len)")
-_SPECIAL_TOKEN = re.compile(r"(^|_)(pad|padding|eos|bos|cls)(_(token|id|idx|index))*$")
-_UNSCORED = re.compile(r"ignore|^(valid_mask|count|total|weights)$")
-_SUBSET = re.compile(r"loss|pos_|positive|neg|fg|valid|label|action|response|completion|answer|keep|target")
-_COORDINATES = frozenset("pos position positions point points pts cloud coord coords xyz verts vertices".split())
-_RECENT = re.compile(r"(^|_)(old|prev|rollout|behavior|behaviour|sampling)_.*(log|lp)")
-_BOXES = re.compile(r"box|poly|xyxy|corner|(^|_)rois?($|_)")
 
 
 def is_near(point: Point) -> bool:
@@ -46,22 +34,26 @@ def is_near(point: Point) -> bool:
     return len(point.trail()) <= _MOST_STEPS_TO_A_CAUSE
 
 
-def is_ordinary(node: Node, point: Point) -> bool:
-    """Whether ordinary use brings the operation `node` the event that `point` comes from."""
-    story = _Story(node, point)
-    return not (
-        story.is_far_fetched()
-        or story.needs_an_empty_batch()
-        or story.needs_an_empty_sentence()
-        or story.needs_a_collapsed_shape()
-        or story.needs_a_closed_gap()
-        or story.needs_a_huge_input()
-        or story.needs_many_dimensions()
-        or story.is_a_step_of_the_policy()
-        or story.is_part_of_a_distance()
-        or story.is_the_right_answer()
-        or "plot" in words_of(node.graph.entry)  # which leaves NaN blank
-    )
+def objections_to(node: Node, point: Point, *, measures: bool) -> tuple[Objection, ...]:
+    """The reasons why ordinary use may not bring the operation `node` the event that `point` comes from.
+
+    `measures` says whether the code is named as a metric.
+    """
+    story = _Story(node, point, measures)
+    tests = {
+        Objection.FAR_FETCHED: story.is_far_fetched(),
+        Objection.EMPTY_BATCH: story.needs_an_empty_batch(),
+        Objection.EMPTY_SENTENCE: story.needs_an_empty_sentence(),
+        Objection.COLLAPSED_SHAPE: story.needs_a_collapsed_shape(),
+        Objection.CLOSED_GAP: story.needs_a_closed_gap(),
+        Objection.HUGE_INPUT: story.needs_a_huge_input(),
+        Objection.MANY_DIMENSIONS: story.needs_many_dimensions(),
+        Objection.POLICY_STEP: story.is_a_step_of_the_policy(),
+        Objection.PART_OF_A_DISTANCE: story.is_part_of_a_distance(),
+        Objection.RIGHT_ANSWER: story.is_the_right_answer(),
+        Objection.PLOTTED: suggests(node.graph.entry, Hint.PLOTS),
+    }
+    return tuple(objection for objection, holds in tests.items() if holds)
 
 
 def is_padding(node: Node) -> bool:
@@ -69,7 +61,7 @@ def is_padding(node: Node) -> bool:
     compared = node.operands if family(node) is Family.COMPARISON else []
     called = node.called if isinstance(node, Unknown) and node.called else ""
     names = [node.label, called, *(step.label for side in compared for step in views(side))]
-    return any(map(_PADDING.search, names)) or (bool(compared) and is_position_test(node))
+    return any(suggests(name, Hint.PADDING) for name in names) or (bool(compared) and is_position_test(node))
 
 
 def _is_optional(node: Node) -> bool:
@@ -84,7 +76,8 @@ def _is_over_a_whole(reduction: Node) -> bool:
 class _Story:
     """An event, and its way to the operation that it breaks."""
 
-    def __init__(self, node: Node, point: Point) -> None:
+    def __init__(self, node: Node, point: Point, measures: bool) -> None:
+        self.measures = measures
         self.node, self.point, self.trail = node, point, point.trail()
         self.steps = [step.node for step in self.trail]
         self.source, self.why = self.steps[0], point.cause.why if point.cause else None
@@ -116,7 +109,7 @@ class _Story:
         wholes = selections or [step for step in self.steps if step.op is Op.sum and step.get("dim") is None]
         # A metric of no samples at all has no better value than NaN.
         is_average = self.node.op is Op.div and (bool(wholes) or len(self.steps) == 1)
-        if is_average and any(_UNSCORED.search(step.label) for step in self._read()) and is_measuring(self.node):
+        if is_average and any(step.suggests(Hint.UNSCORED) for step in self._read()) and self.measures:
             return True
         if self.is_emptied and is_outer_square(self.source):
             return any(step.op is Op.sum and _is_over_a_whole(step) for step in self.steps)
@@ -124,7 +117,7 @@ class _Story:
             return False
         masks = self.steps[: self.steps.index(wholes[0])]
         # Unseen code that makes a mask is trusted to keep something, unless a name says that it picks a subset.
-        is_unseen = isinstance(base(self.source), Unknown) and not any(_SUBSET.search(mask.label) for mask in masks)
+        is_unseen = isinstance(base(self.source), Unknown) and not any(mask.suggests(Hint.SUBSET) for mask in masks)
         # Where the caller may leave a selection out, it names the part of the batch that holds data.
         is_optional = any(_is_optional(step) and role_of(step.label) is not Role.REAL for step in self._read())
         is_all_data = is_optional or role_of(self.source.label) is Role.COUNT
@@ -136,10 +129,10 @@ class _Story:
         if _is_optional(self.source) and self.is_emptied and any(step.op is Op.norm for step in self.steps):
             return True  # a model's optional mask, in which each sample has something
         is_tokenised = family(self.source) is Family.COMPARISON and any(
-            _SPECIAL_TOKEN.search(step.label) for step in self._read()
+            step.suggests(Hint.SPECIAL_TOKEN) for step in self._read()
         )
-        is_labels = any("label" in step.label for step in self._read())  # a prompt's labels are padded away too
-        is_encoded = any(_SOURCE_TEXT.search(step.label) for step in self.steps[:3])
+        is_labels = any(step.suggests(Hint.LABELS) for step in self._read())  # a prompt's labels are padded away too
+        is_encoded = any(step.suggests(Hint.SOURCE_TEXT) for step in self.steps[:3])
         return self.is_emptied and not is_outer_square(self.source) and ((is_tokenised and not is_labels) or is_encoded)
 
     def needs_a_collapsed_shape(self) -> bool:
@@ -147,7 +140,7 @@ class _Story:
         is_size = any(family(step) in (Family.EVEN, Family.NORM, Family.POWER) for step in self.steps)
         if not is_size:
             return self.why is Why.FLAT and any(step.op is Op.prod for step in self.steps)
-        if any(_BOXES.search(step.label) for step in self.inputs) and self.why in (Why.ZERO, Why.EQUAL):
+        if any(step.suggests(Hint.BOXES) for step in self.inputs) and self.why in (Why.ZERO, Why.EQUAL):
             return self.source.op is not Op.sub or len(set(self.inputs)) == 1
         reductions = [
             step
@@ -156,7 +149,7 @@ class _Story:
         ]
         is_whole = any(map(_is_over_a_whole, reductions))
         is_one_shape = len(set(self.inputs)) == 1 or shift(self.source) == "mean"
-        are_points = is_one_shape and any(not _COORDINATES.isdisjoint(words_of(step.label)) for step in self.inputs)
+        are_points = is_one_shape and any(step.suggests(Hint.COORDINATES) for step in self.inputs)
         return are_points and (is_whole or (self.why is Why.ZERO and not reductions))
 
     def needs_a_closed_gap(self) -> bool:
@@ -203,7 +196,7 @@ class _Story:
         """A token's log-probability moves little in the few updates since it was sampled. A whole sequence's can."""
         differences = [step for step in self.steps if step.op is Op.sub] if self.node.op in (Op.exp, Op.expm1) else []
         sides = [side for difference in differences[-1:] for side in difference.args]
-        if not any(_RECENT.search(step.label) for side in sides for step in views(side)):
+        if not any(step.suggests(Hint.RECENT) for side in sides for step in views(side)):
             return False
         # Of two arguments, nothing shows how far apart they are.
         return Op.sum not in (base(side).op for side in sides) and not all(base(side).is_argument for side in sides)
@@ -223,6 +216,6 @@ class _Story:
             return False
         name = self.node.graph.entry.rpartition(".")[2]
         if self.is_emptied:
-            return name == "log_prob"
-        is_ratio = not {"snr", "psnr"}.isdisjoint(words_of(name)) and "loss" not in self.node.graph.entry.lower()
-        return is_ratio or (self.why is Why.EQUAL and is_measuring(self.node))
+            return suggests(name, Hint.DENSITY)
+        is_ratio = suggests(name, Hint.DECIBELS) and not suggests(self.node.graph.entry, Hint.LOSS)
+        return is_ratio or (self.why is Why.EQUAL and self.measures)

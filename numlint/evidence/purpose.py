@@ -1,26 +1,21 @@
-"""What code is for, by its author's own names and tests: training, or only measuring."""
+"""What code is for, where the code itself does not show it: training, measuring or testing."""
 
 from __future__ import annotations
 
+import ast
 import re
 
 from numlint.analysis.values import Point
-from numlint.evidence.roles import words_of
+from numlint.evidence.names import suggests
+from numlint.ir.hints import Hint
 from numlint.ir.kinds import Not
 from numlint.ir.node import Node
 from numlint.ir.paths import conditions
 from numlint.ops.table import Op
 from numlint.project.files import SourceFile
+from numlint.project.index import Project
 from numlint.project.outline import Block
 
-# Words by which authors mark code that is not trained through.
-_UNTRAINED = frozenset(
-    "metric metrics eval evaluate evaluation evaluator postprocess post preprocess "
-    "visualize visualise visualization visualizer plot draw assigner matcher "
-    "processor generate inference predict init initialize reset stats statistics optimizer scheduler test".split()
-)
-_METRIC_STEPS = ("compute", "_update", "_score")
-_METRIC_PACKAGE = re.compile(r"metrics\b|\bmetric\b")
 _GIVES, _NOT_FINITE = r"\b(returns?|gives?|yields?|is|are|be)\s+", r"`*(nan|inf|infinite|non-finite)\b"
 _PROMISE = re.compile(rf"(?i)(?<!never )(?<!not )(?<!would )(?<!can ){_GIVES}{_NOT_FINITE}")
 _MENTION = re.compile(rf"(?i){_GIVES}(\S+\s+){{1,5}}?{_NOT_FINITE}")
@@ -30,52 +25,54 @@ _PREVENTION = re.compile(
 )
 
 
-def is_named_as_measuring(*names: str) -> bool:
-    words = {word for name in names for word in words_of(name)}
-    return "loss" not in words and (not words.isdisjoint(_UNTRAINED) or any(n.endswith(_METRIC_STEPS) for n in names))
-
-
-def is_measuring(node: Node) -> bool:
-    """Whether the operation belongs to a metric, or to other code that no loss is built on."""
-    block, file = node.site.definition.block, node.site.definition.file
-    names = [node.graph.entry, block.name if block else "", *(block.owner.bases if block and block.owner else ())]
-    if "Module" not in file.text and any(map(_METRIC_PACKAGE.search, [*file.packages, *file.outline.imports.values()])):
-        names.append("metric")
-    return is_named_as_measuring(*names)
-
-
-def is_test_module(file: SourceFile) -> bool:
-    """Whether pytest would collect tests from the file. Their inputs are the ones that the author wrote down."""
-    is_named_so = file.path.stem.startswith("test_") or file.path.stem.endswith("_test")
-    return (
-        is_named_so and any(block.name.startswith("test") for block in file.outline.functions) and "assert" in file.text
-    )
-
-
-def promises_nan(file: SourceFile, block: Block) -> bool:
-    """Whether a docstring names NaN or Inf as an outcome, rather than as something that the code prevents."""
-    if block.docstring is None:
+def is_named_as_measuring(project: Project, node: Node) -> bool:
+    """Whether the names of an operation's entry point say that it belongs to a metric, or to other code that is not trained."""
+    entry = node.graph.nodes[0].site.definition
+    block, file = entry.block, entry.file
+    owner = block.owner if block else None
+    names = [node.graph.entry, *(owner.bases if owner else ())]
+    if any(suggests(name, Hint.LOSS) for name in names):
         return False
-    first, last = block.docstring
-    sentences = re.split(r"(?<=[.:])\s", "\n".join(file.lines[first - 1 : last]))
+    if any(suggests(name, Hint.MEASURES) for name in names):
+        return True
+    has_layers = any("forward" in each.members for each in file.outline.names.values())
+    return not has_layers and any(suggests(package, Hint.METRICS) for package in project.packages_of(file))
+
+
+def is_test(file: SourceFile, block: Block | None) -> bool:
+    """Whether a test runner would call this function, as a test or to set one up."""
+    if block is None or not suggests(file.path.stem, Hint.TEST_MODULE):
+        return False
+    is_set_up = block.is_decorated("fixture") or block.name in ("setUp", "setUpClass", "setup_method")
+    return is_set_up or suggests(block.name, Hint.TEST)
+
+
+def promises_nan(block: Block) -> bool:
+    """Whether a docstring names NaN or Inf as an outcome, rather than as something that the code prevents."""
+    if not isinstance(block.syntax, (ast.FunctionDef, ast.AsyncFunctionDef)):
+        return False
+    docstring = ast.get_docstring(block.syntax)
     return any(
         _PROMISE.search(sentence) or (_MENTION.search(sentence) and not _PREVENTION.search(sentence))
-        for sentence in sentences
+        for sentence in re.split(r"(?<=[.:])\s", docstring or "")
     )
 
 
 def is_outside_training(node: Node, point: Point) -> bool:
-    """Whether the event needs a branch that is taken only when no gradient is wanted, or a statistic that skips NaN."""
-    skips_nan = any(
-        step.node.op in (Op.sum, Op.mean) and step.node.spelling.startswith("nan") for step in point.trail()
-    )
-    if skips_nan and "loss" not in node.graph.entry.lower():
-        return True
+    """Whether the event needs a branch that is taken only when no gradient is wanted."""
     taken = [*point.choices, *((link.test, link.holds) for link in conditions(node.path))]
     for test, holds in taken:
         test = test.settled()
         if isinstance(test, Not):
             test, holds = test[0], not holds
-        if not holds and (test.label in ("training", "requires_grad") or test.called == "torch.is_grad_enabled"):
+        if not holds and any(suggests(name, Hint.TRAINING_FLAG) for name in (test.label, test.called)):
             return True
     return False
+
+
+def is_a_statistic(node: Node, point: Point) -> bool:
+    """Whether the event comes through a sum or a mean that skips NaN, as in a report and seldom in a loss."""
+    skips_nan = any(
+        step.node.op in (Op.sum, Op.mean) and step.node.spelling.startswith("nan") for step in point.trail()
+    )
+    return skips_nan and not suggests(node.graph.entry, Hint.LOSS)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
+from numlint.ir.hints import NameReader
 from numlint.ir.kinds import After, Apply, Carried, Deferred, Element, Input, Object
 from numlint.ir.node import Node
 from numlint.ir.paths import Condition, Context, Loop
@@ -22,7 +23,7 @@ class Graph:
     """One entry point, with the helpers that it calls lowered into it."""
 
     entry: str
-    tells: Callable[[str], bool]  # whether a variable's name says something about its value
+    names: NameReader
     nodes: list[Node] = field(default_factory=list)
     arguments: list[Input] = field(default_factory=list)
     instance: Object | None = None  # `self`
@@ -66,6 +67,11 @@ class Graph:
                 feeds.append(user.iterable)
             for operand in feeds:
                 self._users.setdefault(operand, []).append(user)
+
+    def direct_users(self, node: Node) -> list[Node]:
+        """The nodes that have `node` as an operand, without looking into any call."""
+        self._index()
+        return self._users.get(node, [])
 
     def users(self, node: Node) -> list[Node]:
         """The operations that take `node`, looking into the calls that it is passed to."""

@@ -134,6 +134,7 @@ class Input(Unique):
     annotation: str = ""
     default: Node | None = None
     owner: Node | None = None  # of an attribute
+    is_keyword_only: bool = False
 
     @property
     def is_argument(self) -> bool:

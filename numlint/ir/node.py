@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import TYPE_CHECKING, TypeVar, overload
 
+from numlint.ir.hints import Hint, Role
 from numlint.ops.operation import Family, Operation
 from numlint.ops.table import keywords_for
 
@@ -51,8 +52,21 @@ class Node:
 
     def name_as(self, label: str) -> None:
         """Give it a variable's name, unless it has one that says as much."""
-        if not self.label or self.graph.tells(label) > self.graph.tells(self.label):
+        if not self.label or (self.role is Role.REAL and self.graph.names.role_of(label) is not Role.REAL):
             self.label = label
+
+    @property
+    def role(self) -> Role:
+        """The kind of value that its variable's name suggests."""
+        return self.graph.names.role_of(self.label)
+
+    def suggests(self, hint: Hint) -> bool:
+        """Whether its variable's name gives this hint."""
+        return self.graph.names.suggests(self.label, hint)
+
+    def call_suggests(self, hint: Hint) -> bool:
+        """Whether the name of the unknown code that it comes from gives this hint."""
+        return self.graph.names.suggests(self.called, hint)
 
     @property
     def moment(self) -> tuple[int, ...]:

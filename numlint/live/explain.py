@@ -8,7 +8,8 @@ import re
 import torch
 from torch import Tensor
 
-from numlint.evidence.roles import Role, role_of
+from numlint.evidence.names import role_of
+from numlint.ir.hints import Role
 from numlint.live.aten import NORMALISES
 from numlint.live.origins import Kind, Origin, Sink
 from numlint.live.sites import source_span

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from numlint.evidence.roles import LEGAL_MAGNITUDE, Role, role_of
+from numlint.evidence.names import role_of
+from numlint.ir.hints import LEGAL_MAGNITUDE, Role
 from numlint.witness.candidates import Domain
 
 Range = tuple[float, float]

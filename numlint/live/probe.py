@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from numlint.evidence.roles import Role, words_of
+from numlint.evidence.names import words_of
+from numlint.ir.hints import Role
 from numlint.live.batches import Arguments, ways_to_call
 from numlint.live.child import can_fork, in_child
 from numlint.live.findings import LiveFinding, Report, findings_of

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from numlint.evidence.roles import Role
+from numlint.ir.hints import Role
 from numlint.live.inputs import DISCRETE, Input
 from numlint.live.snapshot import RestoreError
 from numlint.live.trace import Trace

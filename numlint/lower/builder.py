@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import libcst as cst
 
 from numlint.ir.graph import Graph, SomeNode
-from numlint.ir.kinds import And, Branch, Const, Deferred, Mark, Not, Unknown
+from numlint.ir.hints import Hint
+from numlint.ir.kinds import And, Branch, Const, Deferred, Mark, Not, Object, Unknown
 from numlint.ir.node import Constant, Node
 from numlint.ir.paths import Condition, Context, Loop, conditions
 from numlint.ir.unfollowed import Attribute, Gap, Scope
 from numlint.lower.syntax import Definition, Site
-from numlint.project.files import Project
+from numlint.project.index import Project
 
 if TYPE_CHECKING:
     from numlint.lower.names import Function
@@ -38,6 +39,7 @@ class Frame:
     statement: cst.CSTNode
     outer: Frame | None = None  # of the enclosing function
     instance: Node | None = None
+    call: Site | None = None  # that this frame is for
     variables: dict[str, Node] = field(default_factory=dict)
     returns: list[tuple[State, Node]] = field(default_factory=list)
     raises: list[Node] = field(default_factory=list)
@@ -62,15 +64,23 @@ class Builder:
         self.changes = 0  # counts the changes of state that expressions have made
         self.callers: tuple[cst.CSTNode, ...] = ()
         self.closures: list[Function] = []
+        self.objects: list[Object] = []  # made by the entry point, with arguments that can bring an event
         self.imports: set[Node] = set()  # the deferred nodes that stand for an imported name
         self.shared: dict[Hashable, Node] = {}  # globals and attributes, each made once
         self.loop_writes: dict[cst.CSTNode, tuple[list[str], list[str]]] = {}
 
     def add(self, node: SomeNode, syntax: cst.CSTNode) -> SomeNode:
         """Put a new node in the graph, at the point that lowering has reached, and return it."""
+        return self.graph.add(node, self.site(syntax), self.path, self.loop, self.context)
+
+    def site(self, syntax: cst.CSTNode) -> Site:
         frame = self.frame
-        site = tuple.__new__(Site, (frame.definition, syntax, frame.statement, frame.depth))  # `Site(...)`, but faster
-        return self.graph.add(node, site, self.path, self.loop, self.context)
+        return tuple.__new__(
+            Site, (frame.definition, syntax, frame.statement, frame.depth, frame.call)
+        )  # `Site()` is slow
+
+    def suggests(self, name: str, hint: Hint) -> bool:
+        return self.graph.names.suggests(name, hint)
 
     @property
     def is_constructing(self) -> bool:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from functools import partial
 
 import libcst as cst
 
+from numlint.ir.hints import Hint
 from numlint.ir.kinds import (
     CHANGED,
     After,
@@ -40,9 +40,9 @@ from numlint.lower.builder import Builder
 from numlint.ops.layers import LAYERS
 from numlint.ops.operation import Family, Operation
 from numlint.ops.table import SHARED_METHODS, Op, canonical
-from numlint.project.bindings import CONTAINER_WRITES
-from numlint.project.files import SourceFile
-from numlint.project.outline import Block
+from numlint.project.classes import call_method, has_unseen_base, member
+from numlint.project.contents import CONTAINER_WRITES
+from numlint.project.files import Symbol
 
 Keywords = dict[str, Node]
 
@@ -51,9 +51,6 @@ _NOT_METHODS = frozenset(
 )
 _RANDOM_FILLS = frozenset({"uniform_", "normal_", "bernoulli_", "exponential_", "random_", "cauchy_"})
 _EXITS = frozenset({"exit", "quit", "sys.exit", "os._exit", "os.abort"})
-_CHECKS = re.compile(r"assert|check|valid|verify|ensure|require", re.IGNORECASE)
-_ABOUT_FORM = re.compile(r"shape|type|dim|size|tensor|device|backend|version", re.IGNORECASE)
-_EFFECTS = re.compile(r"[a-z]_\(|\] *[-+*/]?= |self\.\w+ *[-+*/]?= |\w [-+*/]= |register_|update\(")
 
 
 def lower_arguments(b: Builder, syntax: cst.Call) -> tuple[list[Node], Keywords]:
@@ -135,11 +132,6 @@ def _works_in_place(callee: Name, result: Node) -> bool:
     return callee.dotted.endswith("_") or ("inplace" in result.params and bool(result.option("inplace", False)))
 
 
-def shows_effects(file: SourceFile, block: Block) -> bool:
-    """Whether a definition's text could change a tensor or an attribute."""
-    return _EFFECTS.search(file.code_of(block)) is not None
-
-
 def _call_for_effect(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cst.Call, name: str) -> Node:
     """A call whose result is dropped: it checks its arguments, changes them, or passes them on."""
     if isinstance(callee, Name) and callee.dotted in ("torch._assert", "torch._assert_async", "torch._check") and args:
@@ -156,12 +148,12 @@ def _call_for_effect(b: Builder, callee: Node, args: list[Node], named: Keywords
         callee = callee.settled()  # only its text can tell whether it changes them
     if isinstance(callee, FunctionRef):
         function = callee.function
-        if function.block is None or name in b.eager or shows_effects(function.file, function.block):
+        if function.block is None or name in b.eager or function.file.contents_of(function.block).has_effects:
             return inlining.inline(b, function, args, named, syntax, with_effects=True)
     elif args and _is_torch_layer(callee.settled()):
         effects.disturb(b, args[0], syntax)  # only an in-place layer is called for nothing
     result = call(b, callee, args, named, syntax, name)
-    is_check = _CHECKS.search(name) is not None and not _ABOUT_FORM.search(name)
+    is_check = b.suggests(name, Hint.CHECKS) and not b.suggests(name, Hint.ABOUT_FORM)
     if result.is_pending or (isinstance(result, Unknown) and is_check):
 
         def passes() -> Node:
@@ -184,19 +176,20 @@ def _super_call(b: Builder, name: str, syntax: cst.Call) -> Node:
     owner = definition.block.owner if definition.block else None
 
     def resolve() -> Node:
-        found = names.member(b, definition.file, owner, name, skip=1) if owner and instance else None
+        found = member(b.project, Symbol(definition.file, owner), name, skip=1) if owner and instance else None
         method = names.bind(b, found, instance, syntax) if found and instance else None
         if method is None or not isinstance(method, FunctionRef):
             result = b.unknown(syntax, [*args, *named.values()], f"super().{name}")
             if instance is not None and name != "__init__":
                 b.gap(syntax, [instance])
-            elif instance is not None and (owner is None or names.has_unseen_base(b, definition.file, owner)):
+            elif instance is not None and (owner is None or has_unseen_base(b.project, Symbol(definition.file, owner))):
                 b.gap(syntax, [node for (holder, _), node in b.heap.items() if holder is instance])
             return result
         return inlining.inline(b, method.function, args, named, syntax)
 
     # A constructor that is itself being checked needs nothing from its bases.
-    return resolve() if name == "__init__" and b.frame.depth else b.defer(syntax, [*args, *named.values()], resolve)
+    is_needed = b.frame.depth > 0 if name == "__init__" else name in b.eager
+    return resolve() if is_needed else b.defer(syntax, [*args, *named.values()], resolve)
 
 
 def _method_call(
@@ -218,7 +211,7 @@ def _method_call(
     if name in CONTAINER_WRITES and isinstance(receiver, (Items, Entries, LayerObject, Carried, After)):
         effects.disturb(b, receiver, syntax)
         return b.unknown(syntax, everything, name)
-    if name in ("error", "exit") and "parser" in receiver.label:
+    if name in ("error", "exit") and receiver.suggests(Hint.PARSER):
         statements.raise_error(b, syntax)
     if name == "backward":
         if args or named.keys() - {"retain_graph", "create_graph"}:
@@ -264,7 +257,7 @@ def _fits(op: Operation, args: list[Node], named: Keywords) -> bool:
         takes_options = len(op.params) > 1 and all(isinstance(arg, Const) for arg in args)
         return takes_options or not (args or named)
     if family in (Family.NORM, Family.SOFTMAX, Family.NORMALIZE) and args:
-        return isinstance(args[0], Const) or args[0].label in ("p", "dim", "axis", "ord")
+        return isinstance(args[0], Const) or args[0].suggests(Hint.REDUCTION_OPTION)
     return (
         op.name not in SHARED_METHODS
         or op is Op.split
@@ -288,9 +281,7 @@ def call(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cs
         case ClassRef():
             return _instantiate(b, names.Instance(callee.file, callee.block, (args, named)), everything, syntax)
         case Object(instance=instance):
-            file, block = instance.file, instance.block
-            found = names.member(b, file, block, "forward") or names.member(b, file, block, "__call__")
-            if found is not None:
+            if (found := call_method(b.project, instance.symbol)) is not None:
                 b.defer(syntax, [], partial(note_object, b, callee))
                 return call(b, names.bind(b, found, callee, syntax), args, named, syntax, name)
         case LayerObject():
@@ -315,6 +306,8 @@ def call(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cs
 
 def _instantiate(b: Builder, instance: names.Instance, arguments: list[Node], syntax: cst.CSTNode) -> Node:
     node = b.add(Object(arguments, instance=instance), syntax)
+    if b.frame.depth == 0 and (node.site.callee or "").rpartition(".")[2] in b.eager:
+        b.objects.append(node)
     if b.is_constructing:  # a model's parts are built only if they are used
         b.gap(syntax, arguments)
     else:
@@ -364,22 +357,22 @@ def construct(b: Builder, owner: Object) -> None:
     if instance.attributes is not None:
         return
     instance.attributes = {}
-    found = names.member(b, instance.file, instance.block, "__init__")
+    found = member(b.project, instance.symbol, "__init__")
     if found is None and instance.arguments is not None:
-        fields = [name for name, member in instance.block.members.items() if member.kind == "value"]
+        fields = [name for name, each in instance.block.members.items() if each.kind == "value"]
         instance.attributes = dict(zip(fields, instance.arguments[0], strict=False)) | instance.arguments[1]
     outer, b.graph.resuming = b.graph.resuming, owner
     _run_constructor(b, owner, found)
     b.graph.resuming = outer
 
 
-def _run_constructor(b: Builder, owner: Object, found: tuple[SourceFile, Block] | None) -> None:
+def _run_constructor(b: Builder, owner: Object, found: Symbol | None) -> None:
     instance = owner.instance
     if found is None or found[1].kind != "function":
-        if names.member(b, instance.file, instance.block, "__post_init__"):
+        if member(b.project, instance.symbol, "__post_init__"):
             b.gap(owner.site.syntax, [owner], what=f"{instance.block.name}.__post_init__")
             instance.attributes = {}  # it may replace any field
-        elif names.has_unseen_base(b, instance.file, instance.block):
+        elif has_unseen_base(b.project, instance.symbol):
             b.unknown(owner.site.syntax, owner.raw, instance.block.name)
         return
     with b.preserved():

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from functools import lru_cache, partial
+from functools import partial
 
 import libcst as cst
 
@@ -41,7 +40,6 @@ from numlint.ops.table import Op
 
 Heap = dict[tuple[Node, str], Node]
 
-_WRITE = re.compile(r"(?m)^ *(\w+)(?:(?:\.\w+|\[.*?\])*\.\w*[a-z]_\(|\[.*?\] *[-+*/]?= | *[-+*/]= |\.update\()")
 _HOLDERS = frozenset({Items, Entries, Star, Deferred, Carried, After, Builtin, Or})
 
 
@@ -162,11 +160,3 @@ def _completed(b: Builder, heap: Heap, other: Heap) -> Heap:
             if key not in heap:
                 earlier[key] = b.defer(syntax, [], partial(read, *key))
     return heap | earlier
-
-
-@lru_cache(maxsize=1024)
-def changes_its_arguments(code: str) -> bool:
-    """Whether a function's text shows a write to one of its parameters."""
-    header = re.search(r"(?s)def .*?:\n", code)
-    written = {found[1] for found in _WRITE.finditer(code, header.end())} if header else set()
-    return header is not None and not (written - {"self"}).isdisjoint(re.findall(r"[(,]\s*\**(\w+)", header[0]))

@@ -262,7 +262,7 @@ def _yield(b: Builder, expression: cst.Yield) -> Node:
 
 def _comprehension(b: Builder, expression: cst.ListComp | cst.GeneratorExp | cst.SetComp | cst.DictComp) -> Node:
     outer = b.frame
-    b.frame = Frame(outer.definition, outer.depth, b.path, outer.statement, outer, outer.instance)
+    b.frame = Frame(outer.definition, outer.depth, b.path, outer.statement, outer, outer.instance, outer.call)
     b.frame.variables["<items>"] = b.add(Items(), expression)
 
     def clause(generator: cst.CompFor | None, tests: Sequence[cst.CompIf]) -> None:

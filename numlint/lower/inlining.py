@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import ast
 from functools import cache, partial
 
 import libcst as cst
 
 from numlint.ir.graph import Graph
+from numlint.ir.hints import NameReader
 from numlint.ir.kinds import (
     CHANGED,
     Checked,
@@ -29,23 +30,26 @@ from numlint.ir.node import Node
 from numlint.ir.unfollowed import Attribute, Scope
 from numlint.lower import calls, effects, expressions, names, statements, wrappers
 from numlint.lower.builder import Builder, Frame
-from numlint.lower.syntax import Definition, definition_of
-from numlint.project.files import Project, SourceFile, entry_name
+from numlint.lower.syntax import Definition, Site, definition_of
+from numlint.project.classes import call_method, inherited_readers
+from numlint.project.contents import Contents
+from numlint.project.files import SourceFile, Symbol, entry_name
+from numlint.project.index import Project
 from numlint.project.outline import Block
 
 _PLAIN_ANNOTATIONS = ("", "Tensor", "torch.Tensor", "int", "float", "bool", "str")
 # Past these a call is left unknown, which keeps the work for one entry point bounded.
 _DEEPEST_CALL = 5
-_LONGEST_HELPER = {True: 150, False: 45}  # in lines, by whether it is in the checked file
+_LARGEST_HELPER = 1000  # in pieces of syntax, which is about 120 lines
 _MOST_NODES = 1200  # besides the entry point's own
 
 
 def lower_entry(
-    file: SourceFile, block: Block | None, project: Project, eager: frozenset[str], tells: Callable[[str], bool]
+    file: SourceFile, block: Block | None, project: Project, eager: frozenset[str], reader: NameReader
 ) -> Graph:
     """The graph of one function, or with no block, of the file's top-level statements."""
     definition = definition_of(file, block)
-    graph = Graph(entry_name(file, block) if block else "", tells)
+    graph = Graph(entry_name(file, block) if block else "", reader)
     b = Builder(graph, project, definition, eager)
     if block is None:
         statements.run(b, definition.body)
@@ -61,7 +65,12 @@ def lower_entry(
         if block.owner is not None and any(base.endswith("Function") for base in block.owner.bases):
             b.context = b.context._replace(no_grad=True)
         b.unfollowed.globals[file, block.qualified_name.partition(".")[0]] = None
-        _enter(b, function, graph.arguments)
+        frame = _enter(b, function, graph.arguments)
+        if block.name == "__init__" and graph.instance is not None and frame.returns:
+            _enter_inherited(b, graph.instance, frame)
+    for made in b.objects:
+        if not any(call.owner is made for call in b.unfollowed.calls):
+            _enter_method(b, made, call_method(project, made.instance.symbol), made.site)
     for closure in b.closures:
         if not closure.called:
             b.alive, b.loop, b.path, start = True, None, closure.path, len(graph.nodes)
@@ -70,9 +79,29 @@ def lower_entry(
     return graph
 
 
-def _enter(b: Builder, function: names.Function, inputs: list[Input]) -> None:
+def _enter_inherited(b: Builder, made: Object, constructor: Frame) -> None:
+    """Call the inherited methods that use what a constructor has just stored."""
+    syntax = cst.ensure_type(constructor.definition.body[0], cst.FunctionDef)
+    site = Site(constructor.definition, syntax.name, syntax, 0, None)
+    for method in inherited_readers(b.project, made.instance.symbol):
+        if method.block.name in b.eager:
+            b.heap = constructor.returns[-1][0].heap
+            _enter_method(b, made, method, site)
+
+
+def _enter_method(b: Builder, made: Object, method: Symbol | None, call: Site) -> None:
+    """Call a method of an object that the entry point only makes, since somebody will."""
+    if method is None or method.block.kind != "function":
+        return
+    function, start = names.Function(*method, bound=[made]), len(b.graph.nodes)
+    b.alive, b.loop, b.path = True, None, made.path
+    _enter(b, function, [], call)
+    b.unfollowed.entered[function] = b.graph.nodes[start:]
+
+
+def _enter(b: Builder, function: names.Function, inputs: list[Input], call: Site | None = None) -> Frame:
     args, named = inputs_for(b, function, "argument", inputs)
-    frame = _run_body(b, function, _bind(b, function, args, named) or {}, depth=0)
+    frame = _run_body(b, function, _bind(b, function, args, named) or {}, call)
     for state, value in frame.returns:
         b.path = state.path
         b.add(Sink([value], way=Exit.RESULT), frame.statement)
@@ -80,6 +109,7 @@ def _enter(b: Builder, function: names.Function, inputs: list[Input]) -> None:
     for before, after in frame.mutated.items():
         if before in inputs:
             b.add(Sink([after], way=Exit.STORED), frame.statement)
+    return frame
 
 
 def _parsed(function: names.Function) -> tuple[Definition, cst.FunctionDef | cst.Lambda]:
@@ -122,7 +152,7 @@ def inputs_for(
             inputs.append(
                 b.add(Input(name=param.name.value, origin=origin, annotation=annotation, default=default), param)
             )
-            inputs[-1].label = param.name.value
+            inputs[-1].label, inputs[-1].is_keyword_only = param.name.value, param in params.kwonly_params
             if annotation not in _PLAIN_ANNOTATIONS:
                 b.defer(param, [], partial(wrappers.note_annotation, b, inputs[-1]))
     return [*inputs[: len(positional)]], {node.label: node for node in inputs[len(positional) :]}
@@ -162,11 +192,13 @@ def _bind(b: Builder, function: names.Function, args: list[Node], named: dict[st
     return variables
 
 
-def _run_body(b: Builder, function: names.Function, variables: dict[str, Node], depth: int) -> Frame:
+def _run_body(b: Builder, function: names.Function, variables: dict[str, Node], call: Site | None) -> Frame:
+    depth = call.depth + 1 if call else 0
     _, syntax = _parsed(function)
     function.called = True
     with b.preserved():
         frame = b.frame = _frame(b, function, depth)
+        frame.call = call
         decorators = syntax.decorators if isinstance(syntax, cst.FunctionDef) else ()
         unknown = [wrapper for decorator in decorators if (wrapper := wrappers.enter(b, decorator.decorator))]
         frame.variables, frame.arguments, b.callers = variables, list(variables.values()), (*b.callers, syntax)
@@ -194,7 +226,7 @@ def inline(
 ) -> Node:
     """The result of calling `function`. With `with_effects`, the caller also sees tensors that it changed in place."""
     block = function.block
-    code = function.file.code_of(block) if block else ""
+    contents = function.file.contents_of(block) if block else Contents()
     within_limits = len(b.callers) < _DEEPEST_CALL and b.graph.inlined < _MOST_NODES
     is_constructor = block is not None and block.name == "__init__"
     within_limits = (
@@ -202,15 +234,17 @@ def inline(
         or (block is None and len(b.graph.nodes) < 20 * _MOST_NODES)
         or (is_constructor and function.bound == [b.graph.instance])
     )
-    is_short = code.count("\n") < _LONGEST_HELPER[function.file is b.file or is_constructor]
-    is_abstract = function.is_decorated("abstract") or (code.count("\n") < 4 and "NotImplementedError" in code)
-    is_plain = is_short and "yield " not in code and not is_abstract
+    is_short = contents.size < _LARGEST_HELPER
+    is_abstract = function.is_decorated("abstract") or (
+        contents.size < 20 and "NotImplementedError" in contents.variables
+    )
+    is_plain = is_short and not is_abstract and contents.kinds.isdisjoint((ast.Yield, ast.YieldFrom))
     can_inline = (
         within_limits and is_plain and not _has_own_decorator(function) and _parsed(function)[1] not in b.callers
     )
     variables = _bind(b, function, args, named) if can_inline else None
     size, inlined = len(b.graph.nodes), b.graph.inlined
-    frame = variables is not None and _run_body(b, function, variables, b.frame.depth + 1)
+    frame = variables is not None and _run_body(b, function, variables, b.site(syntax))
     b.graph.inlined = inlined + (len(b.graph.nodes) - size) * (block is not None and not is_constructor)
     if not frame:
         callee = b.add(FunctionRef(function=function), syntax)

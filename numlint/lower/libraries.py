@@ -6,6 +6,7 @@ import re
 
 import libcst as cst
 
+from numlint.ir.hints import Hint
 from numlint.ir.kinds import (
     Apply,
     Builtin,
@@ -27,6 +28,7 @@ from numlint.lower.builder import Builder
 from numlint.ops.layers import LAYERS
 from numlint.ops.operation import Family, Operation
 from numlint.ops.table import NAMESPACES, Op, canonical, keywords_for
+from numlint.project.contents import last_name, names_in_annotation
 
 _BUILTIN_OPERATIONS = {
     "len": Op.len,
@@ -49,6 +51,7 @@ _ONLY_LOOK = frozenset(
     "print repr str id type warnings.warn time.time time.perf_counter torch.save torch.manual_seed "
     "torch.cuda.synchronize torch.cuda.empty_cache torch.cuda.set_device torch.nn.Module.__init__".split()
 )
+_HOLDERS = ("list", "tuple", "sequence", "tensor", "array")
 _TENSOR_TYPES = re.compile(r"torch(\.cuda)?\.(Float|Double|Half)?Tensor")
 
 
@@ -103,7 +106,7 @@ def _operands_first(op: Operation, args: list[Node], named: dict[str, Node]) -> 
 
 
 def _is_dimension(node: Node) -> bool:
-    is_named_so = re.search(r"(^|_)(dim|axis|i|d)$", node.label) is not None
+    is_named_so = node.suggests(Hint.AXIS)
     return is_named_so or (isinstance(node, Const) and isinstance(node.value, int))
 
 
@@ -156,6 +159,14 @@ def _unknown_call(b: Builder, dotted: str, args: list[Node], named: dict[str, No
     return b.unknown(syntax, [*args, *named.values()], dotted, callee=b.add(Name(dotted=dotted), syntax))
 
 
+def _is_used_as_a_size(parameter: Input) -> bool:
+    """Whether its function passes it, among others, to a call that takes nothing but sizes."""
+    calls = [
+        call for call in parameter.site.contents.calls if last_name(call.func).endswith(("Tensor", "empty", "Linear"))
+    ]
+    return any(len(call.args) > 1 and parameter.name in map(last_name, call.args) for call in calls)
+
+
 def _legacy_constructor(b: Builder, args: list[Node], syntax: cst.CSTNode) -> Node:
     """`torch.Tensor(3)` allocates, and `torch.Tensor([3])` copies."""
     first = args[0]
@@ -164,22 +175,12 @@ def _legacy_constructor(b: Builder, args: list[Node], syntax: cst.CSTNode) -> No
         or (first.op is Op.mul and isinstance(first[0], (Const, Input)))
         or (isinstance(first, Const) and isinstance(first.value, int))
     )
-    is_size |= isinstance(first, Input) and (
-        first.annotation == "int"
-        or re.search(
-            rf"(Tensor|empty|Linear)\((\w+, )+{first.label}\)|(Tensor|empty|Linear)\({first.label},",
-            first.site.definition.text,
-        )
-        is not None
-    )
-    holds_values = isinstance(first, Items) or (
-        isinstance(first, Input) and re.search(r"(?i)list|tuple|sequence|tensor|array", first.annotation) is not None
-    )
-    is_named_as_size = re.search(r"dim|size|channels|features|^(num|n|d)(_|$)|width", first.label) is not None
+    annotation = names_in_annotation(first.annotation) if isinstance(first, Input) else ()
+    is_size |= annotation == ("int",) or (isinstance(first, Input) and _is_used_as_a_size(first))
+    holds_values = isinstance(first, Items) or any(word in name.lower() for name in annotation for word in _HOLDERS)
     # `out_size` is as often a tuple of sides, which is copied, unless a layer's weights are being made.
-    is_named_as_size &= (
-        not first.label.endswith("size") or "Parameter" in first.site.definition.text or b.is_constructing
-    )
+    makes_weights = "Parameter" in first.site.contents.called or b.is_constructing
+    is_named_as_size = first.suggests(Hint.WIDTH) and (makes_weights or not first.label.endswith("size"))
     if len(args) > 1 or ((is_size or is_named_as_size) and not holds_values):
         return b.add(Apply(args, op=Op.empty, namespace="torch", spelling="empty"), syntax)
     dtype = b.add(Name(dotted="torch.float32"), syntax)

@@ -11,8 +11,9 @@ from numlint.ir.node import Node
 from numlint.ops.layers import LAYERS
 from numlint.ops.table import canonical
 from numlint.project.bindings import Function, bindings_of
-from numlint.project.files import Project, SourceFile
-from numlint.project.outline import dotted_name
+from numlint.project.contents import dotted_name
+from numlint.project.files import SourceFile
+from numlint.project.index import may_be_in_project
 
 _SWITCHES = ("set_grad_enabled", "__enter__", "set_default_dtype", "set_default_tensor_type", "set_detect_anomaly")
 
@@ -61,7 +62,7 @@ def _may_bind(file: SourceFile, name: str) -> str | None:
     # The project's own set-up code, in another file, may set this one's constants.
     for call in bindings.calls_at_top if block.kind == "value" else ():
         callee = dotted_name(call.func)
-        if Project.may_hold(file.outline.imports.get(callee.partition(".")[0], "builtins")):
+        if may_be_in_project(file.outline.imports.get(callee.partition(".")[0], "builtins")):
             return callee
     return None
 
@@ -78,7 +79,7 @@ def _bears_on(node: Node, used: Container[Node]) -> bool:
 def _alters(file: SourceFile, dotted: str, name: str) -> bool:
     if dotted.partition(".")[0] != name:
         return False
-    if name in file.outline.imports and not Project.may_hold(file.outline.imports[name]):
+    if name in file.outline.imports and not may_be_in_project(file.outline.imports[name]):
         last = dotted.rpartition(".")[2]  # of a library, only the functions that are run matter
         return "." in dotted and (canonical(last) is not None or last in LAYERS)
     return name in file.outline.names or name in file.outline.imports

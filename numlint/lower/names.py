@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import builtins
+import ast
 import math
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -32,11 +30,14 @@ from numlint.ir.kinds import (
 from numlint.ir.node import Node
 from numlint.ir.paths import Condition, Context
 from numlint.ir.unfollowed import Attribute
-from numlint.lower import calls, effects, expressions, libraries
+from numlint.lower import calls, expressions, libraries, wrappers
 from numlint.lower.builder import Builder, Frame
 from numlint.lower.syntax import definition_of
 from numlint.ops.table import Op
-from numlint.project.files import ANY_ATTRIBUTE, SourceFile
+from numlint.project.classes import member
+from numlint.project.contents import ANY_ATTRIBUTE
+from numlint.project.files import SourceFile, Symbol
+from numlint.project.index import Hops, ImportedModule, Meaning, Variable, may_be_in_project
 from numlint.project.outline import Block
 
 _NUMBERS = {"inf": math.inf, "pi": math.pi, "e": math.e, "nan": math.nan}
@@ -49,19 +50,9 @@ _FIELDS = {
     Op.eigh: {"eigenvalues": 0, "eigenvectors": 1},
     Op.svd: {"U": 0, "S": 1, "Vh": 2, "V": 2},
 }
-_PLAIN_BASES = (
-    "torch.nn.Module",
-    "torch.nn.modules.Module",
-    "torch.nn.modules.module.Module",
-    "torch.nn.modules.loss._Loss",
-    "abc.ABC",
-    "typing.Generic",
-    "typing.NamedTuple",
-)
 # Through these, code can repair a tensor's gradient or replace a module's attributes.
 _BACK_DOORS = ("grad", "grad_fn", "__dict__", "_parameters", "_buffers", "_modules")
-_MOST_REEXPORTS = 6
-_MOST_STAR_IMPORTS = 24
+_LARGEST_VALUE = 600  # in pieces of syntax. A larger one is a table of data
 
 
 @dataclass(eq=False)
@@ -82,11 +73,10 @@ class Function:
 
     @property
     def changes_its_arguments(self) -> bool:
-        return self.block is not None and effects.changes_its_arguments(self.file.code_of(self.block))
+        return self.block is not None and self.file.changes_its_arguments(self.block)
 
-    def is_decorated(self, pattern: str) -> bool:
-        head = self.file.code_of(self.block).partition("def ")[0] if self.block else ""
-        return re.search(pattern, head) is not None
+    def is_decorated(self, word: str) -> bool:
+        return self.block is not None and self.block.is_decorated(word)
 
 
 @dataclass(eq=False)
@@ -97,6 +87,11 @@ class Instance:
     attributes: dict[str, Node] | None = None
     passes: Node | None = None  # true if the constructor does not raise
     constructor_inputs: list[Input] = field(default_factory=list)
+
+    @property
+    def symbol(self) -> Symbol:
+        """Its class."""
+        return Symbol(self.file, self.block)
 
 
 def lookup(b: Builder, name: str, syntax: cst.CSTNode) -> Node:
@@ -110,41 +105,42 @@ def lookup(b: Builder, name: str, syntax: cst.CSTNode) -> Node:
     return global_name(b, b.frame.definition.file, name, syntax) or b.add(Name(dotted=name), syntax)
 
 
-def _once(b: Builder, key: tuple[object, str], syntax: cst.CSTNode, origin: Supplier) -> Node:
+def _once(b: Builder, key: tuple[object, str], syntax: cst.CSTNode, origin: Supplier) -> Input:
     """The input that stands for a global or attribute whose value the source does not show."""
-    if (*key, origin) not in b.shared:
+    node = b.shared.get((*key, origin))
+    if not isinstance(node, Input):
         node = b.add(Input(name=key[1], origin=origin, owner=key[0] if isinstance(key[0], Node) else None), syntax)
         node.label, node.loop, node.path = key[1], None, None
         b.shared[*key, origin] = node
-    return b.shared[*key, origin]
-
-
-def global_name(b: Builder, file: SourceFile, name: str, syntax: cst.CSTNode, hops: int = 0) -> Node | None:
-    node = _global_name(b, file, name, syntax, hops)
-    if node is not None:
-        b.unfollowed.globals.setdefault((file, name), node)
     return node
 
 
-def _global_name(b: Builder, file: SourceFile, name: str, syntax: cst.CSTNode, hops: int) -> Node | None:
-    outline = file.outline
-    if name in outline.rebound or name in file.declared_global:
-        return _once(b, (file, name), syntax, "global")
-    if name in outline.names:
-        return defined(b, file, outline.names[name], syntax)
-    if hops > _MOST_REEXPORTS:
-        return None
-    if name in outline.imports:
-        return imported(b, file, outline.imports[name], syntax, hops)
-    # A package that star-imports hundreds of modules would have them all parsed for one name.
-    is_searched = len(outline.star_imports) <= _MOST_STAR_IMPORTS and not hasattr(builtins, name)
-    for package in outline.star_imports if is_searched else ():
-        module = b.project.module(package, file)
-        if module is not None and (found := global_name(b, module, name, syntax, hops + 3)):
-            return found
-        if package.startswith("torch") and libraries.is_torch_function(name):
-            return external(b, f"{package}.{name}", syntax)
-    return None
+def global_name(b: Builder, file: SourceFile, name: str, syntax: cst.CSTNode) -> Node | None:
+    """The node for a name at the top of a file; None if the file does not bind it."""
+    outline, hops = file.outline, [(file, name)]
+    is_own = name in outline.names or name in file.declared_global
+    if name in outline.imports and not is_own:
+        node: Node | None = imported(b, file, outline.imports[name], syntax)
+    elif (meaning := b.project.lookup(file, name, hops := [])) is not None:
+        node = _node_for(b, meaning, syntax)
+    else:
+        starred = [package for package in outline.star_imports if package.startswith("torch")]
+        node = external(b, f"{starred[0]}.{name}", syntax) if starred and libraries.is_torch_function(name) else None
+        hops = [(file, name)]
+    for hop in hops if node is not None else ():
+        b.unfollowed.globals.setdefault(hop, node)
+    return node
+
+
+def _node_for(b: Builder, meaning: Meaning, syntax: cst.CSTNode) -> Node:
+    match meaning:
+        case Symbol(file, block):
+            return defined(b, file, block, syntax)
+        case Variable(file, name):
+            return _once(b, (file, name), syntax, "global")
+        case ImportedModule(file, dotted, importer):
+            return b.add(ModuleRef(file=file, dotted=dotted, importer=importer), syntax)
+    return external(b, meaning, syntax)
 
 
 def external(b: Builder, dotted: str, syntax: cst.CSTNode) -> Node:
@@ -154,22 +150,16 @@ def external(b: Builder, dotted: str, syntax: cst.CSTNode) -> Node:
     return b.add(Name(dotted=dotted), syntax)
 
 
-def imported(b: Builder, file: SourceFile, dotted: str, syntax: cst.CSTNode, hops: int = 0) -> Node:
-    if not b.project.may_hold(dotted):
+def imported(b: Builder, file: SourceFile, dotted: str, syntax: cst.CSTNode) -> Node:
+    if not may_be_in_project(dotted):
         return external(b, dotted, syntax)
 
     def find() -> Node:
-        package, _, name = dotted.rpartition(".")
-        package += "." * (not package.strip(".") and dotted.startswith("."))
-        home = b.project.module(package, file) if package else None
-        if home is not None and home is not file and (found := global_name(b, home, name, syntax, hops + 1)):
-            return found
-        module = b.project.module(dotted, file)
-        return (
-            b.add(ModuleRef(file=module, dotted=dotted, importer=file), syntax)
-            if module
-            else external(b, dotted, syntax)
-        )
+        hops: Hops = []
+        found = _node_for(b, b.project.imported(file, dotted, hops), syntax)
+        for hop in hops:
+            b.unfollowed.globals.setdefault(hop, found)
+        return found
 
     node = b.defer(syntax, [], find)
     b.imports.add(node)
@@ -188,60 +178,21 @@ def defined(b: Builder, file: SourceFile, block: Block, syntax: cst.CSTNode) -> 
 
 
 def _assigned_value(b: Builder, file: SourceFile, block: Block, syntax: cst.CSTNode) -> Node:
-    line = file.lines[block.first - 1].lstrip()
-    if not line.startswith(block.name) or block.last - block.first > 40:
+    has_its_line = not file.lines[block.first - 1][: block.syntax.col_offset].strip()
+    if block.value is None or not has_its_line or file.contents_of(block).size > _LARGEST_VALUE:
         return _once(b, (file, block.name), syntax, "global")
     definition = definition_of(file, block)
     match definition.body[0]:
         case cst.SimpleStatementLine(
             body=[cst.Assign(targets=[cst.AssignTarget(target=cst.Name())]) | cst.AnnAssign() as assignment]
         ) if assignment.value is not None:
-            b.frame = Frame(definition, b.frame.depth + 1, None, assignment)
+            b.frame = Frame(definition, b.frame.depth + 1, None, assignment, call=b.site(syntax))
             b.path, b.loop, b.context = None, None, Context()
             return expressions.lower(b, assignment.value)
     return _once(b, (file, block.name), syntax, "global")
 
 
-def resolve(b: Builder, file: SourceFile, dotted: str) -> Node | None:
-    """What a dotted name stands for at the top of a file; None if the file does not bind it."""
-    head, *rest = dotted.split(".")
-    node = global_name(b, file, head, b.frame.statement)
-    for name in rest:
-        node = node and attribute(b, node.settled(), name, b.frame.statement)
-    return node and node.settled()
-
-
-def ancestry(b: Builder, file: SourceFile, block: Block, depth: int = 0) -> Iterator[tuple[SourceFile, Block]]:
-    """A class, then those of its bases that are in the project, in the order in which Python searches them."""
-    yield file, block
-    bases: list[tuple[SourceFile, Block]] = []
-    for base in block.bases if depth < _MOST_REEXPORTS else ():
-        if (found := resolve(b, file, base)) and isinstance(found, ClassRef) and found.block is not block:
-            bases += ancestry(b, found.file, found.block, depth + 1)
-    # A base that several share comes after them all.
-    yield from (base for position, base in enumerate(bases) if base not in bases[position + 1 :])
-
-
-def has_unseen_base(b: Builder, file: SourceFile, block: Block) -> bool:
-    """Whether a class inherits from something that is neither in the project nor known to do nothing."""
-    bases = [(base, resolve(b, home, base)) for home, owner in ancestry(b, file, block) for base in owner.bases]
-    return any(not _is_seen_or_plain(base, found) for base, found in bases)
-
-
-def _is_seen_or_plain(written: str, base: Node | None) -> bool:
-    if base is None:
-        return written == "object"
-    return isinstance(base, ClassRef) or (isinstance(base, Name) and base.dotted in _PLAIN_BASES)
-
-
-def member(b: Builder, file: SourceFile, block: Block, name: str, skip: int = 0) -> tuple[SourceFile, Block] | None:
-    for position, (home, owner) in enumerate(ancestry(b, file, block)):
-        if position >= skip and name in owner.members:
-            return home, owner.members[name]
-    return None
-
-
-def bind(b: Builder, found: tuple[SourceFile, Block], receiver: Node, syntax: cst.CSTNode) -> Node:
+def bind(b: Builder, found: Symbol, receiver: Node, syntax: cst.CSTNode) -> Node:
     """A class member as seen through an object or the class."""
     node = defined(b, *found, syntax)
     if not isinstance(node, FunctionRef) or node.function.is_decorated("staticmethod"):
@@ -273,12 +224,12 @@ def _attribute(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
             found_here = global_name(b, owner.file, name, syntax)
             return found_here or imported(b, owner.importer, f"{owner.dotted}.{name}", syntax)
         case ClassRef():
-            found = member(b, owner.file, owner.block, name)
+            found = member(b.project, Symbol(owner.file, owner.block), name)
             return bind(b, found, owner, syntax) if found else b.unknown(syntax, what=name)
         case Object(instance=instance):
             own = instance.block.members.get(name)
             if own is not None and own.kind == "function":
-                return bind(b, (instance.file, own), owner, syntax)
+                return bind(b, Symbol(instance.file, own), owner, syntax)
             node = b.defer(syntax, [], partial(_stored, b, owner, name, syntax))
             node.label = name
             return node.settled() if name in b.eager else node
@@ -302,7 +253,19 @@ def _attribute_of_a_value(b: Builder, owner: Node, name: str, syntax: cst.CSTNod
         return attribute(b, owner.default.settled(), name, syntax)
     if isinstance(owner, LayerObject) and name in ("weight", "bias"):
         return b.shared.setdefault((owner, name), b.add(Parameter(), syntax))
-    return _once(b, (owner, name), syntax, "attribute")
+    node = _once(b, (owner, name), syntax, "attribute")
+    if isinstance(owner, Input) and owner.annotation and node.default is None:
+        node.default = _field_default(b, owner, name, syntax)
+    return node
+
+
+def _field_default(b: Builder, owner: Input, name: str, syntax: cst.CSTNode) -> Node | None:
+    """The number that a field defaults to, in the class of settings that a parameter is annotated with."""
+    for settings in wrappers.annotated_classes(b, owner).values():
+        found = member(b.project, settings, name)
+        if found is not None and isinstance(value := found.block.value, ast.Constant) and type(value.value) is float:
+            return b.const(value.value, syntax)
+    return None
 
 
 def _stored(b: Builder, owner: Object, name: str, syntax: cst.CSTNode) -> Node:
@@ -312,8 +275,8 @@ def _stored(b: Builder, owner: Object, name: str, syntax: cst.CSTNode) -> Node:
     value = (instance.attributes or {}).get(name)
     changes = not instance.file.changing_attributes(instance.block).isdisjoint((name, ANY_ATTRIBUTE))
     if value is None:
-        found = member(b, instance.file, instance.block, name)
-        if found is None or (found[1].kind == "value" and "=" not in found[0].text_of(found[1])):
+        found = member(b.project, instance.symbol, name)
+        if found is None or (isinstance(found.block.syntax, ast.AnnAssign) and found.block.value is None):
             node = _once(b, (owner, name), syntax, "state" if changes else "attribute")
             if changes:
                 b.unfollowed.stateful.add(node)

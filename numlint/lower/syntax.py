@@ -2,38 +2,54 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple, cast
 
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from numlint.model.finding import Edit, SourceError, Span
+from numlint.project.contents import Contents
 from numlint.project.files import SourceFile
 from numlint.project.outline import Block
 
 _LONGEST_QUOTE = 60
-# What is raised does not matter, and its message is often the costliest part of a function to parse.
-_RAISE = re.compile(r"^( +)raise \w+\((?:f?\"[^\"\\\n]*\"|\n(?:\1 +f?\"[^\"\\\n]*\"\n)+\1)\)$", re.MULTILINE)
-_RETURN_ANNOTATION = re.compile(r"^( *(?:def .*)?\)) -> [\w.\[\], |]+:$", re.MULTILINE)  # nothing reads it
 
 
-def _worth_parsing(lines: list[str], block: Block | None) -> dict[int, str]:
-    """The lines by position, without blank ones, comments and the inside of the docstring, which only cost time."""
+def _worth_parsing(file: SourceFile, block: Block | None) -> dict[int, str]:
+    """A definition's lines by number, without those that only cost time: blank ones, comments, the docstring's inside."""
+    statements = file.outline.script if block is None else [block.syntax]
+    spans = [(block.first, block.last)] if block else [(each.lineno, each.end_lineno or 0) for each in statements]
+    lines = {number: file.lines[number - 1] for first, last in spans for number in range(first, last + 1)}
     if block is not None and block.docstring is not None:
-        first, last = (line - block.first for line in block.docstring)
-        if last > first + 1 and lines[first].count('"""') == lines[last].count('"""') == 1:
-            lines = [*lines[: first + 1], *[""] * (last - first - 1), *lines[last:]]
-    text = _RETURN_ANNOTATION.sub(r"\1:", "\n".join(lines))
-    lines = _RAISE.sub(lambda found: f"{found[1]}raise" + "\n" * found[0].count("\n"), text).split("\n")
+        first, last = block.docstring
+        if lines[first].count('"""') == lines[last].count('"""') == 1:
+            lines = {number: line for number, line in lines.items() if not first < number < last}
+    for statement in file.contents_of(block).raises:
+        _shorten(statement, lines)
     # What looks like a comment can be the end of a string, and a blank line can end a continuation.
     return {
-        row: line
-        for row, line in enumerate(lines)
-        if line.lstrip()[:1] not in ("", "#") or '"""' in line or "'''" in line or lines[row - 1].endswith("\\")
+        number: line
+        for number, line in lines.items()
+        if line.lstrip()[:1] not in ("", "#")
+        or '"""' in line
+        or "'''" in line
+        or lines.get(number - 1, "").endswith("\\")
     }
+
+
+def _shorten(statement: ast.Raise, lines: dict[int, str]) -> None:
+    """Leave out a message that is only text. It is often the costliest part of a function to parse."""
+    match statement:
+        case ast.Raise(exc=ast.Call(args=[ast.Constant() | ast.JoinedStr()], keywords=[]), cause=None):
+            first, last = statement.lineno, statement.end_lineno or statement.lineno
+            indent, rest = lines[first][: statement.col_offset], lines[last].encode()[statement.end_col_offset :]
+            if indent.isspace() and not rest.strip():
+                lines.update(dict.fromkeys(range(first, last + 1), ""))
+                lines[first] = indent + "raise"
 
 
 class Definition:
@@ -41,18 +57,12 @@ class Definition:
 
     def __init__(self, file: SourceFile, block: Block | None) -> None:
         self.file, self.block = file, block
-        if block is None:
-            lines = [""] * len(file.lines)
-            for first, last in file.outline.script:
-                lines[first - 1 : last] = file.lines[first - 1 : last]
-        else:
-            lines = file.lines[block.first - 1 : block.last]
-        self.first_line, self.text = block.first if block else 1, "\n".join(lines)
-        kept = _worth_parsing(lines, block)
+        kept = _worth_parsing(file, block)
+        self.first_line = block.first if block else 1
         # An indented block is parsed under a dummy header, which keeps its columns.
-        nested = block is not None and lines[0].lstrip("\f")[:1] in (" ", "\t")
+        nested = block is not None and file.lines[block.first - 1].lstrip("\f")[:1] in (" ", "\t")
         # The file's line for each parsed one, counted from 1.
-        self._rows = [self.first_line] * (1 + nested) + [self.first_line + row for row in (*kept, len(lines))]
+        self._rows = [self.first_line] * (1 + nested) + [*kept, block.last + 1 if block else len(file.lines) + 1]
         try:
             self.module = cst.parse_module("if 1:\n" * nested + "\n".join(kept.values()) + "\n")
         except cst.ParserSyntaxError as error:
@@ -97,9 +107,12 @@ class Definition:
         return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
 
 
-@lru_cache(maxsize=512)
 def definition_of(file: SourceFile, block: Block | None) -> Definition:
-    return Definition(file, block)
+    """The parsed definition, which is kept for as long as its file is."""
+    found = file.derived.get((Definition, block))
+    if not isinstance(found, Definition):
+        found = file.derived[Definition, block] = Definition(file, block)
+    return found
 
 
 class Written(NamedTuple):
@@ -118,6 +131,16 @@ class Site(NamedTuple):
     syntax: cst.CSTNode
     statement: cst.CSTNode
     depth: int  # how many calls away from the entry point
+    call: Site | None  # the call that this code was lowered for
+
+    @property
+    def contents(self) -> Contents:
+        """What the definition around it contains."""
+        return self.definition.file.contents_of(self.definition.block)
+
+    def calls(self) -> list[Site]:
+        """The calls that lead here, the innermost first."""
+        return [] if self.call is None else [self.call, *self.call.calls()]
 
     @property
     def span(self) -> Span:

@@ -12,7 +12,9 @@ from numlint.ir.unfollowed import Scope
 from numlint.lower import calls, effects, expressions, names
 from numlint.lower.builder import Builder
 from numlint.ops.dtypes import DTYPES
-from numlint.project.files import SourceFile
+from numlint.project.classes import ancestry, as_class, has_unseen_base, member
+from numlint.project.contents import names_in_annotation
+from numlint.project.files import SourceFile, Symbol
 from numlint.project.outline import Block
 
 _GRADIENT_SWITCHES = ("no_grad", "inference_mode", "enable_grad", "set_grad_enabled")
@@ -75,11 +77,11 @@ def enter(b: Builder, wrapper: cst.BaseExpression) -> Node | None:
 def _may_change_its_arguments(manager: Node) -> bool:
     """Whether a context manager is in view, and its text shows a change in place."""
     if isinstance(manager, FunctionRef) and manager.function.block is not None:
-        return calls.shows_effects(manager.function.file, manager.function.block)
+        return manager.function.file.contents_of(manager.function.block).has_effects
     if not isinstance(manager, ClassRef):
         return False
     methods = [block for name, block in manager.block.members.items() if name != "__init__"]
-    return any(calls.shows_effects(manager.file, block) for block in methods)
+    return any(manager.file.contents_of(block).has_effects for block in methods)
 
 
 def switch(b: Builder, dotted: str, args: list[Node], named: dict[str, Node]) -> bool:
@@ -114,10 +116,10 @@ def _autocast(b: Builder, dotted: str, args: list[Node], named: dict[str, Node])
 def around_methods(b: Builder, file: SourceFile, block: Block) -> list[str]:
     """The names of whatever stands between a caller and the methods of a class as they are written."""
     found = []
-    has_forward = names.member(b, file, block, "forward") is not None
-    for home, owner in names.ancestry(b, file, block):
+    has_forward = member(b.project, Symbol(file, block), "forward") is not None
+    for home, owner in ancestry(b.project, Symbol(file, block)):
         b.unfollowed.globals[home, owner.name] = None
-        methods = [name for name, member in owner.members.items() if member.kind == "function" or name == "__call__"]
+        methods = [name for name, each in owner.members.items() if each.kind == "function" or name == "__call__"]
         found += [
             f"{owner.name}.{name}"
             for name in methods
@@ -125,8 +127,7 @@ def around_methods(b: Builder, file: SourceFile, block: Block) -> list[str]:
             or (name.endswith("__") and not _ON_REQUEST.fullmatch(name) and (has_forward or name != "__call__"))
         ]
         for dotted in owner.wrappers:
-            wrapper = names.resolve(b, home, dotted)
-            if wrapper is None or not isinstance(wrapper, Name) or wrapper.dotted not in (*_INERT, "abc.ABCMeta"):
+            if b.project.resolve(home, dotted) not in (*_INERT, "abc.ABCMeta"):
                 found.append(dotted or "a class decorator")
     return found
 
@@ -134,24 +135,23 @@ def around_methods(b: Builder, file: SourceFile, block: Block) -> list[str]:
 def note_store(b: Builder, owner: Node, name: str, value: Node, syntax: cst.CSTNode) -> Node:
     """Leave a gap if a store into an object replaces a method, or goes through a property or another descriptor."""
     owner = owner.settled()
-    found = names.member(b, owner.instance.file, owner.instance.block, name) if isinstance(owner, Object) else None
-    member = names.defined(b, *found, syntax).settled() if found else None
-    if member is not None and isinstance(member, (FunctionRef, Object, Unknown)):
+    found = member(b.project, owner.instance.symbol, name) if isinstance(owner, Object) else None
+    if found and isinstance(names.defined(b, *found, syntax).settled(), (FunctionRef, Object, Unknown)):
         b.gap(syntax, [owner, value], Scope.EVERYTHING if owner is b.graph.instance else Scope.HANDED, name)
     return b.const(None, syntax)
 
 
 def note_annotation(b: Builder, argument: Input) -> Node:
     """Leave a gap if an argument is of one of the project's own classes, whose methods say what it can hold."""
-    file = argument.site.definition.file
-    for dotted in re.findall(r"[\w.]+", argument.annotation):
-        found = names.resolve(b, file, dotted)
-        if found is not None and isinstance(found, ClassRef):
-            members = [
-                member for _, owner in names.ancestry(b, found.file, found.block) for member in owner.members.values()
-            ]
-            if any(member.kind == "function" for member in members) or names.has_unseen_base(
-                b, found.file, found.block
-            ):
-                b.gap(argument.site.syntax, [argument], what=dotted)
+    for written, owner in annotated_classes(b, argument).items():
+        members = [each for _, block in ancestry(b.project, owner) for each in block.members.values()]
+        if any(each.kind == "function" for each in members) or has_unseen_base(b.project, owner):
+            b.gap(argument.site.syntax, [argument], what=written)
     return b.const(None, argument.site.syntax)
+
+
+def annotated_classes(b: Builder, argument: Input) -> dict[str, Symbol]:
+    """The project's classes that a parameter's annotation names, by how it writes them."""
+    file = argument.site.definition.file
+    found = {dotted: as_class(b.project.resolve(file, dotted)) for dotted in names_in_annotation(argument.annotation)}
+    return {dotted: owner for dotted, owner in found.items() if owner is not None}

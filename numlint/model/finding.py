@@ -24,10 +24,12 @@ class Span(NamedTuple):
 
 
 class Note(NamedTuple):
-    """One step on the way from the cause to the failing operation, in the same file."""
+    """One step on the way from the cause to the failing operation."""
 
     span: Span
     text: str
+    path: str = ""  # absolute, and empty in the finding's own file
+    source: str = ""  # in another file, the line on which `span` starts
 
 
 class Edit(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -26,12 +27,7 @@ FLOATS = {
     "float64": Format(53, 2.0**-1022, 1.7976931348623157e308),
 }
 HALVES = ("float16", "bfloat16")
-HALF_WORDS = ("half", "float16", "autocast", "Half", "float8")
-# Source text that casts to float16 or less, as opposed to testing for it.
-HALF_CAST = (
-    r"\.half\(|autocast\(|HalfTensor|"
-    r"(?:to\(|type\(|=(?<![=!]=)) ?\w*\.?(?:float16|half|float8\w+)\b(?! *(?:if|or|and|else|:))"
-)
+_HALF_WORDS = frozenset({"half", "float16", "bfloat16", "autocast", "HalfTensor", "float8_e5m2", "float8_e4m3fn"})
 # The integers that wrap round within reach of legal inputs, with their limits.
 NARROW_INTEGERS = {
     "uint8": (0, 255),
@@ -84,3 +80,8 @@ def promoted(first: str | None, second: str | None) -> str | None:
     if {first, second} == {"uint8", "int8"}:
         return "int16"
     return max(first, second, key=_ORDER.index)
+
+
+def casts_to_half(names: Iterable[str]) -> bool:
+    """Whether code with these attributes and functions in it could make a tensor of 16 bits or fewer."""
+    return not _HALF_WORDS.isdisjoint(names)

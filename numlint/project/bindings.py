@@ -7,13 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 
+from numlint.project.contents import CONTAINER_WRITES, dotted_name
 from numlint.project.files import SourceFile
-from numlint.project.outline import dotted_name, statements_of
 from numlint.project.reflection import Reflection, reflection_in
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
-
-CONTAINER_WRITES = frozenset("append extend insert update reverse sort pop remove clear setdefault add_module".split())
 
 
 def names_bound_by(node: ast.AST) -> list[str]:
@@ -54,7 +52,7 @@ def _outside_definitions(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 class Bindings:
     def __init__(self, file: SourceFile) -> None:
-        self.body = statements_of(file.text)
+        self.body = file.outline.body
 
     @cached_property
     def _everything(self) -> list[ast.AST]:

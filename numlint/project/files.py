@@ -1,129 +1,113 @@
-"""Source files, and the project's other modules found on disk beside them."""
+"""One source file, and what its own syntax tells. Nothing here looks at another file."""
 
 from __future__ import annotations
 
+import ast
 import os
-import re
-import sys
-import tokenize
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
-from numlint.model.finding import SourceError
-from numlint.project.outline import Block, outline_of
+from numlint.project.contents import Contents, root_name
+from numlint.project.outline import Block, imports_in, outline_of
 
-_LIBRARIES = frozenset({"torch", "numpy", "einops", *sys.stdlib_module_names})
-ANY_ATTRIBUTE = "*"
-_SETATTR = re.compile(r"setattr\(self, (?:[\"'](\w+))?")
-_LARGEST_HELPER_FILE = 2_000_000
-_COMMENT = re.compile(r"#[^'\"\n]*$|\n[ \t]*#.*|\n(?=\n)", re.MULTILINE)
-_ATTRIBUTE_WRITE = re.compile(r"\bself\.(\w+)(?:\.data|\[.*?\])?(?:\s*[-+*/]?=(?!=)|\.\w+[a-z]_\(|\.append\(|,.* = )")
-
-
-_outline = lru_cache(maxsize=256)(outline_of)  # a file is often both checked and imported
+_NOT_TENSORS = ("math", "numpy")
+_CONSTRUCTORS = ("__init__", "__post_init__")
 
 
 class SourceFile:
-    def __init__(self, text: str, path: Path) -> None:
-        self.text, self.path = text, path
-        self.outline = _outline(text)
-        self.lines = text.split("\n")
-        self._code: dict[Block, str] = {}
-        self._state: dict[Block, frozenset[str]] = {}
+    def __init__(self, text: str, path: str) -> None:
+        self.text, self.path = text, Path(path)
+        self.folders = [str(folder) for folder in Path(os.path.abspath(path)).parents]  # the nearest first
+        self.outline = outline_of(text)
+        self.derived: dict[object, object] = {}  # what later stages work out from this text alone, kept with it
+        self._contents: dict[Block | None, Contents] = {}
+        self._changing: dict[Block, frozenset[str]] = {}
 
-    def text_of(self, block: Block) -> str:
-        return "\n".join(self.lines[block.first - 1 : block.last])
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
 
-    def code_of(self, block: Block) -> str:
-        """A definition's text without its docstring and comments, for quick searches."""
-        if block not in self._code:
-            first, last = block.docstring or (0, 0)
-            lines = self.lines[block.first - 1 : block.last]
-            if last > first:
-                del lines[first - block.first + 1 : last - block.first + 1]
-            self._code[block] = _COMMENT.sub("", "\n".join(lines))
-        return self._code[block]
+    def text_of(self, block: Block | None) -> str:
+        """A definition's lines; with no block, the whole file. A word that is not in them need not be looked for."""
+        return self.text if block is None else "\n".join(self.lines[block.first - 1 : block.last])
+
+    def contents_of(self, block: Block | None) -> Contents:
+        """What a definition contains; with no block, the top-level statements."""
+        if block not in self._contents:
+            if block is not None and block.kind == "class":
+                self._contents[block] = Contents.of_all(map(self.contents_of, dict.fromkeys(block.members.values())))
+            else:
+                code = self.outline.script if block is None else [block.syntax]
+                self._contents[block] = self.contents_in(code)
+        return self._contents[block]
+
+    def contents_in(self, code: Iterable[ast.AST]) -> Contents:
+        """What some of this file's syntax contains."""
+        return Contents(code, self._not_tensors)
+
+    @cached_property
+    def _not_tensors(self) -> set[str]:
+        return {name for name, dotted in self.outline.imports.items() if dotted in _NOT_TENSORS}
+
+    @cached_property
+    def contents(self) -> Contents:
+        """What the whole file contains."""
+        return Contents.of_all(map(self.contents_of, (*self.outline.functions, *self.outline.fields, None)))
+
+    def imports_library(self, library: str) -> bool:
+        """Whether the file imports the library, or anything from it, at its top or inside a function."""
+        return library in self._libraries
+
+    @cached_property
+    def _libraries(self) -> set[str]:
+        dotted = [*self.outline.imports.values(), *self.outline.star_imports]
+        for block in self.outline.functions:
+            if not self.contents_of(block).kinds.isdisjoint((ast.Import, ast.ImportFrom)):
+                dotted += imports_in(block.syntax).values()
+        return {name.partition(".")[0] for name in dotted}
 
     def changing_attributes(self, owner: Block) -> frozenset[str]:
         """The attributes that a class writes after it has been built."""
-        if owner not in self._state:
-            methods = [member for name, member in owner.members.items() if name not in ("__init__", "__post_init__")]
-            self._state[owner] = frozenset(
-                name for method in methods for name in _ATTRIBUTE_WRITE.findall(self.code_of(method))
-            ) | {name or ANY_ATTRIBUTE for method in methods for name in _SETATTR.findall(self.code_of(method))}
-        return self._state[owner]
+        if owner not in self._changing:
+            methods = [member for name, member in owner.members.items() if name not in _CONSTRUCTORS]
+            self._changing[owner] = frozenset().union(*(self.contents_of(each).attributes_written for each in methods))
+        return self._changing[owner]
+
+    def changes_its_arguments(self, function: Block) -> bool:
+        """Whether a function writes to one of its parameters in place."""
+        changed = set(map(root_name, self.contents_of(function).changed_in_place)) - {"self"}
+        return not changed.isdisjoint(function.parameters)
 
     @cached_property
     def declared_global(self) -> set[str]:
-        return {name.strip() for names in re.findall(r"global ([\w, ]+)", self.text) for name in names.split(",")}
+        """The names in the file's `global` statements."""
+        if "global" not in self.text:
+            return set()
+        holders = [block for block in self.outline.functions if ast.Global in self.contents_of(block).kinds]
+        statements = (node for block in holders for node in ast.walk(block.syntax) if isinstance(node, ast.Global))
+        return {name for statement in statements for name in statement.names}
 
-    @cached_property
-    def folders(self) -> list[str]:
-        return [str(folder) for folder in Path(os.path.abspath(self.path)).parents]
 
-    @cached_property
-    def packages(self) -> list[str]:
-        """The names of the packages that hold this file, innermost first."""
-        is_package = [os.path.exists(os.path.join(folder, "__init__.py")) for folder in self.folders[:-1]]
-        return [os.path.basename(folder) for folder in self.folders[: [*is_package, False].index(False)]]
+class Symbol(NamedTuple):
+    """A definition, with its file."""
+
+    file: SourceFile
+    block: Block
 
     @property
-    def import_roots(self) -> list[str]:
-        """The folders from which this file's absolute imports may start."""
-        return self.folders[len(self.packages) : len(self.packages) + 3]
+    def contents(self) -> Contents:
+        return self.file.contents_of(self.block)
+
+
+@lru_cache(maxsize=128)
+def source_file(text: str, path: str) -> SourceFile:
+    """The same object for the same text, since a file is often both checked and imported. Raises `SourceError`."""
+    return SourceFile(text, path)
 
 
 def entry_name(file: SourceFile, block: Block) -> str:
     """A function's qualified name, with a prime for each later definition that takes the name over."""
     later = [other for other in file.outline.functions if other.name == block.name and other.first > block.first]
     return block.qualified_name + "'" * sum(other.qualified_name == block.qualified_name for other in later)
-
-
-@lru_cache(maxsize=256)
-def _parsed(path: str, _version: tuple[int, int]) -> SourceFile | None:
-    try:
-        with tokenize.open(path) as stream:
-            return SourceFile(stream.read(), Path(path))
-    except (OSError, SyntaxError, UnicodeError, LookupError, SourceError):
-        return None  # reported when that file is checked itself
-
-
-# Every path that any `Project` has looked for since this was last emptied. A cached verdict rests on these files.
-looked_for: set[str] = set()
-
-
-class Project:
-    """Finds imported modules for one checked file, and remembers where it looked."""
-
-    def __init__(self) -> None:
-        self.consulted: dict[str, SourceFile | None] = {}
-        self._modules: dict[tuple[str, SourceFile], SourceFile | None] = {}
-
-    def _read(self, path: str) -> SourceFile | None:
-        if path not in self.consulted:
-            looked_for.add(path)
-            self.consulted[path] = None
-            if os.path.isfile(path) and (status := os.stat(path)).st_size <= _LARGEST_HELPER_FILE:
-                self.consulted[path] = _parsed(path, (status.st_mtime_ns, status.st_size))
-        return self.consulted[path]
-
-    @staticmethod
-    def may_hold(dotted: str) -> bool:
-        return dotted.partition(".")[0] not in _LIBRARIES
-
-    def module(self, dotted: str, importer: SourceFile) -> SourceFile | None:
-        if (dotted, importer) not in self._modules:
-            self._modules[dotted, importer] = self._find(dotted, importer)
-        return self._modules[dotted, importer]
-
-    def _find(self, dotted: str, importer: SourceFile) -> SourceFile | None:
-        parts = [part for part in dotted.split(".") if part]
-        if level := len(dotted) - len(dotted.lstrip(".")):
-            roots = importer.folders[level - 1 : level]
-        else:
-            roots = importer.import_roots if parts and self.may_hold(dotted) else []
-        for root in roots:
-            place = os.path.join(root, *parts)
-            if found := (parts and self._read(place + ".py")) or self._read(os.path.join(place, "__init__.py")):
-                return found
-        return None

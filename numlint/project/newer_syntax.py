@@ -9,9 +9,11 @@ from typing import Any
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
+from numlint.project.contents import NEWER_SYNTAX
+
 Parser = Callable[[str], list[ast.stmt]]
 
-_UNKNOWN = "_()"
+_UNKNOWN = f"{NEWER_SYNTAX}()"
 
 
 def skeleton(text: str, parse: Parser) -> list[ast.stmt] | None:
@@ -74,7 +76,9 @@ class _Converter:
         """Code in old syntax for a statement of the same kind, with an empty body."""
         match node:
             case cst.FunctionDef():
-                return f"{'async ' if node.asynchronous else ''}def {node.name.value}(*_, **__): pass"
+                header = f"{'async ' if node.asynchronous else ''}def {node.name.value}"
+                whole = f"{header}({self._module.code_for_node(node.params)}\n): pass"
+                return whole if self._parses(whole) else f"{header}(_={_UNKNOWN}): pass"
             case cst.ClassDef():
                 return f"class {node.name.value}({', '.join(self._code(base.value) for base in node.bases)}): pass"
             case cst.If():

@@ -6,43 +6,89 @@ import ast
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from numlint.model.finding import SourceError
+from numlint.project.contents import Contents, dotted_name
 
 
 @dataclass(eq=False, slots=True)
 class Block:
     """The lines of a definition or an assignment."""
 
-    kind: str  # "function", "class" or "value"
+    kind: Literal["function", "class", "value"]
     name: str
     first: int
     last: int
+    syntax: ast.stmt
     owner: Block | None = None
     docstring: tuple[int, int] | None = None
     bases: tuple[str, ...] = ()
-    wrappers: tuple[str, ...] = ()  # a class's decorators and metaclass
+    wrappers: tuple[str, ...] = ()  # the dotted names of its decorators, and of a class's metaclass
     members: dict[str, Block] = field(default_factory=dict)
 
     @property
     def qualified_name(self) -> str:
         return f"{self.owner.qualified_name}.{self.name}" if self.owner else self.name
 
+    @property
+    def parameters(self) -> list[str]:
+        """The names of a function's parameters."""
+        if not isinstance(self.syntax, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            return []
+        given = self.syntax.args
+        every = (*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg)
+        return [parameter.arg for parameter in every if parameter]
+
+    @property
+    def annotation_words(self) -> set[str]:
+        """The names in the annotations of a function's parameters and result."""
+        if not isinstance(self.syntax, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            return set()
+        annotations = [self.syntax.returns, *(each.annotation for each in self.syntax.args.args)]
+        return Contents(filter(None, annotations)).words
+
+    @property
+    def value(self) -> ast.expr | None:
+        """What a statement `name = value` assigns; None for any other."""
+        match self.syntax:
+            case ast.Assign(targets=[ast.Name()], value=value) | ast.AnnAssign(value=ast.expr() as value):
+                return value
+        return None
+
+    def has_positive_default(self, parameter: str) -> bool:
+        """Whether a function's parameter defaults to a `float` above 0."""
+        if not isinstance(self.syntax, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            return False
+        given = self.syntax.args
+        positional = zip(reversed([*given.posonlyargs, *given.args]), reversed(given.defaults), strict=False)
+        defaults = {
+            each.arg: value for each, value in (*positional, *zip(given.kwonlyargs, given.kw_defaults, strict=True))
+        }
+        default = getattr(defaults.get(parameter), "value", None)
+        return isinstance(default, float) and default > 0
+
+    def is_decorated(self, word: str) -> bool:
+        """Whether a decorator's name has `word` in it, as `cached_property` has "property"."""
+        return any(word in wrapper for wrapper in self.wrappers)
+
 
 @dataclass
 class Outline:
+    body: list[ast.stmt]
     names: dict[str, Block] = field(default_factory=dict)
     functions: list[Block] = field(default_factory=list)  # methods too
+    fields: list[Block] = field(default_factory=list)  # the assignments in classes' bodies
     imports: dict[str, str] = field(default_factory=dict)  # local name to dotted name; leading dots if relative
     star_imports: list[str] = field(default_factory=list)
     rebound: set[str] = field(default_factory=set)  # top-level names with more than one value
-    script: list[tuple[int, int]] = field(default_factory=list)  # the top-level statements that compute something
+    script: list[ast.stmt] = field(default_factory=list)  # the top-level statements that compute something
     imports_end: int = 0  # the last line of the opening run of imports
 
 
 def outline_of(text: str) -> Outline:
-    outline = Outline()
     body = statements_of(text)
+    outline = Outline(body)
     _index(body, outline, None)
     in_opening = True
     for statement in body:
@@ -52,7 +98,7 @@ def outline_of(text: str) -> Outline:
             continue
         in_opening = False
         if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            outline.script.append((statement.lineno, last))
+            outline.script.append(statement)
     return outline
 
 
@@ -96,51 +142,60 @@ def _flattened(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
             yield statement
 
 
-def dotted_name(expression: ast.AST) -> str:
-    """`a.b` for `a.b` and for `a[0].b`. It starts with a dot, or is empty, where the root is not a name."""
-    if isinstance(expression, ast.Attribute):
-        return f"{dotted_name(expression.value)}.{expression.attr}"
-    if isinstance(expression, ast.Subscript):
-        return dotted_name(expression.value)
-    return expression.id if isinstance(expression, ast.Name) else ""
-
-
 def _index(body: Sequence[ast.stmt], outline: Outline, owner: Block | None) -> None:
-    names = owner.members if owner else outline.names
     for statement in _flattened(body):
-        first, last = statement.lineno, statement.end_lineno or statement.lineno
         match statement:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                first = min([first, *(decorator.lineno for decorator in statement.decorator_list)])
-                block = Block("function", statement.name, first, last, owner)
-                opening = statement.body[0]
-                if _is_text(opening):
-                    block.docstring = (opening.lineno, opening.end_lineno or opening.lineno)
-                if isinstance(statement, ast.ClassDef):
-                    block.kind, block.bases = "class", tuple(map(dotted_name, statement.bases))
-                    metaclass = [keyword.value for keyword in statement.keywords if keyword.arg == "metaclass"]
-                    wrappers = [getattr(wrapper, "func", wrapper) for wrapper in statement.decorator_list + metaclass]
-                    block.wrappers = tuple(map(dotted_name, wrappers))
-                    _index(statement.body, outline, block)
-                else:
-                    outline.functions.append(block)
-                if not any(dotted_name(decorator).endswith(".setter") for decorator in statement.decorator_list):
-                    names[statement.name] = block
+                _index_definition(statement, outline, owner)
             case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target) | ast.AugAssign(target=target):
                 for name in target.elts if isinstance(target, ast.Tuple) else [target]:
                     if isinstance(name, ast.Name):
-                        if name.id in names and not owner:
-                            outline.rebound.add(name.id)
-                        names[name.id] = Block("value", name.id, first, last, owner)
-            case ast.Import():
-                for alias in statement.names:
-                    top = alias.name.partition(".")[0]
-                    outline.imports[alias.asname or top] = alias.name if alias.asname else top
-            case ast.ImportFrom():
-                package = "." * statement.level + (statement.module or "")
-                for alias in statement.names:
-                    if alias.name == "*":
-                        outline.star_imports.append(package)
-                    else:
-                        joint = "." if statement.module else ""
-                        outline.imports[alias.asname or alias.name] = package + joint + alias.name
+                        _index_value(name.id, statement, outline, owner)
+            case ast.ImportFrom(names=[ast.alias(name="*")]):
+                outline.star_imports.append("." * statement.level + (statement.module or ""))
+            case ast.Import() | ast.ImportFrom():
+                outline.imports |= _imported_by(statement)
+
+
+def _index_definition(
+    statement: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, outline: Outline, owner: Block | None
+) -> None:
+    first = min([statement.lineno, *(decorator.lineno for decorator in statement.decorator_list)])
+    block = Block("function", statement.name, first, statement.end_lineno or statement.lineno, statement, owner)
+    if _is_text(opening := statement.body[0]):
+        block.docstring = (opening.lineno, opening.end_lineno or opening.lineno)
+    wrappers = list(statement.decorator_list)
+    if isinstance(statement, ast.ClassDef):
+        block.kind, block.bases = "class", tuple(map(dotted_name, statement.bases))
+        wrappers += [keyword.value for keyword in statement.keywords if keyword.arg == "metaclass"]
+        _index(statement.body, outline, block)
+    else:
+        outline.functions.append(block)
+    block.wrappers = tuple(dotted_name(getattr(wrapper, "func", wrapper)) for wrapper in wrappers)
+    if not any(wrapper.endswith(".setter") for wrapper in block.wrappers):
+        (owner.members if owner else outline.names)[statement.name] = block
+
+
+def _index_value(name: str, statement: ast.stmt, outline: Outline, owner: Block | None) -> None:
+    block = Block("value", name, statement.lineno, statement.end_lineno or statement.lineno, statement, owner)
+    if owner is not None:
+        owner.members[name] = block
+        outline.fields.append(block)
+        return
+    if name in outline.names:
+        outline.rebound.add(name)
+    outline.names[name] = block
+
+
+def _imported_by(statement: ast.Import | ast.ImportFrom) -> dict[str, str]:
+    if isinstance(statement, ast.ImportFrom):
+        package = "." * statement.level + (f"{statement.module}." if statement.module else "")
+        return {alias.asname or alias.name: package + alias.name for alias in statement.names}
+    tops = [(alias, alias.name.partition(".")[0]) for alias in statement.names]
+    return {alias.asname or top: alias.name if alias.asname else top for alias, top in tops}
+
+
+def imports_in(definition: ast.stmt) -> dict[str, str]:
+    """The names that imports inside a definition bind, with their dotted names."""
+    statements = (node for node in ast.walk(definition) if isinstance(node, (ast.Import, ast.ImportFrom)))
+    return {name: dotted for statement in statements for name, dotted in _imported_by(statement).items()}

@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from numlint.analysis.epsilons import vanished_epsilon
-from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.reach import reads_only_form
 from numlint.analysis.relations import family
-from numlint.analysis.singular import critical_operand
 from numlint.analysis.values import Kind
+from numlint.evidence.epsilons import vanished_epsilon
+from numlint.evidence.facts import Facts, Hazard
+from numlint.evidence.singular import critical_operand
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import Apply, Branch, Const, LayerCall
 from numlint.ir.node import Node
@@ -22,11 +22,10 @@ from numlint.ops.table import Op, keywords_for
 from numlint.project.bindings import bindings_of
 from numlint.repair import shown
 from numlint.repair.fusing import Fusion
-from numlint.repair.reliance import Reliance, Uses, gap_around
+from numlint.repair.reliance import CallerGraphs, Uses, gap_around
 from numlint.repair.spelling import Spelling, is_builtin, is_shadowed, spelling_of
 
 if TYPE_CHECKING:
-    from numlint.engine.callers import Callers
     from numlint.lower.syntax import Written
 
 _LONGEST_SUBJECT = 30
@@ -43,7 +42,7 @@ def _end_of(span: Span) -> Span:
 
 
 class Editor:
-    def __init__(self, facts: Facts, hazard: Hazard, callers: Callers) -> None:
+    def __init__(self, facts: Facts, hazard: Hazard, callers: CallerGraphs) -> None:
         self.facts, self.hazard, self.node = facts, hazard, hazard.node
         self.file = hazard.node.site.definition.file
         self.dtype = facts.of(hazard.operand).dtype or "float32"
@@ -129,7 +128,7 @@ class Editor:
         return assumptions
 
     def is_shown(self, test: Callable[[Node], bool], user: Node, operand: Node) -> bool:
-        """Whether a test from `shown` holds of an operand. A call in this file counts for more than an annotation."""
+        """Whether a test from `shown` holds of an operand. A call in the project counts for more than an annotation."""
         if not test(operand):
             return False
         if not any(map(shown.annotated_kind, upstream(operand))) or operand not in user.operands:
@@ -138,10 +137,10 @@ class Editor:
         return all(test(twin.operands[position]) for twin in Uses(self._callers, user).in_each_call())
 
     def is_filtered_by_callers(self) -> bool:
-        """Whether a caller in this file picks out the bad values, and so would get other results without them."""
-        if self.hazard.phase != "value" or not any(word in self.file.text for word in ("nan", "isinf", "isfinite")):
+        """Whether a caller picks out the bad values, and so would get other results without them."""
+        if self.hazard.phase != "value":
             return False
-        return Uses(self._callers, self.node).in_callers() is Reliance.SEEN
+        return Uses(self._callers, self.node).is_filtered()
 
     @staticmethod
     def short(written: Written) -> str:

@@ -16,7 +16,7 @@ from numlint.model.finding import Edit, Fix
 from numlint.ops.operation import Family
 from numlint.ops.table import DROPOUTS, RANDOM, Op
 from numlint.project.bindings import Function, bindings_of, names_bound_by
-from numlint.project.outline import dotted_name
+from numlint.project.contents import dotted_name
 from numlint.repair import shown
 
 if TYPE_CHECKING:

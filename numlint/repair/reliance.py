@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from typing import Protocol
 
-from numlint.analysis.facts import Facts
 from numlint.analysis.fate import is_finiteness_test
 from numlint.analysis.reach import memory_of, next_passes, reads_only_form, within_reach
 from numlint.analysis.relations import family
-from numlint.engine.callers import Callers
+from numlint.evidence.facts import Facts
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import (
     After,
@@ -34,10 +34,11 @@ from numlint.ir.kinds import (
 from numlint.ir.node import Node
 from numlint.ir.paths import conditions
 from numlint.ir.unfollowed import Gap, Scope
+from numlint.model.finding import SourceError
 from numlint.ops.operation import Family
 from numlint.ops.table import Op
-from numlint.project.bindings import bindings_of
-from numlint.project.outline import Block
+from numlint.project.calls import Use
+from numlint.project.files import Symbol
 
 _MOST_LEVELS = 3
 _MOST_CALLERS = 8
@@ -176,30 +177,52 @@ def gap_around(node: Node, *, with_hooks: bool) -> Gap | None:
     return None
 
 
-class Uses:
-    """The uses of an operation's result: in its own function, and in all that call it from the same file."""
+class CallerGraphs(Protocol):
+    def uses(self, function: Symbol) -> list[Use] | None:
+        """The code that may call a function; None if it cannot be listed."""
 
-    def __init__(self, callers: Callers, node: Node, saved: Sequence[Node] = ()) -> None:
+    def facts_of(self, use: Use, names: Iterable[str] = ()) -> Facts:
+        """A caller, with its calls of the function and of `names` lowered into it."""
+
+
+class Uses:
+    """The uses of an operation's result: in its own function, and in all of the project's that call it."""
+
+    def __init__(self, callers: CallerGraphs, node: Node, saved: Sequence[Node] = ()) -> None:
         self._callers, self._node = callers, node
         self._saved = saved  # what the new operation keeps for its gradient, which must not be changed in place
+        home = node.site.definition
+        self._function = Symbol(home.file, home.block) if home.block and home.block.kind == "function" else None
 
     def in_own_function(self) -> Reliance:
         return self._in_graph(self._node, list(self._saved))[0]
 
     def in_callers(self) -> Reliance:
-        block = self._node.site.definition.block
-        return self._above(block, 1) if block is not None and follow(self._node)[1] else Reliance.NONE
+        if self._function is None or not follow(self._node)[1]:
+            return Reliance.NONE
+        return self._above(self._function, frozenset(), 1)
+
+    def is_filtered(self) -> bool:
+        """Whether a caller is seen to pick out the bad values."""
+        uses = (self._callers.uses(self._function) if self._function else None) or ()
+        words = (word for use in uses for word in use.file.contents.words)
+        return (
+            any("nan" in word or word in ("isinf", "isfinite") for word in words) and self.in_callers() is Reliance.SEEN
+        )
 
     def in_each_call(self) -> list[Node]:
         """The operation as each direct caller runs it."""
-        block = self._node.site.definition.block
-        if block is None:
-            return []
-        names, callers, _ = self._callers_of(block)
-        graphs = [self._callers.facts_of(caller, names) for caller in callers[:_MOST_CALLERS]]
-        for facts in graphs:
+        uses = (self._callers.uses(self._function) if self._function else None) or []
+        graphs = [self._complete(use, frozenset()) for use in uses[:_MOST_CALLERS]]
+        return [twin for facts in graphs if facts for twin in _twins(facts, self._node)]
+
+    def _complete(self, use: Use, names: frozenset[str]) -> Facts | None:
+        try:
+            facts = self._callers.facts_of(use, names)
             facts.graph.complete()
-        return [twin for facts in graphs for twin in _twins(facts, self._node)]
+        except SourceError:
+            return None
+        return facts
 
     def _in_graph(self, node: Node, saved: list[Node]) -> tuple[Reliance, bool]:
         reliance, is_returned = follow(node)
@@ -207,40 +230,30 @@ class Uses:
             reliance = max(reliance, Reliance.POSSIBLE)
         return reliance, is_returned
 
-    def _above(self, block: Block, level: int) -> Reliance:
-        names, callers, is_complete = self._callers_of(block)
-        worst = Reliance.NONE if is_complete and len(callers) <= _MOST_CALLERS else Reliance.POSSIBLE
-        if callers and level > _MOST_LEVELS:
+    def _above(self, function: Symbol, names: frozenset[str], level: int) -> Reliance:
+        uses = self._callers.uses(function)
+        if uses is None or (uses and level > _MOST_LEVELS):
             return Reliance.POSSIBLE
-        for caller in callers[:_MOST_CALLERS]:
-            facts = self._callers.facts_of(caller, names)
-            facts.graph.complete()
-            twins = _twins(facts, self._node)
-            if not twins or any(isinstance(node, Unknown) and node.called in names for node in facts.graph.nodes):
-                worst = max(worst, Reliance.POSSIBLE)
-            for twin in twins:
-                if gap_around(twin, with_hooks=True) is not None:
-                    worst = max(worst, Reliance.POSSIBLE)
-                saved = [each for node in self._saved for each in _twins(facts, node)]
-                reliance, is_returned = self._in_graph(twin, [*saved, *_arguments(facts, twin)] if saved else [])
-                worst = max(worst, reliance, self._above(caller, level + 1) if caller and is_returned else worst)
-        return worst
+        is_complete = all(use.only_calls for use in uses) and len(uses) <= _MOST_CALLERS
+        found = [self._in_caller(use, names | use.names, level) for use in uses[:_MOST_CALLERS]]
+        return max([Reliance.NONE if is_complete else Reliance.POSSIBLE, *found])
 
-    def _callers_of(self, block: Block) -> tuple[frozenset[str], list[Block | None], bool]:
-        """The names that call a function, the definitions that mention them, and whether each mention is a call."""
-        file, names = self._callers.file, self._callers.names_of(block) | {block.name}
-        bindings = bindings_of(file)
-        lines = {mention.lineno for name in names for mention in bindings.mentions(name)}
-        is_complete = all(map(bindings.is_only_called, names))
-        if block.owner is not None and (block.name == "forward" or block.name.endswith("__")):
-            # Whoever makes an object may call it, and so may its own methods.
-            lines |= self._callers.other_uses_of(block.owner)
-            lines |= {member.last for member in block.owner.members.values() if "self(" in file.code_of(member)}
-        functions = file.outline.functions
-        callers = [
-            next((each for each in functions if each.first <= line <= each.last), None) for line in sorted(lines)
-        ]
-        return names, list(dict.fromkeys(callers)), is_complete
+    def _in_caller(self, use: Use, names: frozenset[str], level: int) -> Reliance:
+        facts = self._complete(use, names)
+        twins = _twins(facts, self._node) if facts else []
+        if facts is None or not twins:
+            return Reliance.POSSIBLE
+        is_hidden = any(node.called in names for node in facts.graph.nodes if node.called)
+        worst = Reliance.POSSIBLE if is_hidden else Reliance.NONE
+        for twin in twins:
+            if gap_around(twin, with_hooks=True) is not None:
+                worst = max(worst, Reliance.POSSIBLE)
+            saved = [each for node in self._saved for each in _twins(facts, node)]
+            reliance, is_returned = self._in_graph(twin, [*saved, *_arguments(facts, twin)] if saved else [])
+            worst = max(worst, reliance)
+            if use.block and is_returned:
+                worst = max(worst, self._above(Symbol(use.file, use.block), names, level + 1))
+        return worst
 
 
 def _twins(facts: Facts, node: Node) -> list[Node]:

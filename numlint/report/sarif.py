@@ -62,7 +62,7 @@ def _result(entry: Entry, fingerprint: str, rule_index: int) -> Json:
         "properties": {"verdict": finding.outcome.verdict},
     }
     if finding.notes:
-        steps = [*finding.notes, (finding.span, finding.message)]
+        steps = [*((note.span, note.text) for note in finding.notes if not note.path), (finding.span, finding.message)]
         flow = [{"location": {**_location(entry, span), "message": _message(text)}} for span, text in steps]
         result["codeFlows"] = [{"threadFlows": [{"locations": flow}]}]
     if finding.fix and not entry.listing.cells:

@@ -8,16 +8,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from numlint.analysis import relations
-from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import mask_of, onward
 from numlint.analysis.guards import size_is_tested
-from numlint.analysis.leaves import TARGET_WORDS
 from numlint.analysis.relations import base, family, views
-from numlint.analysis.singular import DIVISIONS, exponent_of, is_division, singularity
 from numlint.analysis.values import Cause, Kind, Origin, Point, Why, event
+from numlint.evidence.facts import Facts, Hazard
+from numlint.evidence.initialisers import is_written_elsewhere
+from numlint.evidence.judgement import Objection
+from numlint.evidence.names import suggests, words_of
 from numlint.evidence.plausibility import is_padding
-from numlint.evidence.roles import LEGAL_MAGNITUDE, words_of
+from numlint.evidence.singular import DIVISIONS, exponent_of, is_division, singularity
 from numlint.ir.graph import upstream
+from numlint.ir.hints import LEGAL_MAGNITUDE, Hint
 from numlint.ir.kinds import (
     CHANGED,
     Apply,
@@ -42,9 +44,10 @@ from numlint.ir.kinds import (
 from numlint.ir.node import Node
 from numlint.ir.paths import conditions
 from numlint.model.finding import Edit, Fix
-from numlint.ops.dtypes import FLOATS, HALF_CAST, HALF_WORDS, WHOLE, rounded
+from numlint.ops.dtypes import FLOATS, WHOLE, casts_to_half, rounded
 from numlint.ops.operation import Family, Operation
 from numlint.ops.table import DROPOUTS, LOGARITHMS, Op
+from numlint.project.contents import Contents
 from numlint.repair import shown
 from numlint.repair.editor import Editor
 from numlint.rule.messages import consequence, explain
@@ -54,11 +57,8 @@ __all__ = [
     "DIVISIONS",
     "DROPOUTS",
     "FLOATS",
-    "HALF_CAST",
-    "HALF_WORDS",
     "LEGAL_MAGNITUDE",
     "LOGARITHMS",
-    "TARGET_WORDS",
     "WHOLE",
     "Apply",
     "Bounds",
@@ -75,6 +75,7 @@ __all__ = [
     "Fix",
     "GetItem",
     "Hazard",
+    "Hint",
     "Hit",
     "Input",
     "Items",
@@ -83,6 +84,7 @@ __all__ = [
     "LayerObject",
     "Name",
     "Node",
+    "Objection",
     "Op",
     "Origin",
     "Parameter",
@@ -94,6 +96,7 @@ __all__ = [
     "Unknown",
     "Why",
     "base",
+    "casts_to_half",
     "conditions",
     "consequence",
     "event",
@@ -102,6 +105,7 @@ __all__ = [
     "family",
     "is_division",
     "is_padding",
+    "is_written_elsewhere",
     "mask_of",
     "onward",
     "relations",
@@ -109,9 +113,9 @@ __all__ = [
     "shown",
     "singularity",
     "size_is_tested",
+    "suggests",
     "upstream",
     "views",
-    "words_of",
 ]
 
 
@@ -131,9 +135,9 @@ class Rule:
     operations: tuple[Operation | type[Node], ...]  # the table's operations that `check` is called on
     check: Callable[[Facts, Node], Hit | None]
     repairs: Callable[[Editor], Iterable[Fix | None]] = lambda _: ()
-    trigger: str = ""  # a pattern that the code must match; by default, it must call one of `operations`
-    keywords: tuple[str, ...] = ("",)  # the code must hold one of these too, which is quicker to test
-    requires: tuple[str, ...] = ("",)  # the rule is about files that contain one of these
+    # Two shortcuts, which may be left out. They spare the work where `check` could find nothing.
+    trigger: Callable[[Contents], bool] | None = None  # of a function and the helpers that are lowered into it
+    requires: Callable[[Contents], bool] | None = None  # of the whole file
 
     @property
     def documentation(self) -> str:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-import math
+from itertools import takewhile
+from typing import TYPE_CHECKING
 
-from numlint.analysis.epsilons import small_constant, vanished_epsilon
-from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import onward
 from numlint.analysis.relations import family
+from numlint.evidence.epsilons import small_constant, vanished_epsilon
+from numlint.evidence.facts import Facts, Hazard
 from numlint.ir.kinds import After, Branch, Carried, Element, Input
 from numlint.ir.node import Node
 from numlint.model.finding import MASKED_TOO_LATE, Note
 from numlint.ops.dtypes import HALVES
+
+if TYPE_CHECKING:
+    from numlint.lower.syntax import Site
+
+from numlint.model.finding import Span
 from numlint.ops.operation import Family
 from numlint.ops.table import Op
 
@@ -54,24 +60,32 @@ def explain(facts: Facts, hazard: Hazard, effect: str) -> str:
     return f"{subject(hazard.cause.node)} {hazard.cause.text}, so {effect}{_epsilon_remark(facts, hazard)}"
 
 
-def notes(hazard: Hazard) -> tuple[Note, ...]:
-    """The cause and the place where the result is masked, if they are in the operation's own file."""
+def at_call(hazard: Hazard, message: str) -> str:
+    """The message for a call that brings the event to an operation in another file."""
+    home = hazard.node.site.definition.block
+    return f"in `{home.qualified_name}`, {message}" if home else message
+
+
+def notes(hazard: Hazard, shown: Site) -> tuple[Note, ...]:
+    """The trail of a finding that stands at `shown`: the cause, the calls into other files, and any late masking."""
     steps = [(hazard.cause.node, hazard.cause.text)]
-    value, operand = hazard.point.value, hazard.operand
-    if math.isfinite(value) and operand.site.statement not in (
-        hazard.node.site.statement,
-        hazard.cause.node.site.statement,
-    ):
-        steps.append((operand, f"then this is {value:g}" if value.is_integer() and abs(value) <= 1 else ""))
-    if hazard.masked_by is not None and not isinstance(hazard.masked_by, Branch):
-        steps.append((hazard.masked_by, MASKED_TOO_LATE))
-    file = hazard.node.site.definition.file
-    shown = {
-        node.site.span: text
-        for node, text in reversed(steps)
-        if text
-        and node is not hazard.node
-        and node.site.definition.file is file
-        and not isinstance(node, (Branch, After, Carried))
-    }
-    return tuple(Note(span, text) for span, text in reversed(shown.items()))
+    value, operand, site = hazard.point.value, hazard.operand, hazard.node.site
+    is_apart = operand.site.statement not in (site.statement, hazard.cause.node.site.statement)
+    if is_apart and value in (0, 1, -1):
+        steps.append((operand, f"then this is {value:g}"))
+    trail = [(node.site, text) for node, text in steps if node is not hazard.node and _has_own_place(node)]
+    if shown is not site:
+        calls = takewhile(lambda call: call is not shown, site.calls())
+        trail += [*reversed([(call, "passed on here") for call in calls]), (site, "the operation that fails")]
+    if hazard.masked_by is not None and _has_own_place(hazard.masked_by):
+        trail.append((hazard.masked_by.site, MASKED_TOO_LATE))
+    by_place: dict[tuple[str, Span], Note] = {}
+    for step, text in trail:
+        file = step.definition.file
+        elsewhere = () if file is shown.definition.file else (str(file.path), file.lines[step.span.line - 1])
+        by_place.setdefault((str(file.path), step.span), Note(step.span, text, *elsewhere))
+    return tuple(by_place.values())
+
+
+def _has_own_place(node: Node) -> bool:
+    return not isinstance(node, (Branch, After, Carried))

@@ -12,7 +12,7 @@ def finding_from(data: dict[str, Any]) -> Finding:
         **_fields(
             data,
             span=Span(*data["span"]),
-            notes=tuple(Note(Span(*span), text) for span, text in data["notes"]),
+            notes=tuple(Note(Span(*span), *rest) for span, *rest in data["notes"]),
             fixes=tuple(map(_fix_from, data["fixes"])),
             outcome=outcome_from(data["outcome"]),
         )

@@ -15,10 +15,12 @@ from numlint.policy.neighbours import neighbours
 from numlint.policy.normalising import normalised
 from numlint.policy.scan import Flagged, Scan
 from numlint.policy.suppression import Suppression, read_suppressions
+from numlint.project.filesystem import Disk
 from numlint.project.outline import outline_of
 from numlint.runner.document import Source, decode, module_path
 
 _LONGEST_QUOTED_LINE = 200
+_DISK = Disk()  # a worker lasts for one pass over the files, in which none is written
 
 
 def scan(path: str, data: bytes, options: Options) -> Scan:
@@ -43,7 +45,7 @@ def _analysed(module: Module, path: Path, options: Options) -> tuple[Module, Ana
     errors = list(_errors_by_part(module)) if len(module.parts) > 1 else []
     while (module := module.without(error.line for error in errors)).parts:
         try:
-            return module, check.analyse(module.text, path, options), errors
+            return module, check.analyse(module.text, path, options, _DISK), errors
         except RecursionError:
             errors.append(SourceError("the code is nested too deeply to analyse", next(module.lines())))
             return module.without(part[0].start for part in module.parts), Analysis(()), errors

@@ -6,13 +6,20 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 
-from numlint.runner.cache import digest
+from numlint.model.queries import MENTION, SEPARATOR
+from numlint.project.filesystem import Disk, answer
+from numlint.project.mentions import MentionIndex, Stored
+from numlint.runner.cache import Cache, digest
 
 
 class FileStates:
     """Make one before the work whose result is to be stored. It reads each file once."""
 
-    def __init__(self) -> None:
+    def __init__(self, cache: Cache | None = None) -> None:
+        """With a cache, what is learned of who mentions what is kept there, and brought up to date by file."""
+        self._cache = cache
+        self._indexes: dict[str, tuple[MentionIndex, Stored | None]] = {}
+        self._disk = Disk(self._index_of)
         self._started = time.time()
         self._states: dict[str, str] = {}
         self._layouts: dict[str, str] = {}
@@ -38,7 +45,21 @@ class FileStates:
             self._states[path] = self._read(path)
         return self._states[path]
 
+    def _index_of(self, root: str) -> MentionIndex:
+        if root not in self._indexes:
+            earlier = self._cache.get(("mentions", root)) if self._cache else None
+            self._indexes[root] = MentionIndex(root, earlier), earlier
+        return self._indexes[root][0]
+
+    def save(self) -> None:
+        """Put in the cache what has been learned."""
+        for root, (index, earlier) in self._indexes.items():
+            if self._cache and index.to_store() != earlier:
+                self._cache.put(("mentions", root), index.to_store())
+
     def _read(self, path: str) -> str:
+        if SEPARATOR in path:
+            return digest(answer(self._disk, path).encode())
         if not os.path.isfile(path):
             return "present" if os.path.exists(path) else "absent"
         try:
@@ -48,9 +69,12 @@ class FileStates:
             return "unreadable"
 
     def _changed_meanwhile(self, path: str) -> bool:
+        if SEPARATOR in path:
+            kind, root, *word = path.split(SEPARATOR)
+            return kind == MENTION and any(map(self._changed_meanwhile, self._disk.mentioning(root, *word) or ()))
         try:
             status = os.stat(path)
         except (OSError, ValueError):
-            return self._states[path] != "absent"
+            return self._state(path) != "absent"
         # On Windows, st_ctime is the time of creation.
         return (status.st_mtime if os.name == "nt" else status.st_ctime) > self._started

@@ -30,8 +30,14 @@ def scan_documents(documents: Sequence[Document], cache: Cache, jobs: int) -> di
         elif (scan := store.get(document)) is not None:
             scans[document] = scan
     pending = [document for document in documents if document not in scans]
-    if not pending:
-        return scans
+    if pending:
+        scans |= _scan_in_workers(pending, store, jobs)
+    store.states.save()
+    return scans
+
+
+def _scan_in_workers(pending: list[Document], store: _ScanStore, jobs: int) -> dict[Document, Scan]:
+    scans = {}
 
     from numlint.runner.workers import FORKS, Failure, Pool, Task
 
@@ -65,24 +71,24 @@ class _ScanStore:
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._states = FileStates()
+        self.states = FileStates(cache)
 
     def get(self, document: Document) -> Scan | None:
         entry = self._cache.is_on and self._cache.get(_slot(document), self._key(document))
         if not entry:
             return None
         states, (flagged, suppressions, dependencies) = entry
-        if not self._states.are_current(states):
+        if not self.states.are_current(states):
             return None
         comments = [Suppression(Span(*span), selector, line) for span, selector, line in suppressions]
         return Scan([Flagged(finding_from(finding), *rest) for finding, *rest in flagged], comments, dependencies)
 
     def put(self, document: Document, scan: Scan) -> None:
-        if self._cache.is_on and (states := self._states.to_store(scan.dependencies)) is not None:
+        if self._cache.is_on and (states := self.states.to_store(scan.dependencies)) is not None:
             self._cache.put(_slot(document), (states, scan), self._key(document))
 
     def _key(self, document: Document) -> object:
-        return document.digest, self._states.layout(os.path.dirname(document.path))
+        return document.digest, self.states.layout(os.path.dirname(document.path))
 
 
 def _slot(document: Document) -> object:

@@ -18,6 +18,7 @@ from numlint.model.finding import Finding, Options, Outcome
 from numlint.model.versions import OLDEST_SUPPORTED
 from numlint.policy.config import too_old
 from numlint.policy.scan import Flagged
+from numlint.project.filesystem import Disk
 from numlint.runner.cache import Cache, installed_build
 from numlint.runner.decoding import outcome_from
 from numlint.runner.document import Document, module_path
@@ -34,7 +35,7 @@ _HOW_TO_CONFIRM = f"{_NO_TORCH}, so nothing was confirmed: install it beside num
 
 # In a worker: for each checked module, the files that confirming its findings has looked for. Later findings reuse
 # what was read for earlier ones, so they are taken to rest on all of these.
-_looked_for: dict[str, set[str]] = defaultdict(set)
+_DISK = Disk()  # for a worker, which lasts for one pass over the findings
 
 
 class Request(NamedTuple):
@@ -52,7 +53,7 @@ class Request(NamedTuple):
 class Confirmer:
     def __init__(self, device: str, cache: Cache, jobs: int, warn: Callable[[str], None]) -> None:
         self._cache, self._jobs, self._warn = cache, jobs, warn
-        self._states = FileStates()
+        self._states = FileStates(self._cache)
         self._torch = installed_build("torch", "version.py")
         has_no_gpu_support = len(re.findall(r"^(?:cuda|hip)\b.*= None$", self._torch or "", re.MULTILINE)) == 2
         self._requested = device
@@ -68,7 +69,7 @@ class Confirmer:
                 self._warn(_HOW_TO_CONFIRM)
             return [Outcome("not-run", _NO_TORCH)] * len(requests)
 
-        self._states = FileStates()  # fixes may have been written since the last call
+        self._states = FileStates(self._cache)  # fixes may have been written since the last call
         known = self._cached(requests)
         if len(known) < len(requests) or (insists_on_gpu and not self._cache.get(self._device_slot(), _hardware())):
             known = self._run(requests, known)
@@ -188,13 +189,12 @@ def _confirm(text: str, path: str, options: Options, finding: Finding, device: s
     """Runs in a worker. Returns the outcome, and the other files that it rests on."""
     from pathlib import Path
 
-    from numlint.confirm.session import confirm
-    from numlint.project.files import looked_for
+    from numlint.confirm.session import confirm, file_check
+
+    pass
 
     keep_tqdm_in_process()  # torch.fx makes a hidden bar for every run
     if device != "cpu":
         gc.collect()  # workers seldom collect, and the last finding's garbage may hold memory that a training run needs
-    looked_for.clear()
-    outcome = confirm(text, Path(path), options, finding, device)
-    _looked_for[path] |= looked_for
-    return outcome, sorted(_looked_for[path])
+    check = file_check(text, Path(path), options, _DISK)
+    return confirm(check, finding, device), list(check.dependencies)

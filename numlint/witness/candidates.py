@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from numlint.evidence.roles import Role
+from numlint.ir.hints import Role
 
 _SATURATING = (20.0, 120.0, 1e4)  # past sigmoid's upper edge; past exp's range; the largest legal value
 _PLAIN_DRAWS = 10

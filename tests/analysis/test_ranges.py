@@ -172,7 +172,7 @@ def test_torch_stays_inside_the_predicted_range(expression, first, second, seed)
             f"    return {expression}\n"
         )
         check = FileCheck(text, NOWHERE, Options())
-        facts, _ = check.examine(check.entry("f"))
+        facts = check.examine(check.entry("f")).facts
         predicted = facts.of(
             next(node for node in facts.graph.nodes if isinstance(node, Sink) and node.way is Exit.RESULT)[0]
         )
@@ -198,7 +198,7 @@ def test_a_loop_keeps_a_sign_only_if_each_pass_does(step, is_proved):
         NOWHERE,
         Options(),
     )
-    facts, _ = check.examine(check.entry("f"))
+    facts = check.examine(check.entry("f")).facts
     operand = next(node for node in facts.graph.nodes if node.op is Op.log1p and not node.discarded)[0]
     assert (facts.of(operand).low >= 0) == is_proved
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from numlint.confirm.session import confirm
+from numlint.engine.check import FileCheck
 from numlint.model.finding import Edit, Fix, Options, Span
 
 from ..programs import PRELUDE, PROGRAMS, sections
@@ -85,7 +86,7 @@ def test_the_trial_rejects_advice_that_fails_or_changes_ordinary_results(advice,
     text = source("f = lambda x: x.pow(2).sum().sqrt()")
     [finding] = findings(text)
     offered = replace(finding, fixes=(Fix("advice", (Edit(Span(*finding.span), advice),), equivalent=False),))
-    assert confirm(text, NOWHERE, Options(), offered, "cpu").fix_trials == (passes,)
+    assert confirm(FileCheck(text, NOWHERE, Options()), offered, "cpu").fix_trials == (passes,)
 
 
 TRAPS = dict(sections(Path(__file__).with_name("fix_traps.txt")))

@@ -22,7 +22,7 @@ def claimed_ranges(program, path, options, target):
     check = FileCheck(program.text, path, options)
     if (entry := check.entry(target)) is None:
         return {}
-    facts, _ = check.examine(entry)
+    facts = check.examine(entry).facts
     nodes = defaultdict(list)
     for node in list(facts.graph.nodes):
         if node.discarded or node.site.depth or node.site.definition.block is not entry:

@@ -176,7 +176,7 @@ def patching_analysis(body):
     return (
         "import dataclasses, numlint.engine.check as engine\n"
         "from numlint.model.finding import *\nreal = engine.analyse\n"
-        f"def analyse(text, path, options):\n result = real(text, path, options)\n {body}\n return result\n"
+        f"def analyse(text, *rest):\n result = real(text, *rest)\n {body}\n return result\n"
         "engine.analyse = analyse"
     )
 

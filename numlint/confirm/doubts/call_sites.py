@@ -1,23 +1,24 @@
-"""Functions that only their own file calls. Their arguments are what those calls make them."""
+"""Functions that only their own project calls. Their arguments are what those calls make them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.reach import reads_only_form
 from numlint.analysis.values import Kind, Point
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.doubts.gaps import about_gaps
 from numlint.confirm.doubts.writes import about_writes
 from numlint.confirm.slicing import Slice, is_leaf
+from numlint.engine.callers import is_internal
 from numlint.engine.check import FileCheck
+from numlint.evidence.facts import Facts, Hazard
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import Exit, FunctionRef, LayerCall, Sink
 from numlint.ir.node import Node
 from numlint.ir.paths import conditions
-from numlint.project.bindings import bindings_of
+from numlint.project.files import Symbol
 
 
 def about_closures(exposure: Exposure) -> Iterator[str]:
@@ -35,18 +36,19 @@ def about_closures(exposure: Exposure) -> Iterator[str]:
 
 
 def about_callers(check: FileCheck, part: Slice) -> Iterator[str]:
-    """A helper that only its own file is meant to call fails for real only if some call does not guard it."""
+    """A helper that only its own project is meant to call fails for real only if some call does not guard it."""
     entry = check.entry(part.facts.graph.entry)
-    if entry is None or not (check.callers.is_internal(entry) or (entry.owner and entry.owner.name.startswith("_"))):
+    if entry is None:
         return
-    names, bindings = check.callers.names_of(entry), bindings_of(check.file)
-    if entry.name != "forward" and not bindings.is_only_called(entry.name):
-        yield f"`{entry.name}` is handed to other code, which could guard it"
-    if entry.owner and entry.owner.name.startswith("_") and check.callers.other_uses_of(entry.owner):
-        yield f"`{entry.owner.name}` is extended or used in a way that numlint does not follow"
-    callers = check.callers.of(entry)
-    calls = [call for caller in callers for call in check.callers.calls(part.hazard, caller, names)]
-    if callers and all(node is None or _may_be_guarded(facts, part.hazard, node) for _, facts, node in calls):
+    function = Symbol(check.file, entry)
+    if not (is_internal(function) or (entry.owner and entry.owner.name.startswith("_"))) or entry.name == "__init__":
+        return
+    uses = check.callers.uses_outside_tests(function)
+    if uses is None or not all(use.only_calls for use in uses):
+        yield f"`{entry.name}` is extended or handed to other code, which could guard it"
+        return
+    sites = (site for use in uses for site in check.callers.call_sites(part.hazard, use))
+    if uses and all(node is None or _may_be_guarded(facts, part.hazard, node) for _, facts, node in sites):
         yield f"each call of `{entry.name}` has code around it that could guard it"
 
 

@@ -17,7 +17,7 @@ from numlint.ir.kinds import Branch, Builtin, Element, Input, LayerCall, Name, O
 from numlint.ir.node import Node
 from numlint.ir.paths import are_exclusive, conditions
 from numlint.ops.dtypes import HALVES
-from numlint.project.files import Project
+from numlint.project.index import may_be_in_project
 
 
 class Exposure:
@@ -77,7 +77,7 @@ class Exposure:
             owner = node.owner
             return node.origin != "global" and (owner in (None, self.graph.instance) or self.is_from_outside(owner))
         if isinstance(node, Name):
-            return Project.may_hold(node.dotted) and not hasattr(builtins, node.dotted)
+            return may_be_in_project(node.dotted) and not hasattr(builtins, node.dotted)
         if isinstance(node, Builtin):
             return node.function in (Py.ZIP, Py.ENUMERATE, Py.LIST, Py.TUPLE) and any(
                 map(self.is_from_outside, node.args)

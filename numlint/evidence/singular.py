@@ -5,19 +5,22 @@ from __future__ import annotations
 import math
 from math import inf, nan
 
-from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.fate import onward
-from numlint.analysis.idioms import evident_points, is_weighting
 from numlint.analysis.relations import base
 from numlint.analysis.shaping import is_unused_count
-from numlint.analysis.values import Cause, Kind, Point, Why
-from numlint.ir.kinds import Const, GetItem, LayerCall, Parameter, Store
+from numlint.analysis.values import Cause, Kind, Point, Why, event
+from numlint.evidence.facts import Facts, Hazard
+from numlint.evidence.idioms import evident_points, is_weighting
+from numlint.ir.graph import upstream
+from numlint.ir.kinds import Apply, Const, GetItem, LayerCall, Parameter, Store
 from numlint.ir.node import Node
+from numlint.ir.paths import conditions
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, rounded
 from numlint.ops.table import LOGARITHMS, Op
 
 _POWERS = {Op.div: -1.0, Op.reciprocal: -1.0, Op.rsqrt: -0.5, Op.sqrt: 0.5}
+_ROUNDING = 1e-5  # the widest range that is a constant with some rounding errors
 DIVISIONS = (Op.div, Op.reciprocal, Op.rsqrt, Op.pow)
 
 
@@ -96,9 +99,22 @@ def _is_gathered(facts: Facts, node: Node) -> bool:
     )
 
 
+def _brought_as_a_constant(facts: Facts, node: Node, operand: Node, edges: tuple[float, ...]) -> list[Point]:
+    """The event in which a caller's own constant puts the operand on an edge, as in `logit(torch.ones(n))`."""
+    value = facts.of(operand)
+    certain = value.typical if value.high - value.low < _ROUNDING else None
+    if certain is None or certain.value not in edges or value.kind is not Kind.TENSOR:
+        return []
+    if all(step.site.depth >= node.site.depth for step in upstream(operand) if isinstance(step, Apply)):
+        return []  # whoever writes that in one place means it
+    point = event(operand, certain.value, Why.CONSTANT, f"is always {certain.value:g} in this call")
+    return [point] if all(link.test.site.depth < node.site.depth for link in conditions(node.path)) else []
+
+
 def _find(facts: Facts, node: Node) -> Hazard | None:
     op, operand, power = node.traits, critical_operand(node), exponent_of(facts, node)
     if operand is None or isinstance(operand, Const) or (node.op is Op.pow and power is None):
+        facts.decided.add(node)
         return None
     edges, (low, high) = op.singular, op.domain
     if node.op is Op.pow and power is not None:
@@ -110,6 +126,7 @@ def _find(facts: Facts, node: Node) -> Hazard | None:
         edges = tuple(edge for edge in edges if edge in (rounded(bound, facts.of(node).dtype) for bound in bounds))
         low, high = -inf, inf
     if not edges and low == -inf:
+        facts.decided.add(node)
         return None
 
     def is_bad(point: Point) -> bool:
@@ -124,9 +141,16 @@ def _find(facts: Facts, node: Node) -> Hazard | None:
         return _result(facts, node, power, point) if point.value in edges or not low <= point.value <= high else 0.0
 
     value = facts.of(operand)
-    if value.low < low or any(value.low <= edge <= value.high for edge in edges):
-        facts.leave_to_callers(node, operand)
-    points = facts.reaching(node, operand, is_bad) + facts.unproven(operand, edges)
+    facts.decide(
+        node,
+        operand,
+        is_safe=value.low >= low and value.high <= high and not any(value.low <= edge <= value.high for edge in edges),
+    )
+    points = (
+        _brought_as_a_constant(facts, node, operand, edges)
+        + facts.reaching(node, operand, is_bad)
+        + facts.unproven(operand, edges)
+    )
     points = evident_points(facts, node, operand, points)
     points = [point for point in points if not (math.isfinite(result(point)) and _blocks_gradient(operand, point))]
     if any(map(is_unused_count, points)):

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from numlint.analysis import guards
-from numlint.analysis.fate import Fate, fate_of, gradient_returns, onward
+from numlint.analysis.assumptions import Assumptions
+from numlint.analysis.fate import Fate, fate_of, gradient_returns, onward, reaches_backward
 from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import family
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event
-from numlint.evidence.plausibility import is_near, is_ordinary
-from numlint.evidence.purpose import is_measuring, is_outside_training
+from numlint.evidence.judgement import Objection
+from numlint.evidence.leaves import AuthorsHints
+from numlint.evidence.plausibility import is_near, objections_to
+from numlint.evidence.purpose import is_a_statistic, is_named_as_measuring, is_outside_training
 from numlint.ir.constants import truth
 from numlint.ir.graph import Graph, upstream
 from numlint.ir.kinds import Apply, Branch
@@ -24,14 +26,16 @@ from numlint.model.versions import CLAMP_CHANGE, Release
 from numlint.ops.dtypes import rounded
 from numlint.ops.operation import Family
 from numlint.ops.table import Op
+from numlint.project.files import SourceFile
+from numlint.project.index import Project
+from numlint.project.outline import Block
 
-_NUMPY = re.compile(r"\bnp\.|numpy|ndarray")
-_TORCH = re.compile(r"torch|Tensor|tensor|\b(th|F|nn)\.|dim=")
+_SIGNS_OF_TORCH = ("torch", "th", "F", "nn", "dim", "Tensor", "tensor")
 
 
 @dataclass
 class Hazard:
-    """An operation that an ordinary event makes fail."""
+    """An operation that an event can make fail. With its objections, it is a candidate for a finding."""
 
     node: Node
     operand: Node
@@ -40,15 +44,17 @@ class Hazard:
     phase: Phase
     masked_by: Node | None = None  # hides the bad value afterwards, but not its gradient
     ends_with: Release | None = None  # the release of torch from which it no longer fails
+    objections: tuple[Objection, ...] = ()
 
 
 class Facts:
-    def __init__(self, graph: Graph, options: Options) -> None:
-        self.graph, self.options = graph, options
-        self.ranges = Ranges(options.dtype)
+    def __init__(self, graph: Graph, options: Options, project: Project) -> None:
+        self.graph, self.options, self.project = graph, options, project
+        self.ranges = Ranges(options.dtype, AuthorsHints())
+        self.proofs = Ranges(options.dtype, Assumptions())  # which rest on no name and no default
         self.singularities: dict[Node, Hazard | None] = {}
         self._following: dict[Callable[[Node], bool], set[Node]] = {}
-        self.undecided: set[Node] = set()  # operations that only a caller's arguments could break
+        self.decided: set[Node] = set()  # operations that no caller's arguments could break
 
     def of(self, node: Node) -> Value:
         return self.ranges.of(node)
@@ -65,15 +71,17 @@ class Facts:
     def is_torch(self, node: Node) -> bool:
         """Whether the operation is torch's, and not Python's or NumPy's."""
         kind = self.of(node).kind
-        definition = node.site.definition
-        if kind is not Kind.UNSURE or "torch" not in definition.file.text:
+        file = node.site.definition.file
+        if kind is not Kind.UNSURE or not file.imports_library("torch"):
             return kind is Kind.TENSOR
-        if any(isinstance(user, Apply) and user.namespace == "math" for user in onward(node)):
+        if any(user.namespace == "math" for user in onward(node)):
             return False
-        if _NUMPY.search(definition.text):
+        if _uses_numpy(file, node.site.definition.block):
             return self._feeds_torch(node)
-        is_numpy_file = definition.file.text.count("np.") > 1 + definition.file.text.count("torch")
-        return not is_numpy_file or _TORCH.search(definition.text) is not None
+        blocks = file.outline.functions
+        with_torch = sum(file.contents_of(block).mentions(*_SIGNS_OF_TORCH) for block in blocks)
+        is_numpy_file = sum(_uses_numpy(file, block) for block in blocks) > 1 + with_torch
+        return not is_numpy_file or node.site.contents.mentions(*_SIGNS_OF_TORCH)
 
     def _feeds_torch(self, node: Node, steps: int = 5) -> bool:
         """Whether plain arithmetic takes the result to an operation that would refuse a NumPy array."""
@@ -86,21 +94,27 @@ class Facts:
 
     def is_trained(self, node: Node, *operands: Node) -> bool:
         """Whether a gradient flows through the operation to one of `operands`."""
-        if (
-            node.context.no_grad
-            or "register_hook" in node.site.definition.text
-            or not any(self.of(operand).has_gradient for operand in operands)
-        ):
+        if node.context.no_grad or "register_hook" in node.site.contents.called:
             return False
-        return not is_measuring(node) and gradient_returns(node)
+        return any(self.of(operand).has_gradient for operand in operands) and gradient_returns(node)
 
-    def leave_to_callers(self, node: Node, operand: Node) -> None:
-        """Note that the operation is safe or not depending on the arguments."""
-        if self.of(operand).origin in (Origin.DATA, Origin.LEARNED):
-            self.undecided.add(node)
+    def decide(self, node: Node, operand: Node, *, is_safe: bool) -> None:
+        """Note whether the operand's range settles the matter, whatever arguments a caller passes."""
+        if is_safe or self.of(operand).origin not in (Origin.DATA, Origin.LEARNED):
+            self.decided.add(node)
 
-    def is_ordinary(self, node: Node, point: Point) -> bool:
-        return self.options.strict or is_ordinary(node, point)
+    def _measures(self, node: Node) -> bool:
+        """Whether names say that no loss is built on the operation, and the code does not show otherwise."""
+        return is_named_as_measuring(self.project, node) and not reaches_backward(node)
+
+    def objections(self, node: Node, point: Point) -> tuple[Objection, ...]:
+        """The reasons why ordinary use may not bring the point's event to `node`."""
+        return objections_to(node, point, measures=self._measures(node))
+
+    def gradient_objections(self, node: Node, point: Point) -> tuple[Objection, ...]:
+        """The reasons to think that nobody takes the gradient, where the code leaves that open."""
+        is_doubted = self._measures(node) or (is_a_statistic(node, point) and not reaches_backward(node))
+        return (Objection.MEASURES,) if is_doubted else ()
 
     def is_reachable(self, node: Node) -> bool:
         return all(link.is_check or truth(link.test) in (None, link.holds) for link in conditions(node.path))
@@ -115,24 +129,21 @@ class Facts:
         vanishing = self.of(node).empty if points else None
         points = [p for p in points if self.can_happen(node, p) and not (vanishing and vanishing.events <= p.events)]
         if points and (stated := guards.stated_ranges(self.ranges, node)):
-            narrowed = Ranges(self.options.dtype, stated).of(operand)
+            narrowed = Ranges(self.options.dtype, self.ranges.assumptions, stated).of(operand)
             points = [point for point in points if narrowed.low <= point.value <= narrowed.high]
         return sorted(points, key=lambda point: point.cause is None)
 
     def fate(self, node: Node, bad: float) -> Fate:
         return fate_of(self.ranges, node, bad)
 
-    def value_hazard(self, node: Node, operand: Node, point: Point | None, bad: float = math.nan) -> Hazard | None:
-        """A hazard for an operation whose gradient is harmless, so that repairing its result is enough."""
+    def value_hazard(self, node: Node, operand: Node, point: Point | None, *objections: Objection) -> Hazard | None:
+        """A hazard for an operation that gives NaN and whose gradient is harmless, so that repairing it is enough."""
         if point is None or point.cause is None or not self.is_torch(node) or not self.can_happen(node, point):
             return None
-        if not self.is_ordinary(node, point):
+        fate = self.fate(node, math.nan)
+        if not fate.escapes or fate.is_expected:
             return None
-        return (
-            Hazard(node, operand, point, point.cause, "value")
-            if (fate := self.fate(node, bad)).escapes and not fate.is_expected
-            else None
-        )
+        return Hazard(node, operand, point, point.cause, "value", objections=objections + self.objections(node, point))
 
     def hazard(
         self,
@@ -142,37 +153,48 @@ class Facts:
         result: Callable[[Point], float],
         trained: Iterable[Node] = (),
     ) -> Hazard | None:
-        """The first of `points` that is evidence and does harm. `result` is finite where only the gradient fails."""
+        """The first of `points` that does harm and meets no objection, or else the first that meets the fewest.
+
+        `result` is what the operation gives at a point. It is finite where only the gradient fails.
+        """
         if not points or not self.is_torch(node):
             return None
-        trained = tuple(trained) or (operand,)
+        found = []
         for point in points:
-            cause, bad = point.cause, result(point)
-            if not self.is_ordinary(node, point):
-                continue
-            fate = self.fate(node, bad if not math.isfinite(bad) else math.nan)
-            if cause is None:
-                if not (self.options.strict or self._is_shown_by_masking(node, point, fate)):
-                    continue
-                cause = Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
-            if any(self.ranges.excludes(test, kept_if, point) for test, kept_if in fate.choices):
-                continue
-            escapes = fate.escapes or (fate.enters_softmax and not point.partial)
-            if not math.isfinite(bad) and escapes and not fate.is_expected:
-                return Hazard(node, operand, point, cause, "value")
-            if (
-                self.is_trained(node, *trained)
-                and not is_outside_training(node, point)
-                and not _stops_gradient(self.ranges, point, trained)
-                and (math.isfinite(bad) or fate.masked_by is not None)
-            ):
-                ends_with = node.traits.mended_in
-                if ends_with is None and _ends_at_a_clamp(self.ranges, point, trained):
-                    ends_with = CLAMP_CHANGE
-                if ends_with is None or self.options.torch.oldest < ends_with:
-                    masked_by = None if math.isfinite(bad) else fate.masked_by
-                    return Hazard(node, operand, point, cause, "gradient", masked_by, ends_with)
-        return None
+            if hazard := self._harm(node, operand, point, result(point), tuple(trained) or (operand,)):
+                if not hazard.objections:
+                    return hazard
+                found.append(hazard)
+        return min(
+            found,
+            key=lambda hazard: (Objection.NO_EVENT in hazard.objections, hazard.objections != (Objection.MEASURES,)),
+            default=None,
+        )
+
+    def _harm(self, node: Node, operand: Node, point: Point, bad: float, trained: tuple[Node, ...]) -> Hazard | None:
+        fate = self.fate(node, bad if not math.isfinite(bad) else math.nan)
+        if any(self.ranges.excludes(test, kept_if, point) for test, kept_if in fate.choices):
+            return None
+        cause = point.cause or Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
+        if point.cause is None and not self._is_shown_by_masking(node, point, fate):
+            objections: tuple[Objection, ...] = (Objection.NO_EVENT,)
+        else:
+            objections = self.objections(node, point)
+        escapes = fate.escapes or (fate.enters_softmax and not point.partial)
+        if not math.isfinite(bad) and escapes and not fate.is_expected:
+            return Hazard(node, operand, point, cause, "value", objections=objections)
+        if not (math.isfinite(bad) or fate.masked_by is not None) or not self.is_trained(node, *trained):
+            return None
+        if is_outside_training(node, point) or _stops_gradient(self.ranges, point, trained):
+            return None
+        ends_with = node.traits.mended_in
+        if ends_with is None and _ends_at_a_clamp(self.ranges, point, trained):
+            ends_with = CLAMP_CHANGE
+        if ends_with is not None and self.options.torch.oldest >= ends_with:
+            return None
+        masked_by = None if math.isfinite(bad) else fate.masked_by
+        objections += self.gradient_objections(node, point)
+        return Hazard(node, operand, point, cause, "gradient", masked_by, ends_with, objections)
 
     def _is_shown_by_masking(self, node: Node, point: Point, fate: Fate) -> bool:
         """Whether the author masks or repairs this very value afterwards, which shows that it happens."""
@@ -196,6 +218,14 @@ class Facts:
         if not self.options.strict or value.origin is Origin.FIXED or value.kind is Kind.NUMBER:
             return []
         return [event(operand, edge) for edge in edges if value.low <= edge <= value.high]
+
+
+def _uses_numpy(file: SourceFile, block: Block | None) -> bool:
+    """Whether a definition calls NumPy, converts to it, or is annotated with its arrays."""
+    aliases = [name for name, dotted in file.outline.imports.items() if dotted.partition(".")[0] == "numpy"]
+    if file.contents_of(block).mentions(*aliases, "np", "numpy", "from_numpy", "ndarray"):
+        return True
+    return block is not None and not block.annotation_words.isdisjoint((*aliases, "ndarray"))
 
 
 def _stops_gradient(ranges: Ranges, point: Point, trained: Iterable[Node]) -> bool:

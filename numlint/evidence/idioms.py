@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
-
-from numlint.analysis.facts import Facts
 from numlint.analysis.fate import onward
-from numlint.analysis.leaves import is_scale_name
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import Kind, Origin, Point, Why, event
-from numlint.evidence.roles import Role, role_of, words_of
+from numlint.evidence.facts import Facts
+from numlint.evidence.names import role_of
 from numlint.ir.graph import upstream
+from numlint.ir.hints import Hint, Role
 from numlint.ir.kinds import CHANGED, Bounds, Builtin, Checked, Const, GetItem, Input, Is, Items, Name, Unknown
 from numlint.ir.node import Node
 from numlint.ir.paths import conditions
@@ -19,7 +17,6 @@ from numlint.ops.operation import Family
 from numlint.ops.table import Op
 
 _LARGEST_EPSILON = 1e-4
-_OF_ITS_OWN_RANGE = re.compile(rf"^torch\.|rand|uniform|sample|{CHANGED}")
 _OF_FORM = (Family.SIZE, Builtin, Is)  # tests of these say nothing about the elements
 
 
@@ -50,7 +47,7 @@ def _implied(facts: Facts, node: Node, operand: Node, has_zero: bool) -> Point |
 def is_weighting(facts: Facts, exponent: Node) -> bool:
     """Whether an exponent holds the fractions of a weighted geometric mean."""
     value = facts.of(exponent)
-    return value.kind is not Kind.NUMBER and value.dtype in FLOATS and "weights" in words_of(base(exponent).label)
+    return value.kind is not Kind.NUMBER and value.dtype in FLOATS and base(exponent).suggests(Hint.EXPONENTS)
 
 
 def _may_be_guarded(node: Node, operand: Node) -> bool:
@@ -79,9 +76,9 @@ def _complement_at_its_edge(facts: Facts, node: Node, operand: Node) -> Point | 
     source = base(share[0] if is_square else share)
     # What is computed in view has events of its own, and a schedule stays inside its range.
     is_given = isinstance(source, Input) or (
-        isinstance(source, Unknown) and not _OF_ITS_OWN_RANGE.search(source.called or "")
+        isinstance(source, Unknown) and source.called != CHANGED and not source.call_suggests(Hint.SAMPLES)
     )
-    if not is_given or is_scale_name(source.label):
+    if not is_given or source.suggests(Hint.SCALE):
         return None
     if is_logged:
         return event(
@@ -92,7 +89,7 @@ def _complement_at_its_edge(facts: Facts, node: Node, operand: Node) -> Point | 
 
 def _at_the_edge(facts: Facts, node: Node, operand: Node) -> Point | None:
     if node.op is Op.atanh:
-        is_action = isinstance(operand, Input) and not {"act", "action", "actions"}.isdisjoint(words_of(operand.label))
+        is_action = isinstance(operand, Input) and operand.suggests(Hint.ACTION)
         return event(operand, 1.0, Why.SATURATED, "is 1 for an action at its bound") if is_action else None
     steps = upstream(operand, stop=lambda step: family(step) not in (Family.ARITHMETIC, GetItem, Family.VIEW), most=20)
     if any(facts.of(step).form == "unit" for step in steps):
@@ -134,7 +131,8 @@ def _is_normalised_difference(node: Node, divisor: Node) -> bool:
     """`(a - b) / (a + b)`, and an F-score's `precision * recall / (precision + recall)`."""
     if node.op is not Op.div or divisor.op is not Op.add:
         return False
-    if {"precision", "recall"} <= {step.label for step in upstream(divisor, most=6)}:
+    terms = upstream(divisor, most=6)
+    if all(any(term.suggests(hint) for term in terms) for hint in (Hint.PRECISION, Hint.RECALL)):
         return True
     return node[0].op is Op.sub and {*map(Node.identity, node[0].operands)} == {*map(Node.identity, divisor.operands)}
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from itertools import takewhile
 
-from numlint.analysis.facts import Facts, Hazard
 from numlint.analysis.relations import family
+from numlint.evidence.facts import Facts, Hazard
 from numlint.ir.kinds import After, Branch, Checked, Element, GetItem, Items
 from numlint.ir.node import Node
 from numlint.ops.operation import Family

@@ -1,0 +1,303 @@
+"""Lower one entry point together with the helpers that its arguments could break, and apply the rules to it.
+
+A helper's hazard is *latent* if the helper alone cannot tell whether the event happens, as in `a / b`. Its `Summary`
+says so, and then it is lowered into each caller, where the arguments are in view.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from numlint.analysis.relations import family
+from numlint.engine.triage import LARGEST_SHORT_HELPER, triage_of
+from numlint.evidence import names as name_reader
+from numlint.evidence.facts import Facts, Hazard
+from numlint.evidence.judgement import Objection
+from numlint.evidence.names import role_of
+from numlint.evidence.singular import critical_operand
+from numlint.ir.graph import Graph
+from numlint.ir.hints import Role
+from numlint.ir.kinds import Apply, Branch, LayerCall, Unknown
+from numlint.ir.node import Node
+from numlint.model.finding import Options, SourceError, Span
+from numlint.ops.dtypes import HALVES
+from numlint.ops.operation import Family
+from numlint.project.calls import Callee, callees
+from numlint.project.classes import inherited_readers, member
+from numlint.project.contents import Contents, dotted_name
+from numlint.project.files import SourceFile, Symbol
+from numlint.project.index import Project
+from numlint.project.outline import Block
+from numlint.rule import Rule
+from numlint.rule.registry import all_rules
+
+_MOST_STEPS_FROM_AN_ARGUMENT = 3  # of arithmetic. Further on, no caller's event is likely to last
+_NAMES_DECIDE = (Objection.MEASURES, Objection.RIGHT_ANSWER)  # a caller's own name can overrule these
+_MOST_SUMMARIES_KEPT = 20_000
+
+Place = tuple[str, int]  # a function's path and first line, which unlike its `Symbol` keeps no file in memory
+
+
+class Suspect(NamedTuple):
+    rule: Rule
+    facts: Facts
+    hazard: Hazard
+    message: str
+
+
+class Opening(NamedTuple):
+    """The calls that are lowered into an entry point for the sake of their own operations."""
+
+    names: frozenset[str] = frozenset()  # by which they are made
+    places: frozenset[Place] = frozenset()
+
+    def __or__(self, other: Opening) -> Opening:
+        return Opening(self.names | other.names, self.places | other.places)
+
+
+class Examination(NamedTuple):
+    facts: Facts
+    suspects: list[Suspect]
+    latent: list[Node]  # the operations that a caller's arguments could break
+
+
+class Summary(NamedTuple):
+    latent: Opening = Opening()  # what a caller has to lower to get to the latent hazards; empty if there are none
+    reported: frozenset[tuple[str, Span]] = frozenset()  # the rules and operations that are findings whoever calls it
+
+
+# For helpers in other files, by `_summary_key`: the summary, and a hash of each file that it rests on.
+_kept_summaries: dict[object, tuple[Summary, dict[str, int]]] = {}
+
+
+def place_of(file: SourceFile, block: Block | None) -> Place:
+    return str(file.path), block.first if block else 0
+
+
+class Examiner:
+    def __init__(self, project: Project, file: SourceFile, options: Options) -> None:
+        """`file` is the one that is checked."""
+        self.project, self.file, self.options = project, file, options
+        self._examinations: dict[object, Examination] = {}
+        self._summaries: dict[object, Summary] = {}
+        self._openings: dict[object, Opening] = {}
+        self._underway: set[Block] = set()  # being summarised, which ends a recursion
+
+    def rules_for(self, file: SourceFile, code: Contents, inherited: Iterable[Rule] = ()) -> tuple[Rule, ...]:
+        """The rules that could find something in `code`, or that its caller's code calls for."""
+        rules = all_rules().values()
+        if self.options.dtype in HALVES or code.is_partial:
+            return tuple(rules)
+        names = {rule.name for rule in inherited}
+        return tuple(
+            rule
+            for rule in rules
+            if rule.name in names
+            or (
+                (rule.trigger is None or rule.trigger(code)) and (rule.requires is None or rule.requires(file.contents))
+            )
+        )
+
+    def lower(self, file: SourceFile, block: Block | None, eager: Iterable[str] = ()) -> Graph:
+        """The graph of an entry point. The calls of `eager` are lowered at once, and any other when it matters."""
+        from numlint.lower.inlining import lower_entry  # libcst is slow to import, and most commits need none
+
+        return lower_entry(file, block, self.project, frozenset({*eager, *triage_of(file).held}), name_reader)
+
+    def facts_of(self, file: SourceFile, block: Block | None, eager: Iterable[str] = ()) -> Facts:
+        return Facts(self.lower(file, block, eager), self.options, self.project)
+
+    def is_worth_examining(self, file: SourceFile, block: Block | None) -> bool:
+        contents = file.contents_of(block)
+        rules = self.rules_for(file, contents)
+        return triage_of(file).shows(contents, rules) or bool(self.opening(file, block, rules).places)
+
+    def opening(self, file: SourceFile, block: Block | None, rules: tuple[Rule, ...]) -> Opening:
+        """The helpers of a definition that it could break, and for a constructor the methods that it could."""
+        key = (file, block, *(rule.name for rule in rules))
+        if key not in self._openings:
+            opening = Opening()
+            for callee in callees(self.project, file, block):
+                if callee.function.block is not block and not _is_delegate(block, callee.function.block):
+                    opening |= self._opening_for(file, callee, rules)
+            if block is not None and block.owner is not None and block.name == "__init__":
+                for method in inherited_readers(self.project, Symbol(file, block.owner)):
+                    is_held = not triage_of(file).held.keys().isdisjoint(method.contents.used_on_self)
+                    if method.contents.size <= LARGEST_SHORT_HELPER and (
+                        is_held or self._shows_operation(method, rules)
+                    ):
+                        opening |= _only(method, method.block.name)
+            self._openings[key] = opening
+        return self._openings[key]
+
+    def _opening_for(self, file: SourceFile, callee: Callee, rules: tuple[Rule, ...]) -> Opening:
+        function, itself = callee.function, _only(callee.function, callee.name)
+        if _undoes_a_default(self.project, callee) and self._shows_operation(function, rules):
+            return itself
+        if callee.only_makes or function.contents.size > LARGEST_SHORT_HELPER:
+            return Opening()
+        passed = {dotted_name(argument) for argument in callee.call.args}
+        if "self" in passed or any(f"self.{name}" in passed for name in triage_of(file).held):
+            return itself  # it gets layers to call, of which it knows nothing by itself
+        latent = self.summary(function, rules).latent
+        return itself | latent if latent.places else Opening()
+
+    def _shows_operation(self, function: Symbol, inherited: tuple[Rule, ...]) -> bool:
+        rules = self.rules_for(function.file, function.contents, inherited)
+        return triage_of(function.file).shows(function.contents, rules)
+
+    def summary(self, function: Symbol, inherited: tuple[Rule, ...]) -> Summary:
+        """What a function's callers need to know of it, where they call for the `inherited` rules."""
+        file, block = function
+        own = self.rules_for(file, function.contents)
+        extra = [rule for rule in inherited if rule not in own and triage_of(file).shows(function.contents, [rule])]
+        rules = self.rules_for(file, function.contents, extra) if extra else own
+        key = (*place_of(file, block), hash(file.text), *(rule.name for rule in rules), self.options)
+        if key not in self._summaries:
+            if block in self._underway:
+                return Summary()
+            self._underway.add(block)
+            is_own = file is self.file
+            self._summaries[key] = (
+                self._summarise(function, rules) if is_own else self._kept_summary(key, function, rules)
+            )
+            self._underway.remove(block)
+        return self._summaries[key]
+
+    def _kept_summary(self, key: object, function: Symbol, rules: tuple[Rule, ...]) -> Summary:
+        """A helper that many files import is examined once, for as long as the files that it reads stay the same."""
+        if key in _kept_summaries:
+            summary, hashes = _kept_summaries[key]
+            if self.project.still_has(hashes):
+                return summary
+        apart = Examiner(self.project.apart(), function.file, self.options)
+        apart._underway = self._underway
+        summary, hashes = apart._summarise(function, rules), apart.project.hashes()
+        self.project.consulted.update(hashes)
+        if len(_kept_summaries) >= _MOST_SUMMARIES_KEPT:
+            _kept_summaries.clear()
+        _kept_summaries[key] = summary, hashes
+        return summary
+
+    def _summarise(self, function: Symbol, rules: tuple[Rule, ...]) -> Summary:
+        opening = self.opening(*function, rules)
+        if not opening.places and not triage_of(function.file).shows(function.contents, rules):
+            return Summary()
+        try:
+            _, suspects, latent = self._examine(*function, rules, opening)
+        except SourceError:
+            return Summary()  # reported when that file is checked itself
+        sites = [site for node in latent for site in (node.site, *node.site.calls())]
+        places = frozenset(place_of(site.definition.file, site.definition.block) for site in sites)
+        names = frozenset((site.callee or "").rpartition(".")[2] for node in latent for site in node.site.calls())
+        shown = [suspect for suspect in suspects if not suspect.hazard.objections]
+        return Summary(
+            Opening(names, places), frozenset((each.rule.name, each.hazard.node.site.span) for each in shown)
+        )
+
+    def examine(self, file: SourceFile, block: Block | None) -> Examination:
+        rules = self.rules_for(file, file.contents_of(block))
+        return self._examine(file, block, rules, self.opening(file, block, rules))
+
+    def _examine(self, file: SourceFile, block: Block | None, rules: tuple[Rule, ...], opening: Opening) -> Examination:
+        key = (file, block, *(rule.name for rule in rules), opening)
+        if key not in self._examinations:
+            facts = self.facts_of(file, block, opening.names)
+            nodes = [node for node in facts.graph.nodes if not node.discarded and _counts(node, file, block, opening)]
+            called_for = [rule for rule in rules if rule.trigger and not rule.trigger(file.contents_of(block))]
+            for definition in {node.site.definition for node in nodes}:
+                rules = self.rules_for(definition.file, definition.file.contents_of(definition.block), rules)
+            self._examinations[key] = _apply(rules, called_for, facts, nodes)
+        return self._examinations[key]
+
+
+def _counts(node: Node, file: SourceFile, block: Block | None, opening: Opening) -> bool:
+    """Whether the rules look at a node. A helper that is lowered only for its result has its own examination."""
+    home = node.site.definition
+    if home.file is file and (
+        home.block in (block, None) or home.block.kind == "value" or home.block.name == "__init__"
+    ):
+        return True
+    return place_of(home.file, home.block) in opening.places
+
+
+def _only(function: Symbol, name: str) -> Opening:
+    return Opening(frozenset({name}), frozenset({place_of(*function)}))
+
+
+def _apply(rules: Iterable[Rule], called_for: list[Rule], facts: Facts, nodes: list[Node]) -> Examination:
+    """`called_for` are the rules that only a caller's code triggers, and that cannot be decided without it."""
+    rules_for = defaultdict(list)
+    for rule in rules:
+        for op in rule.operations:
+            rules_for[op].append(rule)
+    suspects, latent = [], []
+    for node in nodes:
+        if node.op not in rules_for:
+            continue
+        suspect = suspect_at(rules_for[node.op], facts, node)
+        if suspect is not None and facts.is_reachable(node):
+            suspects.append(suspect)
+        is_open = node not in facts.decided or any(node.op in rule.operations for rule in called_for)
+        objections = suspect.hazard.objections if suspect else ()
+        if (is_open and _is_near_an_argument(node)) or (objections and set(objections).issubset(_NAMES_DECIDE)):
+            latent.append(node)
+    return Examination(facts, suspects, latent)
+
+
+def _is_near_an_argument(operation: Node) -> bool:
+    operand = critical_operand(operation) if operation.traits.singular else None
+    pending = dict.fromkeys([operand] if operand else operation.operands, 0)
+    order = list(pending)
+    for node in order:
+        if node.is_argument:
+            return True
+        steps = pending[node] + (isinstance(node, Apply) and family(node) not in (Family.VIEW, Family.CAST))
+        if (
+            steps <= _MOST_STEPS_FROM_AN_ARGUMENT
+            and not isinstance(node, (Unknown, LayerCall))
+            and family(node) is not Family.SIZE
+        ):
+            fresh = [
+                each for each in (node.args[1:] if isinstance(node, Branch) else node.operands) if each not in pending
+            ]
+            pending |= dict.fromkeys(fresh, steps)
+            order += fresh
+    return False
+
+
+def suspect_at(rules: Iterable[Rule], facts: Facts, node: Node) -> Suspect | None:
+    """What the first rule finds that meets no objection, or else what the first finds at all."""
+    found = None
+    for rule in rules:
+        if node.op in rule.operations and (hit := rule.check(facts, node)):
+            if not hit.hazard.objections:
+                return Suspect(rule, facts, *hit)
+            found = found or Suspect(rule, facts, *hit)
+    return found
+
+
+def _is_delegate(caller: Block | None, callee: Block) -> bool:
+    """Whether a function only hands its own callers' arguments on to one of the same name."""
+    return caller is not None and caller.name == callee.name != "forward"
+
+
+def _undoes_a_default(project: Project, callee: Callee) -> bool:
+    """Whether a call, or the one that makes its object, passes a zero for an epsilon or for a positive default."""
+    if callee.only_makes and callee.made_by:
+        function = member(project, callee.made_by[0], "__init__")
+    else:
+        function = callee.function
+    if function is None:
+        return False
+    call, parameters = callee.call, [name for name in function.block.parameters if name not in ("self", "cls")]
+    given = [*zip(parameters, call.args, strict=False), *((each.arg or "", each.value) for each in call.keywords)]
+    zeros = [
+        name
+        for name, value in given
+        if isinstance(value, ast.Constant) and type(value.value) in (int, float) and not value.value
+    ]
+    return any(role_of(name) is Role.EPSILON or function.block.has_positive_default(name) for name in zeros)

@@ -1,0 +1,50 @@
+"""Whether other code writes to an attribute that a constructor leaves unwritten."""
+
+from __future__ import annotations
+
+import ast
+
+from numlint.evidence.names import suggests
+from numlint.ir.hints import Hint
+from numlint.ir.node import Node
+from numlint.project.contents import Contents, dotted_name, is_in_place, last_name
+from numlint.project.files import SourceFile
+from numlint.project.index import Project
+
+_MOST_FILES = 30
+
+
+def is_written_elsewhere(project: Project, holder: Node) -> bool:
+    """Whether its file, or one that uses its class, writes to an attribute of its name or to every parameter."""
+    file, block = holder.site.definition.file, holder.site.definition.block
+    name = holder.label
+    if sum(target.attr == name for target, _ in file.contents.stored_attributes) > 1:
+        return True
+    paths = project.mentioning(file, block.owner.name) if block and block.owner else None
+    users = filter(None, map(project.file, (paths or [])[:_MOST_FILES]))
+    is_loaded = any(suggests(word, Hint.PRETRAINED) for word in _words_and_bases(file))
+    return is_loaded or name in file.contents.constants or any(_writes(each, name) for each in (file, *users))
+
+
+def _words_and_bases(file: SourceFile) -> list[str]:
+    return [*file.contents.words, *(base for block in file.outline.names.values() for base in block.bases)]
+
+
+def _writes(file: SourceFile, name: str) -> bool:
+    contents = file.contents
+    written = [
+        *contents.changed_in_place,
+        *(each.value for each, _ in contents.stored_attributes if each.attr == "data"),
+    ]
+    written += [
+        call.args[0] for call in contents.calls if call.args and suggests(last_name(call.func), Hint.INITIALISES)
+    ]
+    if any(dotted_name(each).removesuffix(".data").endswith(f".{name}") for each in written):
+        return True
+    return any(_initialises_every_parameter(file.contents_of(block)) for block in file.outline.functions)
+
+
+def _initialises_every_parameter(function: Contents) -> bool:
+    walks = ast.For in function.kinds and not function.called.isdisjoint(("parameters", "named_parameters"))
+    fills = [name for name in function.called if is_in_place(name) and name != "requires_grad_" and "clip" not in name]
+    return walks and (bool(fills) or function.mentions("init"))

@@ -1,0 +1,98 @@
+"""The one way in which the static pass reads a project, so that unsaved text can stand in for what is on disk."""
+
+from __future__ import annotations
+
+import os
+import tokenize
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Protocol
+
+from numlint.model.queries import MENTION, PRESENCE, SEPARATOR
+from numlint.project.mentions import MentionIndex
+
+_LARGEST_HELPER_FILE = 2_000_000
+
+
+class FileSystem(Protocol):
+    """Paths are absolute."""
+
+    def read(self, path: str) -> str | None:
+        """A file's text with LF line ends; None if there is no such file, or it cannot be read."""
+
+    def exists(self, path: str) -> bool: ...
+
+    def holds_python(self, folder: str) -> bool:
+        """Whether a folder itself has a Python file in it."""
+
+    def mentioning(self, root: str, word: str) -> list[str] | None:
+        """The Python files below `root` whose text has `word` in it; None if there are too many files to look."""
+
+
+def answer(files: FileSystem, query: str) -> str:
+    """The answer to one of the queries of `model/queries.py`, as a text."""
+    kind, path, *word = query.split(SEPARATOR)
+    if kind == MENTION:
+        return repr(files.mentioning(path, *word))
+    return repr(files.exists(path) if kind == PRESENCE else files.holds_python(path))
+
+
+class Disk:
+    """The saved files. It lists and searches a project once, so make a new one after files have changed."""
+
+    def __init__(self, index_of: Callable[[str], MentionIndex] | None = None) -> None:
+        # An index holds a project's text, so by default only a few are kept.
+        self._index_of = index_of or lru_cache(maxsize=4)(MentionIndex)
+        self._holds_python: dict[str, bool] = {}
+
+    def read(self, path: str) -> str | None:
+        if not os.path.isfile(path) or (status := os.stat(path)).st_size > _LARGEST_HELPER_FILE:
+            return None
+        return _decoded(path, (status.st_mtime_ns, status.st_ctime_ns, status.st_size))
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
+
+    def holds_python(self, folder: str) -> bool:
+        if folder not in self._holds_python:
+            _, _, names = next(os.walk(folder), (folder, [], []))
+            self._holds_python[folder] = any(name.endswith(".py") for name in names)
+        return self._holds_python[folder]
+
+    def mentioning(self, root: str, word: str) -> list[str] | None:
+        return self._index_of(root).mentioning(word)
+
+
+@lru_cache(maxsize=256)
+def _decoded(path: str, _version: tuple[int, ...]) -> str | None:
+    try:
+        with tokenize.open(path) as stream:
+            return stream.read()
+    except (OSError, SyntaxError, UnicodeError, LookupError):
+        return None  # reported when that file is checked itself
+
+
+class Overlay:
+    """Unsaved texts by path, over other files or over none."""
+
+    def __init__(self, texts: Mapping[str, str], below: FileSystem | None = None) -> None:
+        self._texts, self._below = texts, below
+
+    def read(self, path: str) -> str | None:
+        if path in self._texts:
+            return self._texts[path]
+        return self._below.read(path) if self._below else None
+
+    def exists(self, path: str) -> bool:
+        return path in self._texts or (self._below is not None and self._below.exists(path))
+
+    def holds_python(self, folder: str) -> bool:
+        is_unsaved = any(os.path.dirname(path) == folder and path.endswith(".py") for path in self._texts)
+        return is_unsaved or (self._below is not None and self._below.holds_python(folder))
+
+    def mentioning(self, root: str, word: str) -> list[str] | None:
+        saved = self._below.mentioning(root, word) if self._below else []
+        if saved is None:
+            return None
+        unsaved = [path for path, text in self._texts.items() if path.startswith(root) and word in text]
+        return sorted({*(path for path in saved if path not in self._texts), *unsaved})

@@ -1,0 +1,97 @@
+"""Which of a project's files have a word in them. Only those need be parsed to find who uses a definition."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from typing import TypedDict
+
+MOST_ENTRIES = 50_000  # files and folders of any kind
+MOST_BYTES = 200_000_000  # of Python
+_NOT_SOURCE = frozenset({"__pycache__", "node_modules", "site-packages", "dist-packages"})
+_CLOCK_TICK_NS = 2 * 10**9  # the coarsest that a file system records
+
+
+class Stored(TypedDict):
+    stamps: dict[str, str]
+    answers: dict[str, list[str]]
+
+
+class MentionIndex:
+    """The answers that were asked for. Given an earlier index, it reads only the files that have changed since."""
+
+    def __init__(self, root: str, earlier: Stored | None = None) -> None:
+        self._stamps = _stamps_below(root)
+        self._contents: dict[str, bytes] = {}
+        self._answers: dict[str, list[str]] = {}
+        if earlier and self._stamps is not None:
+            same = {path for path, stamp in self._stamps.items() if stamp and earlier["stamps"].get(path) == stamp}
+            changed = self._stamps.keys() - same
+            for word, paths in earlier["answers"].items():
+                self._answers[word] = sorted([*same.intersection(paths), *self._search(word, changed)])
+
+    def mentioning(self, word: str) -> list[str] | None:
+        """The paths in order; None if the project is past the limits."""
+        if self._stamps is None:
+            return None
+        if word not in self._answers:
+            self._answers[word] = sorted(self._search(word, set(self._stamps)))
+        return self._answers[word]
+
+    def to_store(self) -> Stored:
+        return {"stamps": self._stamps or {}, "answers": self._answers}
+
+    def _search(self, word: str, paths: set[str]) -> list[str]:
+        if not word.isascii():  # its bytes depend on each file's encoding
+            return list(paths)
+        sought = word.encode()
+        return [path for path in paths if sought in self._content(path)]
+
+    def _content(self, path: str) -> bytes:
+        if path not in self._contents:
+            try:
+                with open(path, "rb") as file:
+                    self._contents[path] = file.read()
+            except OSError:
+                self._contents[path] = b""
+        return self._contents[path]
+
+
+def _stamps_below(root: str) -> dict[str, str] | None:
+    """For each Python file, a text that changes when it does. It is empty for one that has only just changed."""
+    stamps, size, settled_before = {}, 0, time.time_ns() - _CLOCK_TICK_NS
+    for count, path in enumerate(_paths_below(root)):
+        if count > MOST_ENTRIES or size > MOST_BYTES:
+            return None
+        try:
+            status = os.stat(path) if path.endswith(".py") else None
+        except OSError:
+            continue
+        if status is not None and stat.S_ISREG(status.st_mode):
+            is_settled = max(status.st_mtime_ns, status.st_ctime_ns) < settled_before
+            stamps[path] = f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}" if is_settled else ""
+            size += status.st_size
+    return stamps
+
+
+def _paths_below(root: str) -> Iterator[str]:
+    is_shared = is_shared_folder(root)
+    for folder, subfolders, names in os.walk(root):
+        if "pyvenv.cfg" in names and folder != root:
+            subfolders.clear()
+            continue
+        subfolders[:] = [name for name in subfolders if not (is_shared or name in _NOT_SOURCE or name.startswith("."))]
+        yield folder
+        yield from (os.path.join(folder, name) for name in names)
+
+
+def is_shared_folder(folder: str) -> bool:
+    """Whether many unrelated things lie below a folder, as below the home folder, so that it is no project."""
+    import tempfile
+
+    is_top = os.path.dirname(folder) == folder
+    return (
+        is_top or os.path.basename(folder) in _NOT_SOURCE or folder in (os.path.expanduser("~"), tempfile.gettempdir())
+    )
