@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 from numlint.cli.arguments import version
 from numlint.cli.output import say, write_file, write_stdout
-from numlint.documents.paths import shown_from, working_root
 from numlint.model.finding import Finding
 from numlint.model.problems import FAILURES, PROBLEMS
+from numlint.policy.file_names import FileNames
 from numlint.policy.selection import catalogue
-from numlint.report.contents import Entry, Report
+from numlint.report.entries import Report
 from numlint.report.plain import counted, without_runner_commands
 from numlint.report.style import stdout_takes_colour
 from numlint.runner.checker import Checked
@@ -40,14 +40,14 @@ def build_report(options: Namespace, results: Sequence[Checked], fixes: int) -> 
         from numlint.runner.repros import ReproWriter
 
         writer = ReproWriter(options.repro_dir)
-    root = os.path.realpath(working_root())
+    names = FileNames()
     entries = []
     for document, found, code in shown_findings(options, results):
-        finding = replace(found, path=document.shown_path)
+        entry = names.entry(replace(found, path=document.path), document.listing, code)
+        finding = entry.finding
         problem = PROBLEMS[finding.rule].level if finding.rule in PROBLEMS else None
         repro = writer.write(document, finding) if writer and finding.outcome.proof else None
-        repository_path = shown_from(root, os.path.realpath(document.path))
-        entries.append(Entry(finding, document.listing, repository_path, code, problem, repro))
+        entries.append(entry._replace(problem=problem, repro=repro))
     return Report(
         entries,
         files=len(results),

@@ -21,10 +21,14 @@ def repository_root(folder: str) -> str | None:
     return next((each for each in folder_and_parents(folder) if os.path.exists(os.path.join(each, ".git"))), None)
 
 
-@cache
 def working_root() -> str:
     """The top of the repository that holds the working directory, or else that directory."""
-    return repository_root(os.getcwd()) or os.getcwd()
+    return _root_of(os.getcwd())
+
+
+@cache
+def _root_of(folder: str) -> str:
+    return repository_root(folder) or folder
 
 
 def absolute(path: str) -> str:

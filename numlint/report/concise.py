@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numlint.report import wording
-from numlint.report.contents import Entry, Report
+from numlint.report.entries import Entry, Report
 from numlint.report.plain import printable
 from numlint.report.style import paint
 
@@ -17,4 +17,5 @@ def _line(entry: Entry, colour: bool) -> str:
     place = paint(printable(wording.place(finding, entry.listing)), "strong", colour)
     title = paint(f"{entry.level}[{finding.rule}]", entry.level, colour)
     verdict = "" if entry.problem else f" ({wording.verdict(finding)})"
-    return f"{place}: {title} {printable(finding.message)}{verdict}"
+    trail = wording.bracketed([wording.note_at(note.path, note) for note in entry.notes_elsewhere])
+    return f"{place}: {title} {printable(finding.message + trail)}{verdict}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from numlint.report import wording
-from numlint.report.contents import Entry, Report
+from numlint.report.entries import Entry, Report
 from numlint.report.plain import counted, printable
 from numlint.report.text import render_entry
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from numlint.model.finding import Span
 from numlint.report import wording
-from numlint.report.contents import Entry, Report
+from numlint.report.entries import Entry, Report
 from numlint.report.plain import printable, to_json
 
 _SEVERITIES = {"error": "critical", "warning": "major", "note": "info"}
@@ -14,12 +15,20 @@ def render(report: Report) -> str:
 
 
 def _issue(entry: Entry, fingerprint: str) -> dict[str, object]:
-    span = entry.file_span
     verdict = "" if entry.problem else f" ({'; '.join(wording.evidence(entry.finding))})"
-    return {
+    # GitLab's pages leave out `other_locations`, so the description names them too.
+    message = entry.finding.message + wording.bracketed(wording.trail(entry))
+    issue: dict[str, object] = {
         "check_name": entry.finding.rule,
-        "description": printable(wording.cell_prefix(entry) + entry.finding.message + verdict),
+        "description": printable(wording.cell_prefix(entry) + message + verdict),
         "fingerprint": fingerprint,
         "severity": _SEVERITIES[entry.level],
-        "location": {"path": entry.repository_path, "lines": {"begin": span.line, "end": span.end_line}},
+        "location": _location(entry.repository_path, entry.file_span),
     }
+    if notes := entry.notes_elsewhere:
+        issue["other_locations"] = [_location(entry.repository_path_of(note), note.span) for note in notes]
+    return issue
+
+
+def _location(path: str, span: Span) -> dict[str, object]:
+    return {"path": path, "lines": {"begin": span.line, "end": span.end_line}}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from numlint.model.finding import Fix, Proof, Span
+from numlint.model.finding import Fix, Note, Proof, Span
 from numlint.model.listing import Listing
-from numlint.report.contents import Entry, Report
+from numlint.report.entries import Entry, Report
 from numlint.report.plain import to_json
 
 FORMAT_VERSION = 1
@@ -35,10 +35,15 @@ def _finding(entry: Entry) -> dict[str, object]:
         "verdict": finding.outcome.verdict,
         "reason": finding.outcome.reason,
         "proof": finding.outcome.proof and _proof(finding.outcome.proof),
-        "notes": [{**_position(note.span, listing), "text": note.text} for note in finding.notes],
+        "notes": [_note(entry, note) for note in finding.notes],
         "fix": finding.fix and _fix(finding.fix, listing),
         "repro": entry.repro,
     }
+
+
+def _note(entry: Entry, note: Note) -> dict[str, object]:
+    listing = Listing() if note.path else entry.listing  # another file has none of this one's cells
+    return {"path": note.path or entry.finding.path, **_position(note.span, listing), "text": note.text}
 
 
 def _position(span: Span, listing: Listing) -> dict[str, object]:

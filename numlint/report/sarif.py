@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Protocol
 from urllib.parse import quote
 
-from numlint.model.finding import Fix, Span
+from numlint.model.finding import Fix, Note, Span
 from numlint.report import wording
-from numlint.report.contents import Entry, Report
+from numlint.report.entries import Entry, Report
 from numlint.report.plain import printable, to_json
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -56,14 +56,15 @@ def _result(entry: Entry, fingerprint: str, rule_index: int) -> Json:
         "ruleIndex": rule_index,
         "level": entry.level,
         "message": _message(wording.cell_prefix(entry) + first, *rest),
-        "locations": [_location(entry, finding.span)],
+        "locations": [_location(entry.repository_path, entry.file_span)],
         # GitHub's upload action computes primaryLocationLineHash itself, and warns about any other value there.
         "partialFingerprints": {"numlint/v1": fingerprint},
         "properties": {"verdict": finding.outcome.verdict},
     }
     if finding.notes:
-        steps = [*((note.span, note.text) for note in finding.notes if not note.path), (finding.span, finding.message)]
-        flow = [{"location": {**_location(entry, span), "message": _message(text)}} for span, text in steps]
+        steps = [_step(entry, note) for note in (*finding.notes, Note(finding.span, finding.message))]
+        flow = [{"location": step} for step in steps]
+        result["relatedLocations"] = [{"id": number, **step} for number, step in enumerate(steps[:-1], 1)]
         result["codeFlows"] = [{"threadFlows": [{"locations": flow}]}]
     if finding.fix and not entry.listing.cells:
         result["fixes"] = [_fix(entry, finding.fix)]
@@ -76,17 +77,21 @@ def _message(*lines: str) -> Json:
     return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", text) if "](" in text else text}
 
 
-def _artifact(entry: Entry) -> Json:
-    return {"uri": quote(os.fsencode(entry.repository_path))}
+def _artifact(path: str) -> Json:
+    return {"uri": quote(os.fsencode(path))}
 
 
 def _region(span: Span) -> Json:
     return dict(zip(("startLine", "startColumn", "endLine", "endColumn"), span, strict=True))
 
 
-def _location(entry: Entry, span: Span) -> Json:
-    region = _region(entry.listing.in_file(span))
-    return {"physicalLocation": {"artifactLocation": _artifact(entry), "region": region}}
+def _location(path: str, span: Span) -> Json:
+    return {"physicalLocation": {"artifactLocation": _artifact(path), "region": _region(span)}}
+
+
+def _step(entry: Entry, note: Note) -> Json:
+    span = note.span if note.path else entry.listing.in_file(note.span)
+    return {**_location(entry.repository_path_of(note), span), "message": _message(note.text)}
 
 
 def _fix(entry: Entry, fix: Fix) -> Json:
@@ -94,5 +99,5 @@ def _fix(entry: Entry, fix: Fix) -> Json:
         {"deletedRegion": _region(span), **({"insertedContent": {"text": text}} if text else {})}
         for span, text in sorted(fix.edits, reverse=True)
     ]
-    change = {"artifactLocation": _artifact(entry), "replacements": replacements}
+    change = {"artifactLocation": _artifact(entry.repository_path), "replacements": replacements}
     return {"description": _message(wording.fix_heading(fix)), "artifactChanges": [change]}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from numlint.model.finding import Edit, Fix, Span
+from numlint.model.finding import Edit, Fix, Note, Span
 from numlint.model.listing import Listing, apply_edits
 from numlint.report.plain import printable
 from numlint.report.style import Role
@@ -15,7 +15,7 @@ _LEAD_IN = 40  # characters kept before the point of interest when a line is cut
 _MOST_MARKED_LINES = 6
 
 
-class Mark(NamedTuple):
+class Underline(NamedTuple):
     span: Span
     symbol: str
     role: Role
@@ -29,9 +29,9 @@ class Row(NamedTuple):
     bar: str = "|"
 
 
-def marked_rows(listing: Listing, marks: Sequence[Mark]) -> list[Row]:
+def marked_rows(listing: Listing, marks: Sequence[Underline]) -> list[Row]:
     """The lines that `marks` touch, each followed by its underlines. The first mark is the main one."""
-    by_line: dict[int, list[Mark]] = {}
+    by_line: dict[int, list[Underline]] = {}
     for mark in marks:
         for piece in _by_line(listing, mark):
             by_line.setdefault(piece.span.line, []).append(piece)
@@ -47,6 +47,29 @@ def marked_rows(listing: Listing, marks: Sequence[Mark]) -> list[Row]:
         rows.append(Row(str(shown_number), _window(line, start)))
         rows += [_underline(line, start, piece) for piece in pieces]
     return rows
+
+
+def rows_elsewhere(notes: Sequence[Note]) -> list[Row]:
+    """For each other file that a trail goes through, its name and then its lines with their notes."""
+    by_path: dict[str, list[Note]] = {}
+    for note in notes:
+        by_path.setdefault(note.path, []).append(note)
+    rows: list[Row] = []
+    for path, inside in by_path.items():
+        known = {note.span.line: note.source for note in inside}
+        listing = Listing([known.get(number, "") for number in range(1, max(known) + 1)])
+        first = min(note.span for note in inside)
+        rows.append(Row("", printable(f"{path}:{first.line}:{first.column}"), bar=":"))
+        rows += marked_rows(listing, [Underline(_on_its_source(note), "-", "note", note.text) for note in inside])
+    return rows
+
+
+def _on_its_source(note: Note) -> Span:
+    """The part of a note's span that lies on its first line, the only one that it carries."""
+    span = note.span
+    if span.end_line == span.line:
+        return span
+    return Span(span.line, span.column, span.line, len(note.source.rstrip()) + 1)
 
 
 def fix_rows(listing: Listing, fix: Fix) -> list[Row]:
@@ -79,7 +102,7 @@ def _hunks(edits: Sequence[Edit]) -> list[list[Edit]]:
     return hunks
 
 
-def _by_line(listing: Listing, mark: Mark) -> Iterator[Mark]:
+def _by_line(listing: Listing, mark: Underline) -> Iterator[Underline]:
     """`mark` cut into one piece a line, with the label on the last."""
     span = mark.span
     numbers = list(range(span.line, min(span.end_line, len(listing.lines)) + 1))
@@ -102,7 +125,7 @@ def _window(line: str, start: int) -> str:
     return "..." * (start > 0) + _visible(line[start:end]) + "..." * (end < len(line))
 
 
-def _underline(line: str, start: int, mark: Mark) -> Row:
+def _underline(line: str, start: int, mark: Underline) -> Row:
     end = start + _WIDEST_LINE
     first, last = (min(max(column - 1, start), end) for column in (mark.span.column, mark.span.end_column))
     indent = _width("..." * (start > 0) + line[start:first])

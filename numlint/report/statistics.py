@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from numlint.report import wording
-from numlint.report.contents import Report
+from numlint.report.entries import Report
 from numlint.report.plain import to_json
 
 

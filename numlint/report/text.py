@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from numlint.model.finding import Finding, Level
 from numlint.model.listing import Listing
 from numlint.report import wording
-from numlint.report.contents import Entry, Report
+from numlint.report.entries import Entry, Report
 from numlint.report.plain import printable
-from numlint.report.snippet import Mark, Row, fix_rows, marked_rows
+from numlint.report.snippet import Row, Underline, fix_rows, marked_rows, rows_elsewhere
 from numlint.report.style import paint
 
 
@@ -40,8 +40,9 @@ def render_entry(entry: Entry, *, colour: bool = False, evidence: Sequence[str] 
     if evidence is None:
         evidence = () if entry.problem else wording.evidence(finding)
 
-    marks = [Mark(note.span, "-", "note", note.text) for note in finding.notes]
-    rows = marked_rows(listing, [Mark(finding.span, "^", entry.level), *marks])
+    marks = [Underline(note.span, "-", "note", note.text) for note in finding.notes if not note.path]
+    rows = marked_rows(listing, [Underline(finding.span, "^", entry.level), *marks])
+    rows += rows_elsewhere(entry.notes_elsewhere)
     if rows:
         rows.insert(0, Row("", ""))
     rows += [_remark(line, continues=index > 0) for index, line in enumerate(evidence)]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
-from numlint.model.finding import Finding, Fix
+from numlint.model.finding import Finding, Fix, Note
 from numlint.model.listing import Listing
-from numlint.report.contents import Entry, Report
+from numlint.report.entries import Entry, Report
 from numlint.report.plain import counted
 
 
@@ -14,6 +15,21 @@ def place(finding: Finding, listing: Listing) -> str:
     cell, span = listing.as_typed(finding.span)
     in_cell = "" if cell is None else f"cell {cell}:"
     return f"{finding.path}:{in_cell}{span.line}:{span.column}"
+
+
+def note_at(path: str, note: Note) -> str:
+    """A note in another file, which is never a notebook: "helpers.py:2:12: the operation that fails"."""
+    return f"{path}:{note.span.line}:{note.span.column}: {note.text}"
+
+
+def trail(entry: Entry) -> list[str]:
+    """The notes in other files, which are named from the repository's root."""
+    return [note_at(entry.repository_path_of(note), note) for note in entry.notes_elsewhere]
+
+
+def bracketed(notes: Sequence[str]) -> str:
+    """Notes for the end of a one-line message, or nothing if there are none."""
+    return f" [{'; '.join(notes)}]" if notes else ""
 
 
 def verdict(finding: Finding) -> str:
@@ -49,7 +65,7 @@ def fix_heading(fix: Fix) -> str:
 def explanation(entry: Entry) -> list[str]:
     """A whole finding in lines of plain text, for formats that show no source."""
     finding = entry.finding
-    lines = [finding.message]
+    lines = [finding.message, *(f"note: {step}" for step in trail(entry))]
     if not entry.problem:
         lines += evidence(finding)
     if finding.advice:

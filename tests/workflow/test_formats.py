@@ -7,10 +7,11 @@ from urllib.parse import unquote
 import pytest
 from markdown_it import MarkdownIt
 
-from numlint.model.finding import Finding, Outcome, Span
+from numlint.model.finding import Finding, Note, Outcome, Span
 from numlint.model.listing import Listing
-from numlint.report import github, text
-from numlint.report.contents import Entry, Report
+from numlint.policy.selection import catalogue
+from numlint.report import concise, github, gitlab, sarif, text
+from numlint.report.entries import Entry, Report
 
 from .support import COUNT, LOG_SIGMOID, MASKED_MEAN, SIGMOID, needs_linux, notebook
 
@@ -141,3 +142,80 @@ def test_underlines_allow_for_tabs_wide_characters_and_very_long_lines():
     source, underline = rows("x + " * 5000 + "a / b" + " + x" * 5000)
     assert len(source) < 250
     assert source.index("a / b") == underline.index("^")
+
+
+HELPER = "import torch\ndef ratio(a, b):\n    return a / b\n"
+IMPORTS = "import torch\nfrom helpers import ratio\n"
+CALLER = "def masked_mean(loss, mask):\n    return ratio((loss * mask).sum(), mask.sum())\n"
+FAILS = "the operation that fails"
+
+
+@pytest.fixture(params=["loss.py", "loss.ipynb"])
+def across(request, project):
+    """Prints the report of a call into another file, from a folder below the repository's root."""
+    project.write(".git/HEAD", "")
+    project.write("src/helpers.py", HELPER)
+    is_script = request.param.endswith(".py")
+    project.write(f"src/{request.param}", IMPORTS + CALLER if is_script else notebook(IMPORTS, CALLER))
+    return lambda name: project.check("--output-format", name, request.param, cwd="src").stdout
+
+
+def test_text_draws_a_note_on_the_other_files_line(across):
+    output = across("text")
+    assert f"   : helpers.py:3:12\n 3 |     return a / b\n   |            ----- {FAILS}\n" in output
+    assert output.count(FAILS) == 1
+    assert "def masked_mean" not in output  # line 3 of the finding's own file
+
+
+def test_concise_names_the_other_file(across):
+    assert across("concise").splitlines()[0].endswith(f" [helpers.py:3:12: {FAILS}] (not run)")
+
+
+def test_json_gives_each_note_its_path(across):
+    [finding] = json.loads(across("json"))["findings"]
+    *own, last = finding["notes"]
+    position = {"cell": None, "line": 3, "column": 12, "end_line": 3, "end_column": 17}
+    assert last == {"path": "helpers.py", **position, "text": FAILS}
+    assert {(note["path"], note["cell"]) for note in own} == {(finding["path"], finding["cell"])}
+
+
+def test_github_names_the_other_file_from_the_repository(across):
+    assert f"%0Anote: src/helpers.py:3:12: {FAILS}%0A" in across("github")
+
+
+def test_gitlab_names_the_other_file_from_the_repository(across):
+    [issue] = json.loads(across("gitlab"))
+    assert f"[src/helpers.py:3:12: {FAILS}]" in issue["description"]
+    assert issue["other_locations"] == [{"path": "src/helpers.py", "lines": {"begin": 3, "end": 3}}]
+
+
+def test_sarif_flows_through_the_other_file(across):
+    [result] = json.loads(across("sarif"))["runs"][0]["results"]
+    step = {
+        "physicalLocation": {
+            "artifactLocation": {"uri": "src/helpers.py"},
+            "region": {"startLine": 3, "startColumn": 12, "endLine": 3, "endColumn": 17},
+        },
+        "message": {"text": FAILS},
+    }
+    assert {"location": step} in result["codeFlows"][0]["threadFlows"][0]["locations"]
+    assert result["relatedLocations"][-1] == {"id": len(result["relatedLocations"]), **step}
+
+
+def report_with(*notes):
+    return Report([Entry(Finding(COUNT, "a.py", Span(1, 1, 1, 2), "message", notes=notes), Listing(["x"]))], files=1)
+
+
+def test_a_note_over_several_lines_is_drawn_on_the_one_that_it_carries():
+    notes = Note(Span(7, 5, 9, 2), "first", "b.py", "y = f("), Note(Span(12, 1, 12, 2), "second", "b.py", "z")
+    rows = text.render(report_with(*notes)).splitlines()[5:10]
+    assert rows == ["   : b.py:7:5", " 7 | y = f(", "   |     -- first", "12 | z", "   | - second"]
+
+
+def test_awkward_text_in_another_file_stays_text():
+    report = report_with(Note(Span(1, 1, 1, 2), FAILS, AWKWARD_NAME, f"y{AWKWARD_COMMENT}"))
+    [result] = json.loads(sarif.render(report, catalogue(), "0"))["runs"][0]["results"]
+    outputs = [renderer.render(report) for renderer in (text, concise, github)]
+    for output in [*outputs, json.loads(gitlab.render(report))[0]["description"], result["message"]["text"]]:
+        assert r"\n<b>`x`\x1b[31m" in output
+        assert all(line.isprintable() for line in output.split("\n"))

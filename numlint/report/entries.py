@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from numlint.model.finding import Finding, Level, Span
+from numlint.model.finding import Finding, Level, Note, Span
 from numlint.model.listing import Listing
 
 _VERDICT_LEVELS: dict[str, Level] = {"confirmed": "error", "not-run": "warning", "not-reproduced": "note"}
@@ -19,12 +19,13 @@ def verdict_level(finding: Finding) -> Level:
 
 
 class Entry(NamedTuple):
-    finding: Finding
+    finding: Finding  # its path, and those of its notes, are from the working folder
     listing: Listing
     repository_path: str = ""  # from the repository's root, which is how CI services name files
     code: str = ""  # the flagged source, free of formatting
     problem: Level | None = None  # set when the finding is about the file itself, and so has nothing to confirm
     repro: str | None = None
+    other_files: Mapping[str, str] = {}  # the repository path for each note's path
 
     @property
     def level(self) -> Level:
@@ -34,6 +35,14 @@ class Entry(NamedTuple):
     def file_span(self) -> Span:
         """Where CI services can point. They show a notebook as JSON."""
         return self.listing.in_file(self.finding.span)
+
+    @property
+    def notes_elsewhere(self) -> list[Note]:
+        """The notes in other files, of which `listing` knows nothing."""
+        return [note for note in self.finding.notes if note.path]
+
+    def repository_path_of(self, note: Note) -> str:
+        return self.other_files.get(note.path, note.path) if note.path else self.repository_path
 
 
 class Report(NamedTuple):
