@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import NamedTuple
 
-from numlint.analysis.fate import reaches_backward
 from numlint.analysis.guards import size_is_tested
 from numlint.analysis.values import NOTHING_SELECTED, Origin, Why
 from numlint.engine.examiner import Examiner, suspect_at
@@ -24,8 +23,7 @@ from numlint.ir.paths import conditions
 from numlint.model.finding import SourceError
 from numlint.ops.table import Op
 from numlint.project.calls import Use, runs_without_gradient, uses_of
-from numlint.project.files import SourceFile, Symbol
-from numlint.project.outline import Block
+from numlint.project.files import Symbol
 from numlint.rule.registry import all_rules
 
 _MOST_CALLERS = 16
@@ -42,6 +40,7 @@ class Effect(Enum):
     REPAIRS = "repairs the result"
     NO_EVENT = "passes values that do not bring the event"
     PASSES_ON = "passes on what its own callers make harmless"
+    UNSEEN = "passes values that numlint cannot see into"
     EXPOSES = "can bring the event"
     UNKNOWN = "uses it in a way that numlint does not follow"
 
@@ -58,7 +57,6 @@ class Callers:
     def __init__(self, examiner: Examiner) -> None:
         self._examiner, self.project = examiner, examiner.project
         self._uses: dict[Symbol, list[Use] | None] = {}
-        self._graphs: dict[tuple[SourceFile, Block | None, frozenset[str]], Facts] = {}
 
     def uses(self, function: Symbol) -> list[Use] | None:
         """The code that may call a function, that of its own file first; None if it cannot be listed."""
@@ -72,10 +70,7 @@ class Callers:
 
     def facts_of(self, use: Use, names: Iterable[str] = ()) -> Facts:
         """A caller, with its calls of the function and of `names` lowered into it. Raises `SourceError`."""
-        key = use.file, use.block, use.names.union(names)
-        if key not in self._graphs:
-            self._graphs[key] = self._examiner.facts_of(*key)
-        return self._graphs[key]
+        return self._examiner.facts_of(use.file, use.block, use.names.union(names))
 
     def call_sites(self, hazard: Hazard, use: Use, names: Iterable[str] = ()) -> list[CallSite]:
         """Each run of the hazard's operation in a caller. It is empty if lowering does not get there."""
@@ -110,8 +105,8 @@ class Callers:
         """Whether some caller is seen to call `backward` on what the operation gives."""
         for use in (self.uses_outside_tests(entry) or [])[:_MOST_CALLERS] if level < _MOST_LEVELS else ():
             may_train = use.file.contents.mentions("backward", "grad")
-            for _, _, node in self.call_sites(hazard, use, names) if may_train else ():
-                if node is not None and not node.context.no_grad and reaches_backward(node):
+            for _, facts, node in self.call_sites(hazard, use, names) if may_train else ():
+                if node is not None and facts.shows_gradient(node):
                     return True
             if (
                 may_train
@@ -126,9 +121,13 @@ class Callers:
         uses = self.uses_outside_tests(entry) if level < _MOST_LEVELS else None
         if not uses or len(uses) > _MOST_CALLERS:
             return False
-        return all(
-            self.effect(hazard, entry, use, names, level) not in (Effect.EXPOSES, Effect.UNKNOWN) for use in uses
-        )
+        effects = set()
+        for use in uses:
+            effects.add(effect := self.effect(hazard, entry, use, names, level))
+            if effect in (Effect.EXPOSES, Effect.UNKNOWN):
+                return False
+        # The calls of an internal function are alike, so those that can be read speak for those that cannot.
+        return Effect.UNSEEN not in effects or (is_internal(entry) and len(effects) > 1)
 
     def effect(
         self, hazard: Hazard, entry: Symbol, use: Use, names: frozenset[str] = frozenset(), level: int = 0
@@ -150,6 +149,7 @@ class Callers:
             return Effect.GUARDS
         if hazard.phase == "gradient" and not facts.is_trained(node, *node.operands):
             return Effect.NO_GRADIENT
+        facts.keeps_candidates = True
         suspect = suspect_at(all_rules().values(), facts, node)
         if suspect is not None and Objection.NO_EVENT not in suspect.hazard.objections:
             if suspect.hazard.objections:
@@ -159,7 +159,7 @@ class Callers:
         fate = facts.fate(node, math.nan)
         if hazard.phase == "value" and (fate.is_expected or (fate.masked_by is not None and not fate.escapes)):
             return Effect.REPAIRS
-        return Effect.NO_EVENT if _needs_what_is_not_passed(hazard, entry, facts, node) else Effect.UNKNOWN
+        return Effect.NO_EVENT if _needs_what_is_not_passed(hazard, entry, facts, node) else Effect.UNSEEN
 
     def _takes_no_gradient(self, use: Use, level: int) -> bool:
         """Whether a caller's syntax puts its uses under `no_grad`, or all its own callers' does. Nothing is lowered."""

@@ -14,7 +14,7 @@ from numlint.engine.examiner import Examination, Examiner, Suspect
 from numlint.evidence.facts import Hazard
 from numlint.evidence.judgement import Objection, is_shown
 from numlint.evidence.purpose import is_test, promises_nan
-from numlint.ir.graph import Graph
+from numlint.ir.graph import Graph, upstream
 from numlint.ir.paths import conditions
 from numlint.model.finding import Analysis, Finding, Fix, Options
 from numlint.project.files import Symbol, entry_name, source_file
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from numlint.lower.syntax import Site
 
 _MOST_ENTRIES = 2
+_NEAR = 12  # nodes
 
 
 class FileCheck:
@@ -92,15 +93,19 @@ class FileCheck:
         uses = self.callers.uses_outside_tests(entry) if is_internal(entry) else None
         return bool(uses) and all(use.block is not None and promises_nan(use.block) for use in uses or ())
 
-    def is_reported_at_home(self, suspect: Suspect) -> bool:
-        """Whether an operation in another file is a finding there, whoever calls it."""
-        hazard = suspect.hazard
-        home = hazard.node.site.definition
+    def belongs_here(self, suspect: Suspect) -> bool:
+        """Whether a hazard is this file's to report. One in another file is, if this file brings the event."""
+        hazard, home = suspect.hazard, suspect.hazard.node.site.definition
         if home.file is self.file or home.block is None or hazard.cause.why is Why.CONSTANT:
+            return True
+        summary = self.examiner.summary(Symbol(home.file, home.block), ())
+        if (suspect.rule.name, hazard.node.site.span) in summary.reported:
             return False
-        return (suspect.rule.name, hazard.node.site.span) in self.examiner.summary(
-            Symbol(home.file, home.block), ()
-        ).reported
+        zeros = [step for step in upstream(hazard.operand, most=_NEAR) if step.literal() == 0]
+        brought = [*upstream(hazard.point.source.node, most=_NEAR), *zeros]
+        return hazard.node.site.span in summary.excused or any(
+            step.site.definition.file is self.file for step in brought
+        )
 
     def shown(self, exhaustive: bool) -> list[list[Suspect]]:
         """The suspects to report, by operation: one for each entry point from which it fails."""
@@ -111,15 +116,18 @@ class FileCheck:
                 continue
             if not exhaustive and not self.examiner.is_worth_examining(self.file, block):
                 continue
-            judged = [self.judged(suspect, block) for suspect in self.examine(block).suspects]
-            for suspect in _one_for_each_cause(judged, self.options):
-                if not self.is_reported_at_home(suspect):
-                    by_syntax[self.site_of(suspect.hazard).syntax].append(suspect)
+            suspects = [each for each in self.examine(block).suspects if self._is_of_interest(each)]
+            for suspect in _one_for_each_cause([self.judged(each, block) for each in suspects], self.options):
+                by_syntax[self.site_of(suspect.hazard).syntax].append(suspect)
         return [
             sorted(group, key=_most_telling_first)
             for group in by_syntax.values()
             if any(is_shown(suspect.hazard.objections, self.options) for suspect in group)
         ]
+
+    def _is_of_interest(self, suspect: Suspect) -> bool:
+        lasting = set(suspect.hazard.objections) - {Objection.MEASURES}  # which a caller can overrule
+        return is_shown(lasting, self.options) and self.belongs_here(suspect)
 
     def finding(self, group: list[Suspect]) -> Finding:
         rule, _, hazard, message = group[0]

@@ -12,11 +12,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from numlint.analysis.relations import family
-from numlint.engine.triage import LARGEST_SHORT_HELPER, triage_of
+from numlint.engine.triage import triage_of
 from numlint.evidence import names as name_reader
 from numlint.evidence.facts import Facts, Hazard
-from numlint.evidence.judgement import Objection
+from numlint.evidence.judgement import BY_NAME_ALONE
 from numlint.evidence.names import role_of
+from numlint.evidence.purpose import is_named_as_measuring
 from numlint.evidence.singular import critical_operand
 from numlint.ir.graph import Graph
 from numlint.ir.hints import Role
@@ -27,15 +28,17 @@ from numlint.ops.dtypes import HALVES
 from numlint.ops.operation import Family
 from numlint.project.calls import Callee, callees
 from numlint.project.classes import inherited_readers, member
-from numlint.project.contents import Contents, dotted_name
+from numlint.project.contents import Contents, dotted_name, last_name
 from numlint.project.files import SourceFile, Symbol
 from numlint.project.index import Project
 from numlint.project.outline import Block
 from numlint.rule import Rule
 from numlint.rule.registry import all_rules
 
+# In pieces of syntax, of which a line has about 8. A larger helper is judged by itself, and not again in each caller.
+_LARGEST_OWN_HELPER, _LARGEST_IMPORTED_HELPER, _ONE_OPERATION = 250, 100, 20
 _MOST_STEPS_FROM_AN_ARGUMENT = 3  # of arithmetic. Further on, no caller's event is likely to last
-_NAMES_DECIDE = (Objection.MEASURES, Objection.RIGHT_ANSWER)  # a caller's own name can overrule these
+_DEEPEST_LATENT = 2  # how many calls may lie between the event and the operation
 _MOST_SUMMARIES_KEPT = 20_000
 
 Place = tuple[str, int]  # a function's path and first line, which unlike its `Symbol` keeps no file in memory
@@ -67,6 +70,7 @@ class Examination(NamedTuple):
 class Summary(NamedTuple):
     latent: Opening = Opening()  # what a caller has to lower to get to the latent hazards; empty if there are none
     reported: frozenset[tuple[str, Span]] = frozenset()  # the rules and operations that are findings whoever calls it
+    excused: frozenset[Span] = frozenset()  # the operations that would be, but for the function's name
 
 
 # For helpers in other files, by `_summary_key`: the summary, and a hash of each file that it rests on.
@@ -83,6 +87,9 @@ class Examiner:
         self.project, self.file, self.options = project, file, options
         self._examinations: dict[object, Examination] = {}
         self._summaries: dict[object, Summary] = {}
+        self._facts: dict[object, Facts] = {}
+        self._file_rules: dict[SourceFile, list[Rule]] = {}
+        self._code_rules: dict[Contents, tuple[Rule, ...]] = {}
         self._openings: dict[object, Opening] = {}
         self._underway: set[Block] = set()  # being summarised, which ends a recursion
 
@@ -91,15 +98,16 @@ class Examiner:
         rules = all_rules().values()
         if self.options.dtype in HALVES or code.is_partial:
             return tuple(rules)
-        names = {rule.name for rule in inherited}
-        return tuple(
-            rule
-            for rule in rules
-            if rule.name in names
-            or (
-                (rule.trigger is None or rule.trigger(code)) and (rule.requires is None or rule.requires(file.contents))
+        if file not in self._file_rules:
+            self._file_rules[file] = [rule for rule in rules if rule.requires is None or rule.requires(file.contents)]
+        if code not in self._code_rules:
+            self._code_rules[code] = tuple(
+                rule for rule in self._file_rules[file] if not rule.trigger or rule.trigger(code)
             )
-        )
+        if not inherited:
+            return self._code_rules[code]
+        names = {rule.name for rule in (*inherited, *self._code_rules[code])}
+        return tuple(rule for rule in rules if rule.name in names)
 
     def lower(self, file: SourceFile, block: Block | None, eager: Iterable[str] = ()) -> Graph:
         """The graph of an entry point. The calls of `eager` are lowered at once, and any other when it matters."""
@@ -108,42 +116,64 @@ class Examiner:
         return lower_entry(file, block, self.project, frozenset({*eager, *triage_of(file).held}), name_reader)
 
     def facts_of(self, file: SourceFile, block: Block | None, eager: Iterable[str] = ()) -> Facts:
-        return Facts(self.lower(file, block, eager), self.options, self.project)
+        key = file, block, frozenset(eager)
+        if key not in self._facts:
+            self._facts[key] = Facts(self.lower(*key), self.options, self.project)
+        return self._facts[key]
 
     def is_worth_examining(self, file: SourceFile, block: Block | None) -> bool:
         contents = file.contents_of(block)
         rules = self.rules_for(file, contents)
         return triage_of(file).shows(contents, rules) or bool(self.opening(file, block, rules).places)
 
-    def opening(self, file: SourceFile, block: Block | None, rules: tuple[Rule, ...]) -> Opening:
-        """The helpers of a definition that it could break, and for a constructor the methods that it could."""
-        key = (file, block, *(rule.name for rule in rules))
+    def opening(
+        self, file: SourceFile, block: Block | None, rules: tuple[Rule, ...], *, for_callers: bool = False
+    ) -> Opening:
+        """The helpers of a definition that it could break, and for a constructor the methods that it could.
+
+        `for_callers` adds those to which it only passes its own arguments on.
+        """
+        key = (file, block, rules, for_callers)
         if key not in self._openings:
             opening = Opening()
             for callee in callees(self.project, file, block):
                 if callee.function.block is not block and not _is_delegate(block, callee.function.block):
-                    opening |= self._opening_for(file, callee, rules)
+                    opening |= self._opening_for(file, block, callee, rules, for_callers)
             if block is not None and block.owner is not None and block.name == "__init__":
                 for method in inherited_readers(self.project, Symbol(file, block.owner)):
                     is_held = not triage_of(file).held.keys().isdisjoint(method.contents.used_on_self)
-                    if method.contents.size <= LARGEST_SHORT_HELPER and (
+                    if method.contents.size <= _LARGEST_OWN_HELPER and (
                         is_held or self._shows_operation(method, rules)
                     ):
                         opening |= _only(method, method.block.name)
             self._openings[key] = opening
         return self._openings[key]
 
-    def _opening_for(self, file: SourceFile, callee: Callee, rules: tuple[Rule, ...]) -> Opening:
+    def _opening_for(
+        self, file: SourceFile, block: Block | None, callee: Callee, rules: tuple[Rule, ...], for_callers: bool
+    ) -> Opening:
         function, itself = callee.function, _only(callee.function, callee.name)
         if _undoes_a_default(self.project, callee) and self._shows_operation(function, rules):
             return itself
-        if callee.only_makes or function.contents.size > LARGEST_SHORT_HELPER:
+        if callee.only_makes or function.contents.size > _LARGEST_OWN_HELPER:
             return Opening()
         passed = {dotted_name(argument) for argument in callee.call.args}
         if "self" in passed or any(f"self.{name}" in passed for name in triage_of(file).held):
             return itself  # it gets layers to call, of which it knows nothing by itself
+        is_renamed = is_named_as_measuring(self.project, *function) and not is_named_as_measuring(
+            self.project, file, block
+        )
+        if is_renamed and self.summary(function, rules).excused:
+            return itself
+        if _passes_a_fraction(block, callee) and self._shows_operation(function, rules):
+            return itself
+        if function.file is not file and function.contents.size > _LARGEST_IMPORTED_HELPER:
+            return Opening()
+        is_wanted = for_callers or _brings_something_new(file.contents_of(block), callee)
+        if not (is_wanted or function.file is file or function.contents.size <= _ONE_OPERATION):
+            return Opening()
         latent = self.summary(function, rules).latent
-        return itself | latent if latent.places else Opening()
+        return itself | latent if latent.places and (is_wanted or len(latent.places) == 1) else Opening()
 
     def _shows_operation(self, function: Symbol, inherited: tuple[Rule, ...]) -> bool:
         rules = self.rules_for(function.file, function.contents, inherited)
@@ -153,7 +183,11 @@ class Examiner:
         """What a function's callers need to know of it, where they call for the `inherited` rules."""
         file, block = function
         own = self.rules_for(file, function.contents)
-        extra = [rule for rule in inherited if rule not in own and triage_of(file).shows(function.contents, [rule])]
+        extra = [
+            rule
+            for rule in inherited
+            if (rule.trigger or rule.requires) and rule not in own and triage_of(file).shows(function.contents, [rule])
+        ]
         rules = self.rules_for(file, function.contents, extra) if extra else own
         key = (*place_of(file, block), hash(file.text), *(rule.name for rule in rules), self.options)
         if key not in self._summaries:
@@ -183,7 +217,7 @@ class Examiner:
         return summary
 
     def _summarise(self, function: Symbol, rules: tuple[Rule, ...]) -> Summary:
-        opening = self.opening(*function, rules)
+        opening = self.opening(*function, rules, for_callers=True)
         if not opening.places and not triage_of(function.file).shows(function.contents, rules):
             return Summary()
         try:
@@ -194,18 +228,18 @@ class Examiner:
         places = frozenset(place_of(site.definition.file, site.definition.block) for site in sites)
         names = frozenset((site.callee or "").rpartition(".")[2] for node in latent for site in node.site.calls())
         shown = [suspect for suspect in suspects if not suspect.hazard.objections]
-        return Summary(
-            Opening(names, places), frozenset((each.rule.name, each.hazard.node.site.span) for each in shown)
-        )
+        reported = frozenset((each.rule.name, each.hazard.node.site.span) for each in shown)
+        excused = frozenset(each.hazard.node.site.span for each in suspects if _only_names_object(each))
+        return Summary(Opening(names, places), reported, excused)
 
     def examine(self, file: SourceFile, block: Block | None) -> Examination:
         rules = self.rules_for(file, file.contents_of(block))
         return self._examine(file, block, rules, self.opening(file, block, rules))
 
     def _examine(self, file: SourceFile, block: Block | None, rules: tuple[Rule, ...], opening: Opening) -> Examination:
-        key = (file, block, *(rule.name for rule in rules), opening)
+        key = (file, block, rules, opening)
         if key not in self._examinations:
-            facts = self.facts_of(file, block, opening.names)
+            facts = Facts(self.lower(file, block, opening.names), self.options, self.project)
             nodes = [node for node in facts.graph.nodes if not node.discarded and _counts(node, file, block, opening)]
             called_for = [rule for rule in rules if rule.trigger and not rule.trigger(file.contents_of(block))]
             for definition in {node.site.definition for node in nodes}:
@@ -242,10 +276,13 @@ def _apply(rules: Iterable[Rule], called_for: list[Rule], facts: Facts, nodes: l
         if suspect is not None and facts.is_reachable(node):
             suspects.append(suspect)
         is_open = node not in facts.decided or any(node.op in rule.operations for rule in called_for)
-        objections = suspect.hazard.objections if suspect else ()
-        if (is_open and _is_near_an_argument(node)) or (objections and set(objections).issubset(_NAMES_DECIDE)):
+        if is_open and node.site.depth < _DEEPEST_LATENT and _is_near_an_argument(node):
             latent.append(node)
     return Examination(facts, suspects, latent)
+
+
+def _only_names_object(suspect: Suspect) -> bool:
+    return bool(suspect.hazard.objections) and set(suspect.hazard.objections).issubset(BY_NAME_ALONE)
 
 
 def _is_near_an_argument(operation: Node) -> bool:
@@ -285,6 +322,34 @@ def _is_delegate(caller: Block | None, callee: Block) -> bool:
     return caller is not None and caller.name == callee.name != "forward"
 
 
+def _arguments(call: ast.Call, function: Block) -> list[tuple[str, ast.expr]]:
+    """Each argument of a call, with the name of the parameter that it is for."""
+    parameters = [name for name in function.parameters if name not in ("self", "cls")]
+    return [*zip(parameters, call.args, strict=False), *((each.arg or "", each.value) for each in call.keywords)]
+
+
+def _brings_something_new(caller: Contents, callee: Callee) -> bool:
+    """Whether a call passes a value that its own function computes, or whose name says more than the parameter's."""
+    for parameter, argument in _arguments(callee.call, callee.function.block):
+        if isinstance(argument, (ast.Name, ast.Attribute)):
+            name = last_name(argument)
+            if name in caller.computed or role_of(name) not in (Role.REAL, role_of(parameter)):
+                return True
+        elif not isinstance(argument, ast.Constant):
+            return True
+    return False
+
+
+def _passes_a_fraction(caller: Block | None, callee: Callee) -> bool:
+    """Whether a call gives a setting that has no default a `float`, which could be too small or a root's power."""
+    for parameter, argument in _arguments(callee.call, callee.function.block):
+        is_default = caller is not None and isinstance(argument, ast.Name) and caller.has_positive_default(argument.id)
+        is_fraction = is_default or (isinstance(argument, ast.Constant) and isinstance(argument.value, float))
+        if is_fraction and not callee.function.block.has_positive_default(parameter):
+            return True
+    return False
+
+
 def _undoes_a_default(project: Project, callee: Callee) -> bool:
     """Whether a call, or the one that makes its object, passes a zero for an epsilon or for a positive default."""
     if callee.only_makes and callee.made_by:
@@ -293,8 +358,7 @@ def _undoes_a_default(project: Project, callee: Callee) -> bool:
         function = callee.function
     if function is None:
         return False
-    call, parameters = callee.call, [name for name in function.block.parameters if name not in ("self", "cls")]
-    given = [*zip(parameters, call.args, strict=False), *((each.arg or "", each.value) for each in call.keywords)]
+    given = _arguments(callee.call, function.block)
     zeros = [
         name
         for name, value in given

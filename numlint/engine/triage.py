@@ -15,7 +15,6 @@ from numlint.project.files import SourceFile, Symbol
 from numlint.rule import Rule
 from numlint.rule.registry import all_rules
 
-LARGEST_SHORT_HELPER = 300  # in pieces of syntax. A larger one is judged by itself, and not again in each caller
 _EVERYWHERE = frozenset({Op.add, Op.sub, Op.mul, Op.matmul})  # operators that the index does not record
 _LEGACY_CONSTRUCTORS = ("Tensor", "FloatTensor", "DoubleTensor", "HalfTensor")
 

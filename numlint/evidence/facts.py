@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from numlint.analysis import guards
 from numlint.analysis.assumptions import Assumptions
@@ -12,7 +13,7 @@ from numlint.analysis.fate import Fate, fate_of, gradient_returns, onward, reach
 from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import family
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event
-from numlint.evidence.judgement import Objection
+from numlint.evidence.judgement import BY_NAME_ALONE, Objection
 from numlint.evidence.leaves import AuthorsHints
 from numlint.evidence.plausibility import is_near, objections_to
 from numlint.evidence.purpose import is_a_statistic, is_named_as_measuring, is_outside_training
@@ -50,6 +51,8 @@ class Hazard:
 class Facts:
     def __init__(self, graph: Graph, options: Options, project: Project) -> None:
         self.graph, self.options, self.project = graph, options, project
+        # Following a candidate that will not be shown is most of the work, so a default run stops at its objection.
+        self.keeps_candidates = options.strict
         self.ranges = Ranges(options.dtype, AuthorsHints())
         self.proofs = Ranges(options.dtype, Assumptions())  # which rest on no name and no default
         self.singularities: dict[Node, Hazard | None] = {}
@@ -78,10 +81,7 @@ class Facts:
             return False
         if _uses_numpy(file, node.site.definition.block):
             return self._feeds_torch(node)
-        blocks = file.outline.functions
-        with_torch = sum(file.contents_of(block).mentions(*_SIGNS_OF_TORCH) for block in blocks)
-        is_numpy_file = sum(_uses_numpy(file, block) for block in blocks) > 1 + with_torch
-        return not is_numpy_file or node.site.contents.mentions(*_SIGNS_OF_TORCH)
+        return node.site.contents.mentions(*_SIGNS_OF_TORCH) or not _is_mostly_numpy(file)
 
     def _feeds_torch(self, node: Node, steps: int = 5) -> bool:
         """Whether plain arithmetic takes the result to an operation that would refuse a NumPy array."""
@@ -105,15 +105,29 @@ class Facts:
 
     def _measures(self, node: Node) -> bool:
         """Whether names say that no loss is built on the operation, and the code does not show otherwise."""
-        return is_named_as_measuring(self.project, node) and not reaches_backward(node)
+        return self._is_named_as_measuring and not self.shows_gradient(node)
+
+    @cached_property
+    def _is_named_as_measuring(self) -> bool:
+        entry = self.graph.nodes[0].site.definition
+        return is_named_as_measuring(self.project, entry.file, entry.block)
+
+    def shows_gradient(self, node: Node) -> bool:
+        """Whether the code in view takes a gradient of something that is computed from the node."""
+        may_take_one = self.graph.nodes[0].site.definition.file.contents.mentions("backward", "grad")
+        return may_take_one and not node.context.no_grad and reaches_backward(node)
 
     def objections(self, node: Node, point: Point) -> tuple[Objection, ...]:
         """The reasons why ordinary use may not bring the point's event to `node`."""
-        return objections_to(node, point, measures=self._measures(node))
+        objections = objections_to(node, point, measures=self._measures(node))
+        in_helper = [link for link in conditions(node.path) if link.test.site.depth > 0 and not link.is_check]
+        if any(truth(link.test, defaults=True) == (not link.holds) for link in in_helper):
+            return (*objections, Objection.OTHER_SETTING)
+        return objections
 
     def gradient_objections(self, node: Node, point: Point) -> tuple[Objection, ...]:
         """The reasons to think that nobody takes the gradient, where the code leaves that open."""
-        is_doubted = self._measures(node) or (is_a_statistic(node, point) and not reaches_backward(node))
+        is_doubted = self._measures(node) or (is_a_statistic(node, point) and not self.shows_gradient(node))
         return (Objection.MEASURES,) if is_doubted else ()
 
     def is_reachable(self, node: Node) -> bool:
@@ -172,14 +186,17 @@ class Facts:
         )
 
     def _harm(self, node: Node, operand: Node, point: Point, bad: float, trained: tuple[Node, ...]) -> Hazard | None:
+        objections = self.objections(node, point)
+        if objections and not self.keeps_candidates and not set(objections).issubset(BY_NAME_ALONE):
+            return None
         fate = self.fate(node, bad if not math.isfinite(bad) else math.nan)
         if any(self.ranges.excludes(test, kept_if, point) for test, kept_if in fate.choices):
             return None
         cause = point.cause or Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
         if point.cause is None and not self._is_shown_by_masking(node, point, fate):
-            objections: tuple[Objection, ...] = (Objection.NO_EVENT,)
-        else:
-            objections = self.objections(node, point)
+            objections = (Objection.NO_EVENT,)
+            if not self.keeps_candidates:
+                return None
         escapes = fate.escapes or (fate.enters_softmax and not point.partial)
         if not math.isfinite(bad) and escapes and not fate.is_expected:
             return Hazard(node, operand, point, cause, "value", objections=objections)
@@ -220,12 +237,18 @@ class Facts:
         return [event(operand, edge) for edge in edges if value.low <= edge <= value.high]
 
 
+def _is_mostly_numpy(file: SourceFile) -> bool:
+    functions = [file.contents_of(block) for block in file.outline.functions]
+    with_numpy = sum(each.mentions("np", "numpy") for each in functions)
+    return with_numpy > 1 and with_numpy > 1 + sum(each.mentions(*_SIGNS_OF_TORCH) for each in functions)
+
+
 def _uses_numpy(file: SourceFile, block: Block | None) -> bool:
     """Whether a definition calls NumPy, converts to it, or is annotated with its arrays."""
     aliases = [name for name, dotted in file.outline.imports.items() if dotted.partition(".")[0] == "numpy"]
     if file.contents_of(block).mentions(*aliases, "np", "numpy", "from_numpy", "ndarray"):
         return True
-    return block is not None and not block.annotation_words.isdisjoint((*aliases, "ndarray"))
+    return bool(aliases) and block is not None and not block.annotation_words.isdisjoint((*aliases, "ndarray"))
 
 
 def _stops_gradient(ranges: Ranges, point: Point, trained: Iterable[Node]) -> bool:

@@ -166,7 +166,8 @@ _HINTS: dict[Hint, Test] = {
     Hint.MEASURES: _either(
         _words(
             "metric metrics eval evaluate evaluation evaluator postprocess preprocess visualize visualise "
-            "visualization visualizer plot draw assigner matcher processor inference init initialize reset stats statistics "
+            "visualization visualizer plot draw assigner matcher processor inference init initialize "
+            "reset stats statistics "
             "optimizer scheduler"
         ),
         _part("(compute|_update|_score)$|(?i:post_?process)|(^|[.])_?(predict|generate)$"),

@@ -25,12 +25,9 @@ _PREVENTION = re.compile(
 )
 
 
-def is_named_as_measuring(project: Project, node: Node) -> bool:
-    """Whether the names of an operation's entry point say that it belongs to a metric, or to other code that is not trained."""
-    entry = node.graph.nodes[0].site.definition
-    block, file = entry.block, entry.file
-    owner = block.owner if block else None
-    names = [node.graph.entry, *(owner.bases if owner else ())]
+def is_named_as_measuring(project: Project, file: SourceFile, block: Block | None) -> bool:
+    """Whether the names around a function say that it is a metric, or other code that is not trained through."""
+    names = [block.qualified_name, *(block.owner.bases if block.owner else ())] if block else []
     if any(suggests(name, Hint.LOSS) for name in names):
         return False
     if any(suggests(name, Hint.MEASURES) for name in names):

@@ -29,6 +29,7 @@ class Graph:
     instance: Object | None = None  # `self`
     unfollowed: Unfollowed = field(default_factory=Unfollowed)
     resuming: Node | None = None
+    is_being_completed: bool = False
     inlined: int = 0  # how many nodes have come from helpers
     lower_constructor: Callable[[], object] = lambda: None  # that of `self`, if nothing has needed it yet
     unindexed: list[Node] = field(default_factory=list)
@@ -51,6 +52,7 @@ class Graph:
 
     def complete(self) -> None:
         """Lower all that was put off, so that `unfollowed` is whole."""
+        self.is_being_completed = True
         self.lower_constructor()
         for node in self.nodes:  # grows as calls are lowered
             if not node.discarded:

@@ -40,7 +40,8 @@ from numlint.project.outline import Block
 _PLAIN_ANNOTATIONS = ("", "Tensor", "torch.Tensor", "int", "float", "bool", "str")
 # Past these a call is left unknown, which keeps the work for one entry point bounded.
 _DEEPEST_CALL = 5
-_LARGEST_HELPER = 1000  # in pieces of syntax, which is about 120 lines
+# In pieces of syntax, of which a line has about 8. The smaller is for a call into another file that may not matter.
+_LARGEST_HELPER, _LARGEST_IMPORTED_HELPER = 1200, 350
 _MOST_NODES = 1200  # besides the entry point's own
 
 
@@ -234,7 +235,8 @@ def inline(
         or (block is None and len(b.graph.nodes) < 20 * _MOST_NODES)
         or (is_constructor and function.bound == [b.graph.instance])
     )
-    is_short = contents.size < _LARGEST_HELPER
+    is_wanted = function.file is b.file or is_constructor or with_effects or b.graph.is_being_completed
+    is_short = contents.size < (_LARGEST_HELPER if is_wanted else _LARGEST_IMPORTED_HELPER)
     is_abstract = function.is_decorated("abstract") or (
         contents.size < 20 and "NotImplementedError" in contents.variables
     )

@@ -20,7 +20,7 @@ _LONGEST_QUOTE = 60
 
 
 def _worth_parsing(file: SourceFile, block: Block | None) -> dict[int, str]:
-    """A definition's lines by number, without those that only cost time: blank ones, comments, the docstring's inside."""
+    """A definition's lines by number, without blank ones, comments and the docstring's inside, which only cost time."""
     statements = file.outline.script if block is None else [block.syntax]
     spans = [(block.first, block.last)] if block else [(each.lineno, each.end_lineno or 0) for each in statements]
     lines = {number: file.lines[number - 1] for first, last in spans for number in range(first, last + 1)}

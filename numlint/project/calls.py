@@ -62,7 +62,7 @@ def callees(project: Project, file: SourceFile, block: Block | None) -> Iterator
 def _objects_made(
     project: Project, file: SourceFile, block: Block | None, imports: dict[str, str]
 ) -> dict[object, tuple[Symbol, ast.Call]]:
-    """The objects of the project's classes that a definition can call: by the call that makes each, and by its names."""
+    """The project's objects that a definition can call: by the call that makes each, and by its names."""
     contents = file.contents_of(block)
     objects: dict[object, tuple[Symbol, ast.Call]] = {}
     values: list[tuple[object, ast.expr]] = [(call, call) for call in contents.calls]

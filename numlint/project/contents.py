@@ -154,6 +154,21 @@ class Contents:
         return stored
 
     @cached_property
+    def computed(self) -> set[str]:
+        """The variables and attributes that it assigns to, other than just what a plain function returns."""
+        targets = [
+            target
+            for each in self.assignments
+            if not (
+                isinstance(each.value, ast.Call)
+                and isinstance(each.value.func, ast.Name)
+                and each.value.func.id != "self"
+            )
+            for target in (each.targets if isinstance(each, ast.Assign) else [each.target])
+        ]
+        return {last_name(part) for target in targets for part in getattr(target, "elts", [target])}
+
+    @cached_property
     def kept(self) -> list[tuple[str, ast.expr]]:
         """What it stores or registers in attributes of `self`, with each attribute's name."""
         stores = self.stored_attributes

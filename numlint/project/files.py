@@ -5,13 +5,17 @@ from __future__ import annotations
 import ast
 import os
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+
+from cachetools import LRUCache, cached
 
 from numlint.project.contents import Contents, root_name
 from numlint.project.outline import Block, imports_in, outline_of
 
+# In characters. A file's syntax trees take about 50 times as much memory as its text.
+_MOST_TEXT_KEPT, _OVERHEAD = 6_000_000, 1000
 _NOT_TENSORS = ("math", "numpy")
 _CONSTRUCTORS = ("__init__", "__post_init__")
 
@@ -101,7 +105,7 @@ class Symbol(NamedTuple):
         return self.file.contents_of(self.block)
 
 
-@lru_cache(maxsize=128)
+@cached(LRUCache(_MOST_TEXT_KEPT, getsizeof=lambda file: len(file.text) + _OVERHEAD))
 def source_file(text: str, path: str) -> SourceFile:
     """The same object for the same text, since a file is often both checked and imported. Raises `SourceError`."""
     return SourceFile(text, path)

@@ -15,7 +15,7 @@ from numlint.analysis.values import Cause, Kind, Origin, Point, Why, event
 from numlint.evidence.facts import Facts, Hazard
 from numlint.evidence.initialisers import is_written_elsewhere
 from numlint.evidence.judgement import Objection
-from numlint.evidence.names import suggests, words_of
+from numlint.evidence.names import suggests
 from numlint.evidence.plausibility import is_padding
 from numlint.evidence.singular import DIVISIONS, exponent_of, is_division, singularity
 from numlint.ir.graph import upstream
@@ -124,7 +124,7 @@ class Hit(NamedTuple):
     message: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     name: str
     summary: str

@@ -51,9 +51,14 @@ def body_into_base_class(text):
 
 
 def body_into_base_class_elsewhere(text):
-    """As `body_into_base_class`, with that class in another module."""
+    """As `body_into_base_class`, with that class in another module.
+
+    A subclass whose constructor brings the event is reported at that constructor, so it is marked too.
+    """
     tree = parse(text)
-    return _split(tree, _add_base_class(tree))
+    files = _split(tree, _add_base_class(tree)).files
+    lines = [line + MARKER if "def __init__" in line else line for line in files["module.py"].split("\n")]
+    return Project(files | {"module.py": "\n".join(lines)})
 
 
 def body_into_module(text):
