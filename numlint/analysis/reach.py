@@ -43,7 +43,16 @@ from numlint.ops.table import FILLED, Op
 
 _CONTAINERS = (Items, Entries, Star, Partial, Object, LayerObject)
 _PASSING = (Checked, After, Carried, Parameter, Refilled, Store)
-_SELECTING = (Op.masked_select, Op.nonzero, Op.argwhere, Op.unique, Op.repeat_interleave, Op.arange, Op.range)
+_SELECTING = (
+    Op.masked_select,
+    Op.nonzero,
+    Op.argwhere,
+    Op.unique,
+    Op.unique_consecutive,
+    Op.repeat_interleave,
+    Op.arange,
+    Op.range,
+)
 
 
 def _may_be_part_of(node: Node, into_containers: bool) -> list[Node]:

@@ -15,7 +15,7 @@ from numlint.ir.node import Node
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, WHOLE, rounded
 from numlint.ops.operation import Family
-from numlint.ops.table import CONVOLUTIONS, POOLS, Op
+from numlint.ops.table import CONVOLUTIONS, POOLS, RANDOM, Op
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
@@ -88,6 +88,15 @@ def _absent_class(node: Node) -> list[Point]:
     return [event(node, 0.0, Why.EMPTY, "is 0 for a class that does not occur", partial=True)] * is_count
 
 
+def _adds_up_a_softmax(total: Node) -> bool:
+    """`p.sum(dim)`, where `p` is a softmax along that very axis, or `p.sum()`."""
+    terms, axis = total[0], total.get("dim")
+    if total.spelling != "sum" or terms.op is not Op.softmax or total.named.keys() - {"dim", "keepdim"}:
+        return False
+    own_axis = terms.get("dim")
+    return axis is None or (own_axis is not None and own_axis.identity() == axis.identity())
+
+
 def _sum(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     points: list[Point | None] = []
@@ -125,6 +134,8 @@ def _sum(ranges: Ranges, node: Apply) -> Value:
         points.append(source.empty.moved(node, 0.0).because(Why.EMPTY, "is 0 when nothing is selected"))
     value = _reduced(ranges, node, source, points)
     value.low, value.high = 0 if source.low >= 0 else -inf, 0 if source.high <= 0 else inf
+    if _adds_up_a_softmax(node):
+        value.low, value.points = 0.5, ()  # 1, less any rounding
     if node.op is Op.count_nonzero:
         value.low, value.high, value.dtype, value.has_gradient = 0, inf, "int64", False
     value.dtype = "int64" if value.dtype in WHOLE and "dtype" not in node.named else value.dtype
@@ -295,7 +306,10 @@ def _contraction(ranges: Ranges, node: Apply) -> Value:
             pointwise.name_zero(point)
     if value.low == 0 and not points:
         # Each term vanishes where either factor does, and the two may vanish in different places.
-        zeros = [[p for p in factor.points if p.value == 0 and p.cause] for factor in factors]
+        zeros = [
+            [p for p in factor.points if p.value == 0 and p.cause and p.cause.node.op not in RANDOM]
+            for factor in factors
+        ]
         points = [zeros[0][0].moved(node, partial=False)] if all(zeros) else []
     varying = [factor for factor in factors if factor.origin is not Origin.FIXED]
     if len(varying) == 1 and node.op is not Op.cross:

@@ -42,7 +42,7 @@ def _like(ranges: Ranges, node: Node, source: Value) -> Value:
 def _view(ranges: Ranges, node: Apply) -> Value:
     source = ranges.of(node.raw[0])
     value = _like(ranges, node, source)
-    if node.op is Op.unique and node.named.keys() & {"return_counts", "return_inverse"}:
+    if node.op in (Op.unique, Op.unique_consecutive) and node.named.keys() & {"return_counts", "return_inverse"}:
         value.low, value.high, value.points = -inf, inf, ()
     elif node.op in (Op.gather, Op.index_select):
         is_chosen = (index := node.get("index")) is not None and picks_by_content(node[0], index)

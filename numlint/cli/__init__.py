@@ -63,6 +63,10 @@ def _dispatch(arguments: Sequence[str]) -> int:
         from numlint.cli.check import check
 
         return check(options)
+    if options.command == "why":
+        from numlint.cli.why import why
+
+        return why(options)
     from numlint.cli import commands
 
     return commands.rule(options.name) if options.command == "rule" else commands.clean(options.cache_dir)

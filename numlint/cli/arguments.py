@@ -16,6 +16,7 @@ examples:
   numlint check                      check this folder, and confirm each finding in torch
   numlint check --fix src/           apply the fixes that change no finite result
   numlint check --update-baseline    accept today's findings, so that only new ones fail
+  numlint why loss.py:42             say why that line is, or is not, reported
   numlint rule division-by-count     explain one rule
   numlint run train.py               run a script, and name the operation behind its first NaN
 """
@@ -56,6 +57,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         **layout,
     )
     _add_check_options(check)
+    _add_why_options(commands.add_parser("why", help="say why a line is, or is not, reported", **layout))
     rule = commands.add_parser("rule", help="list the rules, or explain one", **layout)
     rule.add_argument("name", nargs="?", metavar="NAME", help="the rule to explain")
     commands.add_parser("run", help="run a script or module, and locate its first NaN")
@@ -122,12 +124,26 @@ def _add_check_options(parser: argparse.ArgumentParser) -> None:
     add("--exit-non-zero-on-fix", action="store_true", help="exit with 1 when a file was fixed")
 
     group = parser.add_argument_group("settings and speed")
-    source = group.add_mutually_exclusive_group()
-    source.add_argument("--config", metavar="FILE", help="read settings from this TOML file only")
-    source.add_argument("--isolated", action="store_true", help="read no settings file")
+    _add_settings_source(group)
     group.add_argument("-j", "--jobs", type=_positive, metavar="N", help="worker processes (default: one a core)")
     group.add_argument("-n", "--no-cache", action="store_true", help="neither read nor write the cache")
     _add_cache_folder(group)
+
+
+def _add_why_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("place", metavar="FILE:LINE", help="for a notebook, FILE:CELL:LINE")
+    as_in_check = "as in `check`"
+    parser.add_argument("--strict", action=argparse.BooleanOptionalAction, help=as_in_check)
+    parser.add_argument("--confirm", action=argparse.BooleanOptionalAction, help=as_in_check)
+    parser.add_argument("--dtype", choices=DTYPES, help=as_in_check)
+    parser.add_argument("--torch-version", metavar="X.Y", help=as_in_check)
+    _add_settings_source(parser)
+
+
+def _add_settings_source(parser: argparse._ActionsContainer) -> None:
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--config", metavar="FILE", help="read settings from this TOML file only")
+    source.add_argument("--isolated", action="store_true", help="read no settings file")
 
 
 def _add_cache_folder(parser: argparse._ActionsContainer) -> None:

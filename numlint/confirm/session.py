@@ -69,7 +69,7 @@ def confirm(check: FileCheck, finding: Finding, device: str) -> Outcome:
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
         for entry in finding.entries:
             for suspect in check.examine(check.entry(entry)).suspects:
-                if suspect.rule.name == finding.rule and check.site_of(suspect.hazard).span == finding.span:
+                if suspect.rule.name == finding.rule and check.site_of(suspect.hazard.node).span == finding.span:
                     try:
                         outcomes.append(_confirm(check, suspect, finding, device))
                     except torch.OutOfMemoryError:

@@ -77,7 +77,7 @@ class FixTrial:
         )
         try:
             check = self.check.with_text(text)
-            facts, candidates, _ = check.examine(check.entry(part.facts.graph.entry))
+            facts, candidates, *_ = check.examine(check.entry(part.facts.graph.entry))
         except SourceError:
             return False
 

@@ -17,7 +17,22 @@ from numlint.evidence.names import suggests
 from numlint.evidence.purpose import is_test
 from numlint.ir.graph import upstream
 from numlint.ir.hints import Hint
-from numlint.ir.kinds import And, Apply, Builtin, Const, GetItem, In, Input, Is, Items, Name, Not, Or
+from numlint.ir.kinds import (
+    And,
+    Apply,
+    Builtin,
+    Const,
+    GetItem,
+    In,
+    Input,
+    Is,
+    Items,
+    LayerCall,
+    Name,
+    Not,
+    Or,
+    Unknown,
+)
 from numlint.ir.node import Node
 from numlint.ir.paths import conditions
 from numlint.model.finding import SourceError
@@ -144,7 +159,7 @@ class Callers:
     def _effect_at(self, hazard: Hazard, entry: Symbol, site: CallSite, names: frozenset[str], level: int) -> Effect:
         use, facts, node = site
         if node is None or not facts.is_reachable(node):
-            return Effect.SKIPS
+            return Effect.SKIPS if is_internal(entry) else Effect.UNSEEN  # others may choose that option
         if _is_guarded(hazard, facts, node):
             return Effect.GUARDS
         if hazard.phase == "gradient" and not facts.is_trained(node, *node.operands):
@@ -152,8 +167,13 @@ class Callers:
         facts.keeps_candidates = True
         suspect = suspect_at(all_rules().values(), facts, node)
         if suspect is not None and Objection.NO_EVENT not in suspect.hazard.objections:
-            if suspect.hazard.objections:
-                return Effect.NO_GRADIENT if Objection.MEASURES in suspect.hazard.objections else Effect.NO_EVENT
+            if Objection.MEASURES in suspect.hazard.objections:
+                return Effect.NO_GRADIENT
+            if _is_brought(hazard) and set(suspect.hazard.objections) - {
+                Objection.FAR_FETCHED,
+                Objection.OTHER_SETTING,
+            }:
+                return Effect.NO_EVENT
             is_passed_on = use.block and self.dismiss(suspect.hazard, Symbol(use.file, use.block), names, level + 1)
             return Effect.PASSES_ON if is_passed_on else Effect.EXPOSES
         fate = facts.fate(node, math.nan)
@@ -204,12 +224,15 @@ def _needs_what_is_not_passed(hazard: Hazard, entry: Symbol, facts: Facts, node:
     is_method = entry.block.owner is not None and entry.block.name != "forward"
     if not (is_internal(entry) or (is_selection and is_method)):
         return False
-    # An event that arises in the helper's own code does not need the caller to bring it.
-    is_own = hazard.cause.node is hazard.operand and isinstance(hazard.operand, GetItem)
-    is_brought = any(isinstance(step, Input) for step in upstream(hazard.point.source.node, most=6))
     # Unseen code can give any value, but a mask that it makes shows by its name if it can be empty.
-    is_seen = facts.of(node).origin is not Origin.OPAQUE or is_selection
-    return is_seen and is_brought and not is_own
+    return _is_brought(hazard) and (facts.of(node).origin is not Origin.OPAQUE or is_selection)
+
+
+def _is_brought(hazard: Hazard) -> bool:
+    """Whether the event comes with an argument, and does not arise in the function's own code."""
+    is_own = hazard.cause.node is hazard.operand and isinstance(hazard.operand, GetItem)
+    near = upstream(hazard.point.source.node, stop=lambda step: isinstance(step, (Unknown, LayerCall)), most=6)
+    return not is_own and any(isinstance(step, Input) for step in near)
 
 
 def _is_under_option(node: Node) -> bool:

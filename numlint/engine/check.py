@@ -15,6 +15,7 @@ from numlint.evidence.facts import Hazard
 from numlint.evidence.judgement import Objection, is_shown
 from numlint.evidence.purpose import is_test, promises_nan
 from numlint.ir.graph import Graph, upstream
+from numlint.ir.node import Node
 from numlint.ir.paths import conditions
 from numlint.model.finding import Analysis, Finding, Fix, Options
 from numlint.project.files import Symbol, entry_name, source_file
@@ -53,6 +54,11 @@ class FileCheck:
         consulted = {each for project in (self.project, *self._variants) for each in project.consulted}
         return tuple(sorted(consulted - {str(self.file.path)}))
 
+    @property
+    def entry_points(self) -> list[Block | None]:
+        """The file's functions, and None for its top-level statements."""
+        return [*self.file.outline.functions, None] if self.file.outline.script else [*self.file.outline.functions]
+
     def entry(self, name: str) -> Block | None:
         """The definition that `Finding.entries` calls `name`."""
         return next((block for block in self.file.outline.functions if entry_name(self.file, block) == name), None)
@@ -63,9 +69,9 @@ class FileCheck:
     def examine(self, block: Block | None) -> Examination:
         return self.examiner.examine(self.file, block)
 
-    def site_of(self, hazard: Hazard) -> Site:
-        """Where a hazard is reported: at its operation, or for one in another file, at the call that leads there."""
-        site = hazard.node.site
+    def site_of(self, operation: Node) -> Site:
+        """Where an operation is reported: at itself, or if it is in another file, at the call that leads there."""
+        site = operation.site
         return next(each for each in (site, *site.calls()) if each.definition.file is self.file)
 
     def judged(self, suspect: Suspect, entry: Block | None) -> Suspect:
@@ -109,16 +115,16 @@ class FileCheck:
 
     def shown(self, exhaustive: bool) -> list[list[Suspect]]:
         """The suspects to report, by operation: one for each entry point from which it fails."""
-        blocks = [*self.file.outline.functions, None] if self.file.outline.script else [*self.file.outline.functions]
+
         by_syntax = defaultdict(list)
-        for block in blocks:
+        for block in self.entry_points:
             if is_test(self.file, block) and not self.options.strict:
                 continue
             if not exhaustive and not self.examiner.is_worth_examining(self.file, block):
                 continue
             suspects = [each for each in self.examine(block).suspects if self._is_of_interest(each)]
             for suspect in _one_for_each_cause([self.judged(each, block) for each in suspects], self.options):
-                by_syntax[self.site_of(suspect.hazard).syntax].append(suspect)
+                by_syntax[self.site_of(suspect.hazard.node).syntax].append(suspect)
         return [
             sorted(group, key=_most_telling_first)
             for group in by_syntax.values()
@@ -131,7 +137,7 @@ class FileCheck:
 
     def finding(self, group: list[Suspect]) -> Finding:
         rule, _, hazard, message = group[0]
-        site = self.site_of(hazard)
+        site = self.site_of(hazard.node)
         entries = [suspect for suspect in group if suspect.rule is rule][:_MOST_ENTRIES]
         is_here = site is hazard.node.site
         return Finding(

@@ -64,7 +64,8 @@ class Opening(NamedTuple):
 class Examination(NamedTuple):
     facts: Facts
     suspects: list[Suspect]
-    latent: list[Node]  # the operations that a caller's arguments could break
+    operations: list[Node]  # all that some rule covers
+    latent: list[Node]  # those that a caller's arguments could break
 
 
 class Summary(NamedTuple):
@@ -85,6 +86,7 @@ class Examiner:
     def __init__(self, project: Project, file: SourceFile, options: Options) -> None:
         """`file` is the one that is checked."""
         self.project, self.file, self.options = project, file, options
+        self.keeps_candidates = options.strict
         self._examinations: dict[object, Examination] = {}
         self._summaries: dict[object, Summary] = {}
         self._facts: dict[object, Facts] = {}
@@ -221,7 +223,7 @@ class Examiner:
         if not opening.places and not triage_of(function.file).shows(function.contents, rules):
             return Summary()
         try:
-            _, suspects, latent = self._examine(*function, rules, opening)
+            _, suspects, _, latent = self._examine(*function, rules, opening)
         except SourceError:
             return Summary()  # reported when that file is checked itself
         sites = [site for node in latent for site in (node.site, *node.site.calls())]
@@ -240,6 +242,7 @@ class Examiner:
         key = (file, block, rules, opening)
         if key not in self._examinations:
             facts = Facts(self.lower(file, block, opening.names), self.options, self.project)
+            facts.keeps_candidates = self.keeps_candidates
             nodes = [node for node in facts.graph.nodes if not node.discarded and _counts(node, file, block, opening)]
             called_for = [rule for rule in rules if rule.trigger and not rule.trigger(file.contents_of(block))]
             for definition in {node.site.definition for node in nodes}:
@@ -269,16 +272,15 @@ def _apply(rules: Iterable[Rule], called_for: list[Rule], facts: Facts, nodes: l
         for op in rule.operations:
             rules_for[op].append(rule)
     suspects, latent = [], []
-    for node in nodes:
-        if node.op not in rules_for:
-            continue
+    operations = [node for node in nodes if node.op in rules_for]
+    for node in operations:
         suspect = suspect_at(rules_for[node.op], facts, node)
         if suspect is not None and facts.is_reachable(node):
             suspects.append(suspect)
         is_open = node not in facts.decided or any(node.op in rule.operations for rule in called_for)
         if is_open and node.site.depth < _DEEPEST_LATENT and _is_near_an_argument(node):
             latent.append(node)
-    return Examination(facts, suspects, latent)
+    return Examination(facts, suspects, operations, latent)
 
 
 def _only_names_object(suspect: Suspect) -> bool:

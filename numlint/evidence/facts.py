@@ -75,8 +75,10 @@ class Facts:
         """Whether the operation is torch's, and not Python's or NumPy's."""
         kind = self.of(node).kind
         file = node.site.definition.file
-        if kind is not Kind.UNSURE or not file.imports_library("torch"):
+        if kind is not Kind.UNSURE:
             return kind is Kind.TENSOR
+        if not any(site.definition.file.imports_library("torch") for site in (node.site, *node.site.calls())):
+            return False
         if any(user.namespace == "math" for user in onward(node)):
             return False
         if _uses_numpy(file, node.site.definition.block):
@@ -230,9 +232,9 @@ class Facts:
         )
 
     def unproven(self, operand: Node, edges: Iterable[float]) -> list[Point]:
-        """With --strict, the edges that the operand's range does not rule out."""
+        """The edges that the operand's range does not rule out, if candidates without an event are wanted."""
         value = self.of(operand)
-        if not self.options.strict or value.origin is Origin.FIXED or value.kind is Kind.NUMBER:
+        if not self.keeps_candidates or value.origin is Origin.FIXED or value.kind is Kind.NUMBER:
             return []
         return [event(operand, edge) for edge in edges if value.low <= edge <= value.high]
 

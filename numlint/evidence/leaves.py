@@ -24,7 +24,7 @@ from numlint.evidence.names import role_of, suggests
 from numlint.ir.constants import truth
 from numlint.ir.graph import upstream
 from numlint.ir.hints import LEGAL_MAGNITUDE, Hint, Role
-from numlint.ir.kinds import CHANGED, Apply, Const, Element, GetItem, Input, Object, Unknown
+from numlint.ir.kinds import CHANGED, Apply, Const, Element, GetItem, Input, Name, Object, Unknown
 from numlint.ir.node import Node
 from numlint.ops.operation import Family
 from numlint.ops.table import Op
@@ -66,6 +66,7 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
             low, high, points = 0, 1, probability_points(node)
         case Role.MAGNITUDE:
             low = 0
+            trained = trained and not _is_running(node)
             # A spread that is handed in is usually a constant of the data set, unless it is a running estimate.
             is_measured = known.origin is Origin.DATA and not node.suggests(Hint.SPREAD)
             points = [event(node, 0.0, Why.FLAT, "can be exactly 0")] if is_measured or _is_running(node) else []
@@ -201,6 +202,9 @@ def of_unknown(ranges: Ranges, node: Node) -> Value:
     # The variable's name no longer tells after a change or a guard, nor of a sparse tensor's stored, non-zero values.
     if called in (CHANGED, "values") or node.call_suggests(Hint.GUARDS):
         return Value(dtype=ranges.dtype, origin=Origin.OPAQUE, has_gradient=True)
+    counts_in_python = any(isinstance(kind, Name) and kind.dotted in ("int", "float") for kind in node.raw)
+    if called == "collections.Counter" or (called == "collections.defaultdict" and counts_in_python):
+        return Value(kind=Kind.NUMBER)
     if called.startswith(_FOREIGN_LIBRARIES) or called in _FOREIGN_METHODS:
         return Value(kind=Kind.FOREIGN)
     return opaque(node, ranges.dtype, Kind.TENSOR if called.startswith("torch.") else Kind.UNSURE)

@@ -9,7 +9,7 @@ from numlint.evidence.judgement import Objection
 from numlint.evidence.names import role_of, suggests
 from numlint.ir.graph import upstream
 from numlint.ir.hints import Hint, Role
-from numlint.ir.kinds import After, Branch, Carried, Const, GetItem, Items, Parameter, Store, Unknown
+from numlint.ir.kinds import After, Bounds, Branch, Carried, Const, GetItem, Items, Parameter, Store, Unknown
 from numlint.ir.node import Node
 from numlint.ops.operation import Family
 from numlint.ops.table import Op
@@ -68,6 +68,16 @@ def _is_optional(node: Node) -> bool:
     return node.is_argument and node.is_optional
 
 
+def _takes_the_first_row(node: Node) -> bool:
+    """`mask[:, 0, :]` and `mask[:, :, 0]`."""
+    if not isinstance(node, GetItem) or not isinstance(node[1], Items) or len(node[1].raw) != 3:
+        return False
+    parts = node[1].args
+    return base(node).role is Role.MASK and [part.literal() for part in parts[1:] if not isinstance(part, Bounds)] == [
+        0
+    ]
+
+
 def _is_over_a_whole(reduction: Node) -> bool:
     """Whether it takes in a whole sample or more."""
     return (dim := reduction.get("dim")) is None or isinstance(dim, Items)
@@ -113,6 +123,8 @@ class _Story:
             return True
         if self.is_emptied and is_outer_square(self.source):
             return any(step.op is Op.sum and _is_over_a_whole(step) for step in self.steps)
+        if self.is_emptied and self.node.op is Op.div and any(map(_takes_the_first_row, self.steps)):
+            return True  # padding comes last, so an image's first row has a real position
         if not self.is_emptied or not wholes:
             return False
         masks = self.steps[: self.steps.index(wholes[0])]

@@ -213,6 +213,9 @@ def _method_call(
         return b.unknown(syntax, everything, name)
     if name in ("error", "exit") and receiver.suggests(Hint.PARSER):
         statements.raise_error(b, syntax)
+    if name == "backward" and args and not isinstance(receiver, Apply):
+        b.gap(syntax, everything, Scope.SWITCH)  # `accelerator.backward(loss)`, or a kernel that fills its arguments
+        return b.unknown(syntax, everything, name, callee=receiver)
     if name == "backward":
         if args or named.keys() - {"retain_graph", "create_graph"}:
             b.gap(syntax, everything, Scope.SWITCH)  # `inputs=` picks the gradients that are computed

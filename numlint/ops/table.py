@@ -354,6 +354,7 @@ class Op:
     atleast_2d = Operation(Family.VIEW)
     roll = Operation(Family.VIEW, copies=True)
     unique = Operation(Family.VIEW, copies=True, takes_part=True)
+    unique_consecutive = Operation(Family.VIEW, copies=True, takes_part=True)
     fftshift = Operation(Family.VIEW, copies=True)
     dropout = Operation(Family.VIEW, "input p training")
     dropout1d = Operation(Family.VIEW, "input p training")

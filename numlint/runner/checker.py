@@ -34,7 +34,11 @@ class Checked(NamedTuple):
 
 
 class Checker:
-    def __init__(self, cache: Cache, jobs: int, confirmer: Confirmer | None, use_baselines: bool) -> None:
+    def __init__(
+        self, cache: Cache, jobs: int, confirmer: Confirmer | None, use_baselines: bool, only_line: int | None = None
+    ) -> None:
+        """With `only_line`, findings that start on other lines are left out."""
+        self._only_line = only_line
         self._cache, self._jobs, self._confirmer, self._use_baselines = cache, jobs, confirmer, use_baselines
         self._baselines: dict[str, Baseline] = {}
 
@@ -58,6 +62,8 @@ class Checker:
         return results
 
     def _filtered(self, document: Document, scan: Scan) -> Checked:
+        if self._only_line is not None:
+            scan = scan._replace(flagged=[each for each in scan.flagged if each.finding.span.line == self._only_line])
         if not scan.flagged and not scan.suppressions:
             return Checked(document, [], scan.dependencies)
         selected: list[Flagged] = []

@@ -31,6 +31,8 @@ class Project:
     def is_marked(self, name, line):
         """Whether a line of the file `name` belongs to a marked statement."""
         text = self.files[name]
+        if _MARKED.search(text.split("\n")[line - 1]):
+            return True
         return any(each.lineno <= line <= each.end_lineno for each in marked_statements(ast.parse(text), text))
 
 

@@ -1,0 +1,87 @@
+"""`numlint why FILE:LINE`."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+
+from numlint.cli.output import Warnings, write_stdout
+from numlint.documents.paths import absolute
+from numlint.model.account import Account
+from numlint.model.errors import UsageError
+from numlint.policy import config
+from numlint.report.plain import counted, printable, without_runner_commands
+from numlint.runner.accounts import accounts_in
+from numlint.runner.cache import Cache
+from numlint.runner.checker import Checked, Checker
+from numlint.runner.document import Document
+from numlint.runner.settings import Projects
+from numlint.runner.torch_versions import StatedVersions
+from numlint.runner.verdicts import Confirmer
+
+
+def why(options: Namespace) -> int:
+    name, cell, number = _place(options.place)
+    flags = {key: value for key in config.KEYS if (value := getattr(options, key.replace("-", "_"), None)) is not None}
+    cache, path = Cache(None), absolute(name)
+    projects = Projects(config.validated(flags, "--"), options.config, options.isolated, StatedVersions(cache))
+    document = Document.read(path, projects.settings_in(os.path.dirname(path)))
+    line, accounts = accounts_in(document, cell, number)
+    if not accounts:
+        _write(f"{options.place}: no operation that a rule covers starts on this line.")
+        return 0
+    confirms = document.settings.options.confirming and any(account.is_shown for account in accounts)
+    confirmer = Confirmer(document.settings.device, cache, 1, Warnings()) if confirms else None
+    [checked] = Checker(cache, 1, confirmer, use_baselines=True, only_line=line).check([document])
+    for position, account in enumerate(accounts):
+        column = document.listing.as_typed(account.span)[1].column
+        where = f" in `{account.entry}`" if account.entry else ""
+        _write(*([""] if position else []), f"{options.place}:{column}: `{account.code}`{where}")
+        _write(*(f"  {heading:10} {text}" for heading, text in _rows(account, checked)))
+    return 0
+
+
+def _place(text: str) -> tuple[str, int | None, int]:
+    """The path, the notebook cell if one is named, and the line."""
+    path, _, line = text.rpartition(":")
+    if not path or not line.isdecimal() or int(line) < 1:
+        raise UsageError(f"expected FILE:LINE, or for a notebook FILE:CELL:LINE, not {text!r}")
+    notebook, _, cell = path.rpartition(":")
+    if notebook.lower().endswith(".ipynb") and cell.isdecimal():
+        return notebook, int(cell), int(line)
+    return path, None, int(line)
+
+
+def _rows(account: Account, checked: Checked) -> list[tuple[str, str]]:
+    rows = list(account.facts)
+    if not account.rule:
+        return [*rows, ("result", f"not reported: {account.conclusion}")]
+    rows.append(("hazard", f"[{account.rule}] {account.conclusion}"))
+    rows += [("objection", objection) for objection in account.objections]
+    rows.append(
+        ("score", f"{counted(len(account.objections), 'objection')}; without --strict, one is enough to hide it")
+    )
+    return [*rows, ("result", _result(account, checked))]
+
+
+def _result(account: Account, checked: Checked) -> str:
+    if not account.is_shown:
+        return "not reported"
+    finding = next((each for each in checked.findings if each.span == account.span), None)
+    if finding is None:
+        is_off = any(each.finding.span == account.span for each in checked.unselected)
+        reason = (
+            "its rule is switched off"
+            if is_off
+            else "the baseline accepts it"
+            if checked.baselined
+            else "a comment silences it"
+        )
+        return f"not reported: {reason}"
+    if finding.outcome.verdict == "not-reproduced":
+        return "not reported: it was run, and did not fail"
+    return "reported, and confirmed" if finding.outcome.proof else f"reported, and not run: {finding.outcome.reason}"
+
+
+def _write(*lines: str) -> None:
+    write_stdout(without_runner_commands("".join(f"{printable(line)}\n" for line in lines)))

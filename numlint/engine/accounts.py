@@ -1,0 +1,137 @@
+"""Say why each risky operation on a line is, or is not, a finding."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+
+from numlint.analysis.values import NOTHING_SELECTED, Value
+from numlint.engine.check import FileCheck
+from numlint.engine.examiner import Suspect
+from numlint.evidence.facts import Facts
+from numlint.evidence.singular import critical_operand
+from numlint.ir.node import Node
+from numlint.ir.paths import conditions
+from numlint.model.account import Account
+from numlint.ops.table import Op
+from numlint.project.files import Symbol
+from numlint.project.outline import Block
+from numlint.rule.messages import subject
+
+_MOST_LISTED = 8
+
+
+def accounts_of(check: FileCheck, line: int) -> list[Account]:
+    """One for each operation that starts on the line, and one more for each caller that changes the answer."""
+    check.examiner.keeps_candidates = True
+    shown = {suspect.hazard.node for group in check.shown(exhaustive=False) for suspect in group}
+    found: dict[object, Account] = {}
+    holders = sorted(check.entry_points, key=lambda block: block is None or not block.first <= line <= block.last)
+    for block in holders:
+        examination = check.examine(block)
+        suspects = {suspect.hazard.node: suspect for suspect in examination.suspects}
+        for node in examination.operations:
+            site = check.site_of(node)
+            if site.span.line == line and (node in suspects or node.site.depth == 0 or site is not node.site):
+                suspect = suspects.get(node) and check.judged(suspects[node], block)
+                account = _account(check, block, examination.facts, node, suspect, node in shown)
+                found.setdefault((site.span, node.site.syntax, account.rule, account.objections), account)
+    return sorted(found.values(), key=lambda account: account.span)
+
+
+def _account(
+    check: FileCheck, entry: Block | None, facts: Facts, node: Node, suspect: Suspect | None, is_shown: bool
+) -> Account:
+    operand = suspect.hazard.operand if suspect else _operand_of(node)
+    rows = [("range", _ranges(facts, operand)), *_events(facts, node, operand, suspect), *_guards(node)]
+    if suspect is not None and entry is not None:
+        rows += _callers(check, suspect, Symbol(check.file, entry))
+    site, name = check.site_of(node), entry.qualified_name if entry else ""
+    if suspect is None:
+        return Account(
+            site.span, node.site.quote, name, tuple(rows), "", _why_harmless(facts, node, operand), (), False
+        )
+    objections = [objection.value for objection in suspect.hazard.objections]
+    if not objections and not is_shown:
+        objections = ["the same event is reported at another operation, or in the helper's own file"]
+    rule, message = suspect.rule.name, suspect.message
+    return Account(site.span, node.site.quote, name, tuple(rows), rule, message, tuple(objections), is_shown)
+
+
+def _operand_of(node: Node) -> Node:
+    critical = critical_operand(node) if node.traits.singular else None
+    return critical or (node[0] if node.raw else node)
+
+
+def _interval(value: Value) -> str:
+    return f"[{value.low:g}, {value.high:g}]"
+
+
+def _ranges(facts: Facts, operand: Node) -> str:
+    proved, assumed = _interval(facts.proofs.of(operand)), _interval(facts.of(operand))
+    text = f"{subject(operand)} lies in {proved}"
+    return text if proved == assumed else f"{text}, and in {assumed} if names and defaults are right"
+
+
+def _events(facts: Facts, node: Node, operand: Node, suspect: Suspect | None) -> Iterator[tuple[str, str]]:
+    value = facts.of(operand)
+    implied = suspect.hazard.point if suspect else None  # a formula or a rule may know of one more
+    points = [point for point in (implied, *value.points, value.empty) if point is not None and point.cause is not None]
+    sentences: dict[str, None] = {}
+    for point in points:
+        assert point.cause is not None
+        ruled_out = "" if facts.can_happen(node, point) else ", but a guard rules that out"
+        outcome = (
+            ""
+            if point.cause.text == NOTHING_SELECTED or point.node is not operand
+            else f", which makes the operand {point.value:g}"
+        )
+        sentences[f"{subject(point.cause.node)} {point.cause.text}{outcome}{ruled_out}"] = None
+    yield from (("event", sentence) for sentence in list(sentences)[:_MOST_LISTED] or ["none is known"])
+
+
+def _guards(node: Node) -> Iterator[tuple[str, str]]:
+    links = [link for link in reversed(list(conditions(node.path))) if link.test.settled().literal() is None]
+    for link in links[-_MOST_LISTED:]:
+        site = link.test.site
+        verb = "is checked to be" if link.is_check else "must be"
+        yield "guard", f"`{site.quote}` on line {site.span.line} {verb} {str(link.holds).lower()}"
+    if not links:
+        yield "guard", "no test lies on the way"
+
+
+def _callers(check: FileCheck, suspect: Suspect, function: Symbol) -> Iterator[tuple[str, str]]:
+    uses = check.callers.uses_outside_tests(function)
+    if not uses:
+        yield "caller", "they cannot all be listed" if uses is None else "the project has none outside its tests"
+    for use in (uses or [])[:_MOST_LISTED]:
+        name = f"`{use.block.qualified_name}`" if use.block else "the top level"
+        place = f"{os.path.relpath(use.file.path, check.file.path.parent)}:{use.block.first if use.block else 1}"
+        yield "caller", f"{name} ({place}) {check.callers.effect(suspect.hazard, function, use).value}"
+    if uses and len(uses) > _MOST_LISTED:
+        yield "caller", f"and {len(uses) - _MOST_LISTED} more"
+
+
+def _excludes_every_edge(node: Node, value: Value) -> bool:
+    (low, high), edges = node.traits.domain, node.traits.singular
+    return (
+        bool(edges)
+        and low <= value.low
+        and value.high <= high
+        and not any(value.low <= edge <= value.high for edge in edges)
+    )
+
+
+def _why_harmless(facts: Facts, node: Node, operand: Node) -> str:
+    if not facts.is_reachable(node):
+        return "constants rule its branch out"
+    if not facts.is_torch(node):
+        return "nothing shows that its operands are torch's tensors"
+    if node.op is not Op.pow and _excludes_every_edge(node, facts.proofs.of(operand)):
+        return "the range proves it safe"
+    if node.op is not Op.pow and _excludes_every_edge(node, facts.of(operand)):
+        return "it is safe if names and defaults are right"
+    if not facts.fate(node, math.nan).escapes and not facts.is_trained(node, *node.operands):
+        return "a bad result would not leave the function, and no gradient is taken through it"
+    return "no known event gets past the guards and does harm there"

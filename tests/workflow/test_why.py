@@ -1,0 +1,93 @@
+"""`numlint why` gives the reason for each way in which an operation is, or is not, reported."""
+
+import json
+
+import pytest
+
+HEAD = "import torch\n"
+MEAN = HEAD + "def mean(x, mask):\n    return (x * mask).sum() / mask.sum()\n"
+
+
+def write(project, files):
+    for name, text in files.items():
+        project.write(name, text)
+
+
+def why(project, place, *flags):
+    done = project.numlint("why", place, "--no-confirm", *flags)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_finding_has_its_range_event_guards_callers_and_score(project):
+    write(project, {"loss.py": MEAN, "train.py": "from loss import mean\ndef step(x, y):\n    return mean(x, y > 0)\n"})
+    text = why(project, "loss.py:3")
+    assert "lies in [-inf, inf], and in [0, inf] if names and defaults are right" in text
+    assert "`mask.sum()` is 0 when nothing is counted" in text
+    assert "no test lies on the way" in text
+    assert "`step` (train.py:2) can bring the event" in text
+    assert "0 objections" in text
+    assert "reported, and not run" in text
+
+
+def test_a_finding_is_confirmed_as_check_would(project):
+    write(project, {"loss.py": MEAN})
+    assert "reported, and confirmed" in project.numlint("why", "loss.py:3").stdout
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("return x / x.abs().clamp(min=1e-6)", "the range proves it safe"),
+        ("return x / (mask.sum() + 1)", "it is safe if names and defaults are right"),
+        ("return x / mask.sum() if mask.any() else x", "a guard rules that out"),
+        ("return torch.div(mask, x)", "nothing in the code points to it"),
+        ("return x / mask.sum()  # numlint: ignore", "a comment silences it"),
+        ("return x + mask", "no operation that a rule covers"),
+    ],
+)
+def test_each_silence_has_its_reason(project, body, reason):
+    write(project, {"loss.py": f"{HEAD}def f(x, mask):\n    {body}\n"})
+    text = why(project, "loss.py:3")
+    assert reason in text
+    assert "reported, and" not in text
+
+
+def test_a_guard_in_another_file_is_named(project):
+    caller = "import torch\nfrom loss import mean\ndef step(x):\n    return mean(x, torch.ones(3) + 1)\n"
+    write(project, {"loss.py": HEAD + "def mean(x, counts):\n    return x / counts\n", "train.py": caller})
+    text = why(project, "loss.py:3")
+    assert "`step` (train.py:3) keeps the operand from the bad value" in text
+    assert "1 objection;" in text
+    assert "reported, and not run" in why(project, "loss.py:3", "--strict")
+
+
+def test_settings_and_the_baseline_are_named(project):
+    write(project, {"loss.py": MEAN})
+    project.numlint("check", "--update-baseline")
+    assert "the baseline accepts it" in why(project, "loss.py:3")
+    write(project, {"pyproject.toml": '[tool.numlint]\nignore = ["division"]\n'})
+    assert "its rule is switched off" in why(project, "loss.py:3")
+
+
+def test_a_notebook_takes_a_cell(project):
+    cells = [{"cell_type": "code", "source": source, "metadata": {}} for source in (HEAD, MEAN.removeprefix(HEAD))]
+    write(project, {"a.ipynb": json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 5})})
+    assert "[division-by-count]" in why(project, "a.ipynb:2:2")
+    assert "name the cell too" in project.numlint("why", "a.ipynb:2").stderr
+
+
+@pytest.mark.parametrize(
+    ("place", "complaint"),
+    [
+        ("loss.py", "expected FILE:LINE"),
+        ("loss.py:9", "has no line 9"),
+        ("gone.py:1", "cannot read"),
+        ("bad.py:1", "not valid"),
+    ],
+)
+def test_a_bad_place_is_refused(project, place, complaint):
+    write(project, {"loss.py": MEAN, "bad.py": "def f(:\n"})
+    done = project.numlint("why", place)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert complaint in done.stderr
