@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numlint.policy.config import DTYPES, FAIL_ON
-
-OUTPUT_FORMATS = ("text", "concise", "json", "github", "gitlab", "sarif")
+from numlint.report.publishing import OUTPUT_FORMATS, version
 
 _EXAMPLES = """\
 examples:
@@ -25,12 +24,6 @@ Silence one finding with `# numlint: ignore[rule]`. Settings are read from [tool
 
 exit status: 0 no findings, 1 findings, 2 a bad option, bad settings or an internal error
 """
-
-
-def version() -> str:
-    from importlib import metadata
-
-    return metadata.version("numlint")
 
 
 class _PrintVersion(argparse.Action):

@@ -7,18 +7,19 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from numlint.cli.output import Warnings, say, write_stdout
+from numlint.cli.output import Warnings, say
 from numlint.cli.reporting import build_report, publish, publish_diff, shown_findings
 from numlint.documents.paths import absolute, shown
 from numlint.model.errors import UsageError
 from numlint.model.problems import INTERNAL_ERROR, PROBLEMS
 from numlint.policy import config
+from numlint.policy.settings import Projects, Settings
 from numlint.report.plain import counted
+from numlint.report.publishing import write_stdout
 from numlint.runner.cache import Cache, cache_folder
 from numlint.runner.checker import Checked, Checker, updated_baselines
 from numlint.runner.discovery import discover, is_force_excluded
 from numlint.runner.document import Document
-from numlint.runner.settings import Projects, Settings
 from numlint.runner.torch_versions import StatedVersions
 from numlint.runner.verdicts import Confirmer
 
@@ -38,7 +39,9 @@ def check(options: Namespace) -> int:
     if options.update_baseline:  # it holds every static finding, so that it is the same with and without torch
         flags["confirm"] = False
     cache = Cache(None if options.no_cache else cache_folder(options.cache_dir))
-    projects = Projects(config.validated(flags, "--"), options.config, options.isolated, StatedVersions(cache))
+    projects = Projects(
+        config.validated(flags, "--"), options.config, options.isolated, StatedVersions(cache).in_folder
+    )
     piped = _piped_document(options, projects)
     if piped is None:
         documents = discover(options.paths or ["."], projects, warn)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from numlint.cli.output import say, write_stdout
+from numlint.cli.output import say
 from numlint.model.errors import UsageError, unknown
 from numlint.model.problems import PROBLEMS
 from numlint.policy.selection import catalogue
 from numlint.report.plain import counted
+from numlint.report.publishing import write_stdout
 from numlint.runner.cache import cache_folder, remove_entries
 
 

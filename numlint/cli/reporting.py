@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from numlint.cli.arguments import version
-from numlint.cli.output import say, write_file, write_stdout
+from numlint.cli.output import say
 from numlint.model.finding import Finding
 from numlint.model.problems import FAILURES, PROBLEMS
 from numlint.policy.file_names import FileNames
 from numlint.policy.selection import catalogue
 from numlint.report.entries import Report
 from numlint.report.plain import counted, without_runner_commands
+from numlint.report.publishing import deliver, render, write_file, write_stdout
 from numlint.report.style import stdout_takes_colour
 from numlint.runner.checker import Checked
 from numlint.runner.document import Document
@@ -59,19 +57,7 @@ def build_report(options: Namespace, results: Sequence[Checked], fixes: int) -> 
 
 
 def publish(options: Namespace, report: Report, stdout_is_taken: bool) -> None:
-    text = _render(options, report)
-    if options.output_file:
-        write_file(options.output_file, text)
-    else:
-        if options.output_format != "github":
-            text = without_runner_commands(text)
-        (sys.stderr.write if stdout_is_taken else write_stdout)(text)
-    summary_file = os.environ.get("GITHUB_STEP_SUMMARY")
-    if options.output_format == "github" and summary_file:
-        from numlint.report.github import SUMMARY_LIMIT, job_summary
-
-        used = os.path.getsize(summary_file) if os.path.exists(summary_file) else 0
-        write_file(summary_file, job_summary(report, SUMMARY_LIMIT - used), append=True)
+    deliver(report, _render(options, report), options.output_format, options.output_file, stdout_is_taken)
 
 
 def publish_diff(options: Namespace, repairs: Sequence[Repair]) -> None:
@@ -99,12 +85,7 @@ def _render(options: Namespace, report: Report) -> str:
         from numlint.report import statistics
 
         return statistics.render_json(report) if name == "json" else statistics.render(report)
-    if name == "sarif":
-        from numlint.report import sarif
-
-        return sarif.render(report, catalogue(), version())
-    text: str = import_module(f"numlint.report.{'json_format' if name == 'json' else name}").render(report)
-    return text
+    return render(report, name, catalogue)
 
 
 def _takes_colour(options: Namespace) -> bool:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 
-from numlint.cli.output import Warnings, write_stdout
+from numlint.cli.output import Warnings
 from numlint.documents.paths import absolute
 from numlint.model.account import Account
 from numlint.model.errors import UsageError
 from numlint.policy import config
+from numlint.policy.settings import Projects
 from numlint.report.plain import counted, printable, without_runner_commands
+from numlint.report.publishing import write_stdout
 from numlint.runner.accounts import accounts_in
 from numlint.runner.cache import Cache
 from numlint.runner.checker import Checked, Checker
 from numlint.runner.document import Document
-from numlint.runner.settings import Projects
 from numlint.runner.torch_versions import StatedVersions
 from numlint.runner.verdicts import Confirmer
 
@@ -24,7 +25,9 @@ def why(options: Namespace) -> int:
     name, cell, number = _place(options.place)
     flags = {key: value for key in config.KEYS if (value := getattr(options, key.replace("-", "_"), None)) is not None}
     cache, path = Cache(None), absolute(name)
-    projects = Projects(config.validated(flags, "--"), options.config, options.isolated, StatedVersions(cache))
+    projects = Projects(
+        config.validated(flags, "--"), options.config, options.isolated, StatedVersions(cache).in_folder
+    )
     document = Document.read(path, projects.settings_in(os.path.dirname(path)))
     line, accounts = accounts_in(document, cell, number)
     if not accounts:

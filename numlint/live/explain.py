@@ -11,7 +11,7 @@ from torch import Tensor
 from numlint.evidence.names import role_of
 from numlint.ir.hints import Role
 from numlint.live.aten import NORMALISES
-from numlint.live.origins import Kind, Origin, Sink
+from numlint.live.origins import HarmSink, NanOrigin, OriginKind
 from numlint.live.sites import source_span
 from numlint.live.tracker import Harm
 from numlint.ops.table import OPERATIONS
@@ -28,7 +28,7 @@ _FAMILIES = {
 }
 _RULE_OF_OPERATION = {name: rule for rule, names in _FAMILIES.items() for name in names.split()}
 
-_ARRIVALS: dict[Kind, tuple[str, str]] = {
+_ARRIVALS: dict[OriginKind, tuple[str, str]] = {
     "written": ("nan-in-data", "{value} is written into the data here"),
     "data": ("nan-in-data", "{value} arrives in the data: an input already holds it when it is first used here"),
     "earlier": ("nan-in-data", "{value} arrives in the data, which was last written here, before this step"),
@@ -49,7 +49,7 @@ ADVICE = {
     "overflow": "The operands have grown too large. Normalise them, lower the learning rate or clip the gradients.",
     "non-finite-result": "Keep the operands inside this operation's domain.",
 }
-EFFECTS: dict[Sink, str] = {
+EFFECTS: dict[HarmSink, str] = {
     "loss": "reaches the loss",
     "gradient": "reaches a gradient",
     "result": "reaches a result",
@@ -60,7 +60,7 @@ EFFECTS: dict[Sink, str] = {
 }
 
 
-def operation_of(origin: Origin) -> str:
+def operation_of(origin: NanOrigin) -> str:
     """The forward operation, also when it is its gradient that failed."""
     node = origin.site.node
     if node and "Backward" in node and not node[-1].isdigit():
@@ -85,7 +85,7 @@ def rule_and_message(harm: Harm) -> tuple[str, str]:
     return _rule(origin, name), f"{subject} turns {source} into {value}"
 
 
-def _rule(origin: Origin, name: str) -> str:
+def _rule(origin: NanOrigin, name: str) -> str:
     if origin.causes:
         masks = all(cause.intended for cause in origin.causes)
         return "fully-masked-softmax" if NORMALISES.search(name) and masks else "infinite-arithmetic"
@@ -111,13 +111,13 @@ def _rule(origin: Origin, name: str) -> str:
     return "overflow" if origin.overflowed else "non-finite-result"
 
 
-def _critical_lineage(origin: Origin, name: str) -> tuple[str, ...]:
+def _critical_lineage(origin: NanOrigin, name: str) -> tuple[str, ...]:
     if origin.operator is None or name not in OPERATIONS:
         return ()
     return origin.lineage.get(origin.operator.parameters[OPERATIONS[name].critical], ())
 
 
-def _counts(origin: Origin, divisor: Tensor) -> bool:
+def _counts(origin: NanOrigin, divisor: Tensor) -> bool:
     """A float sum that is 0 does not show what it summed, but the names on its line may."""
     path, span = source_span(origin.site.position)
     names = re.findall(r"\w+", linecache.getline(path, span.line))

@@ -15,8 +15,8 @@ from torch import Tensor
 from numlint.live.aten import tensors_in
 from numlint.live.explain import ADVICE, EFFECTS, operation_of, rule_and_message
 from numlint.live.sites import module_path, source_span
+from numlint.live.tensors import has_storage, unobserved
 from numlint.live.tracker import Harm
-from numlint.live.values import has_storage, unobserved
 from numlint.model.finding import Finding, Level, Note, Span
 from numlint.report.plain import counted
 from numlint.report.text import render_finding
@@ -98,7 +98,7 @@ class LiveFinding:
         return self.render()
 
 
-class Report(ABC):
+class LiveReport(ABC):
     @property
     @abstractmethod
     def findings(self) -> list[LiveFinding]:

@@ -8,8 +8,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from numlint.live.inputs import DISCRETE, Input
-from numlint.live.origins import Origin
+from numlint.live.inputs import DISCRETE, ProbeInput
+from numlint.live.origins import NanOrigin
 from numlint.live.survey import LAYER_PRODUCTS
 from numlint.live.tracker import Harm
 
@@ -17,7 +17,7 @@ from numlint.live.tracker import Harm
 _LARGEST_HALF_INPUT = 300.0
 
 
-def within_half_range(item: Input) -> Input:
+def within_half_range(item: ProbeInput) -> ProbeInput:
     """The input of a model with float16 layers. Its example may be larger than the limit."""
     domain = item.domain
     if domain.role in DISCRETE or not domain.ordinary.is_floating_point() or not domain.ordinary.numel():
@@ -35,7 +35,7 @@ def only_too_large(harms: Sequence[Harm], values: Sequence[Tensor], examples: Se
     return any(value.is_floating_point() and _magnitude(value) > _magnitude(example) for value, example in pairs)
 
 
-def _in_a_layer(origin: Origin) -> bool:
+def _in_a_layer(origin: NanOrigin) -> bool:
     """Whether it lies in one of torch's own modules with parameters, or in a product with a weight."""
     site = origin.site
     module = site.modules[0]() if site.modules else None

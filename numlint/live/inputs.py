@@ -21,7 +21,7 @@ _TELLING_FRACTIONS, _TELLING_POSITIVES = 3, 6
 
 
 @dataclass(frozen=True)
-class Input:
+class ProbeInput:
     name: str
     domain: Domain
     legalise: Callable[[Tensor], Tensor] = lambda value: value  # restores what a range cannot say, such as a sum of 1
@@ -32,18 +32,20 @@ def named_role(name: str) -> Role:
     return role_of(name.rstrip("']").rpartition("'")[2].rpartition(".")[2])
 
 
-def infer_input(name: str, example: Tensor, marks: Collection[float], stated: Range | None, beside_data: bool) -> Input:
+def infer_input(
+    name: str, example: Tensor, marks: Collection[float], stated: Range | None, beside_data: bool
+) -> ProbeInput:
     """`marks` are values that the code tests it for. `beside_data` says that another input holds varied numbers."""
     example = example.detach()
     role = named_role(name)
     if example.is_complex() or not example.numel() or (example.itemsize == 1 and example.is_floating_point()):
-        return Input(name, Domain(example.new_zeros(0), role, 0, 0), lambda _: example)
+        return ProbeInput(name, Domain(example.new_zeros(0), role, 0, 0), lambda _: example)
     if not example.is_floating_point():
-        return Input(name, _integer_domain(example, role, marks, stated))
+        return ProbeInput(name, _integer_domain(example, role, marks, stated))
     lowest = example.min()
     if stated is None and lowest <= -LEGAL_MAGNITUDE and bool(((example == 0) | (example == lowest)).all()):
         hidden = Domain((example != 0).to(example.dtype), Role.MASK, 0, 1)  # a mask that is added to scores
-        return Input(name, hidden, lambda value: torch.where(value != 0, lowest, 0))
+        return ProbeInput(name, hidden, lambda value: torch.where(value != 0, lowest, 0))
 
     gaps = ~example.isfinite()
     ordinary = example.masked_fill(gaps, 0)
@@ -59,16 +61,16 @@ def infer_input(name: str, example: Tensor, marks: Collection[float], stated: Ra
         low, high = min(low, role.low), max(high, role.high)
     domain = Domain(ordinary, role, low, high, special)
     if gaps.any():
-        return Input(name, domain, lambda value: torch.where(gaps, example, value))
+        return ProbeInput(name, domain, lambda value: torch.where(gaps, example, value))
     constraint = None if stated or role in DISCRETE else _constraint(ordinary)
-    return Input(name, domain, constraint) if constraint else Input(name, domain)
+    return ProbeInput(name, domain, constraint) if constraint else ProbeInput(name, domain)
 
 
-def label_input(name: str, example: Tensor, marks: Collection[float]) -> Input:
+def label_input(name: str, example: Tensor, marks: Collection[float]) -> ProbeInput:
     """The targets of a loss, which are whole numbers whatever their dtype. `marks` include the labels it ignores."""
     example = example.detach()
     whole = example.long() if example.is_floating_point() else example
-    return Input(name, replace(_integer_domain(whole, Role.INDEX, marks, None), ordinary=example))
+    return ProbeInput(name, replace(_integer_domain(whole, Role.INDEX, marks, None), ordinary=example))
 
 
 def _integer_domain(example: Tensor, role: Role, marks: Collection[float], stated: Range | None) -> Domain:

@@ -14,7 +14,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack, _pop_mode, _push_mode
 
 from numlint.live.aten import KNOWN, Operator, operator_of
-from numlint.live.values import PLAIN_TYPES
+from numlint.live.tensors import PLAIN_TYPES
 
 # Torch switches these off under a mode. But kernels such as `pinv` make lazily conjugated views of their own, and
 # would then silently compute with the unconjugated values.

@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from numlint.live.aten import Operator, tensors_in
-from numlint.live.origins import Origin
-from numlint.live.replay import replay
-from numlint.live.sites import Site, calling_site
-from numlint.live.tape import Entry, Tape, cell_of
+from numlint.live.origins import NanOrigin
+from numlint.live.rerun import replay
+from numlint.live.sites import RunSite, calling_site
+from numlint.live.step_tape import StepTape, TapeEntry, cell_of
+from numlint.live.tensors import dense_parts, has_storage, non_finite, unobserved
 from numlint.live.tracker import Harm
-from numlint.live.training import Failure, TrainingObserver
-from numlint.live.values import dense_parts, has_storage, non_finite, unobserved
+from numlint.live.training import BadTensor, TrainingObserver
 from numlint.live.watch import CloseObserver
 
 Stop = Callable[[list[Harm]], NoReturn]
@@ -33,7 +33,7 @@ class CloseMonitor(CloseObserver):
         super().__init__()
         self._stop = stop
 
-    def after_backward(self, failures: list[Failure], graph_kept: bool) -> None:
+    def after_backward(self, failures: list[BadTensor], graph_kept: bool) -> None:
         super().after_backward(failures, graph_kept)
         if failures and (harms := [harm for harm in self.tracker.harms if harm.sink in ("loss", "gradient")]):
             self._stop(harms)
@@ -51,27 +51,27 @@ class TapeMonitor(TrainingObserver):
     def __init__(self, stop: Stop, warn: Warn) -> None:
         super().__init__()
         self._stop, self._warn = stop, warn
-        self._tape = Tape()
+        self._tape = StepTape()
         self._skipping = False  # the GradScaler is about to skip this step, or has
         self._warned: set[object] = set()
-        self._steps: WeakKeyDictionary[Optimizer, Site] = WeakKeyDictionary()  # where each last stepped
+        self._steps: WeakKeyDictionary[Optimizer, RunSite] = WeakKeyDictionary()  # where each last stepped
 
-    def before(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+    def before(self, operator: Operator, site: RunSite, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TapeEntry:
         return self._tape.before(operator, site, args, kwargs)
 
-    def after(self, note: Entry, args: tuple[Any, ...], result: Any) -> None:
+    def after(self, note: TapeEntry, args: tuple[Any, ...], result: Any) -> None:
         self._tape.after(note, args, result)
         if type(result) is float and math.isnan(result) and not self._skipping:
             self._read_nan(tensors_in(args))
 
-    def after_backward(self, failures: list[Failure], graph_kept: bool) -> None:
+    def after_backward(self, failures: list[BadTensor], graph_kept: bool) -> None:
         self._skipping = bool(failures)
         if failures:
             excuse = self.scale_can_overflow
             failures = [failure for failure in failures if failure.sink == "loss"] or failures  # the shorter replay
             harms = self._replay(failures, excuse_scaling=excuse)
             if harms is None and not (excuse and failures[0].sink == "gradient"):
-                harms = [Harm(Origin("untraced", calling_site()), failures[0].sink, masked_too_late=False)]
+                harms = [Harm(NanOrigin("untraced", calling_site()), failures[0].sink, masked_too_late=False)]
             if harms:
                 self._stop(harms)
         if not graph_kept:
@@ -79,7 +79,7 @@ class TapeMonitor(TrainingObserver):
 
     def harms_in(self, tensors: list[Tensor]) -> list[Harm]:
         with unobserved():
-            failures = [Failure(tensor, "error") for tensor in non_finite(tensors)]
+            failures = [BadTensor(tensor, "error") for tensor in non_finite(tensors)]
         if self._skipping or not failures:
             return []
         return self._replay(failures) or []
@@ -99,7 +99,7 @@ class TapeMonitor(TrainingObserver):
         is_loss = any(tensor.requires_grad for tensor in tensors)
         if is_loss or site.position not in self._warned:
             self._warned.add(site.position)
-            failures = [Failure(tensor, "loss" if is_loss else "number") for tensor in tensors]
+            failures = [BadTensor(tensor, "loss" if is_loss else "number") for tensor in tensors]
             if harms := self._replay(failures):
                 (self._stop if is_loss else self._warn)(harms)
 
@@ -132,7 +132,7 @@ class TapeMonitor(TrainingObserver):
             with self.contained():
                 self._steps[optimizer] = calling_site()
 
-    def _replay(self, failures: list[Failure], *, excuse_scaling: bool = True) -> list[Harm] | None:
+    def _replay(self, failures: list[BadTensor], *, excuse_scaling: bool = True) -> list[Harm] | None:
         for optimizer, site in self._steps.items():
             for parameter in (parameter for group in optimizer.param_groups for parameter in group["params"]):
                 for part in filter(has_storage, dense_parts(parameter)):

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from numlint.live.aten import Operator, map_tensors, tensors_in
-from numlint.live.sites import Site
-from numlint.live.values import unobserved
+from numlint.live.sites import RunSite
+from numlint.live.tensors import unobserved
 
-Kind = Literal[
+OriginKind = Literal[
     "computed",  # by an operation, from values that were better
     "written",  # as a constant
     "data",  # first seen as an operand
@@ -25,22 +25,22 @@ Kind = Literal[
     "remote",  # received from another rank
     "untraced",
 ]
-Sink = Literal["loss", "gradient", "result", "number", "state", "error", "zero"]
+HarmSink = Literal["loss", "gradient", "result", "number", "state", "error", "zero"]
 
 _clock = itertools.count()
 
 
 @dataclass(eq=False)
-class Origin:
-    kind: Kind
-    site: Site
+class NanOrigin:
+    kind: OriginKind
+    site: RunSite
     operator: Operator | None = None
     arguments: dict[str, Any] = field(default_factory=dict)  # copies, as they were before the operation
     lineage: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the last operations behind each argument
     dtype: torch.dtype = torch.float32
     nan: bool = True  # or else Inf
     count: int = 0  # of results that are not finite
-    causes: tuple[Origin, ...] = ()  # of the operands that were already not finite
+    causes: tuple[NanOrigin, ...] = ()  # of the operands that were already not finite
     masked: bool = False  # some operation has taken it in and given finite values
     harmful: bool = False  # it looked like a mask, but was not used as one
     order: int = field(default_factory=lambda: next(_clock))

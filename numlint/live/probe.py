@@ -16,11 +16,10 @@ from numlint.evidence.names import words_of
 from numlint.ir.hints import Role
 from numlint.live.batches import Arguments, ways_to_call
 from numlint.live.child import can_fork, in_child
-from numlint.live.findings import LiveFinding, Report, findings_of
+from numlint.live.findings import LiveFinding, LiveReport, findings_of
 from numlint.live.half import only_too_large, within_half_range
-from numlint.live.inputs import DISCRETE, Input, Range, infer_input, label_input, named_role
+from numlint.live.inputs import DISCRETE, ProbeInput, Range, infer_input, label_input, named_role
 from numlint.live.labels import ignored_labels
-from numlint.live.search import candidates
 from numlint.live.sites import calling_site
 from numlint.live.snapshot import RestoreError
 from numlint.live.supported import require_supported_torch
@@ -28,6 +27,7 @@ from numlint.live.survey import survey
 from numlint.live.trace import Trace
 from numlint.live.tracker import Harm
 from numlint.live.trials import Subject
+from numlint.live.variants import candidates
 from numlint.report.plain import counted
 
 # The budget is work, not time, so that the same call always gives the same report.
@@ -42,8 +42,8 @@ _TARGET_WORDS = frozenset(
 )
 
 
-class ProbeReport(Report):
-    def __init__(self, inputs: Sequence[Input], traced: bool) -> None:
+class ProbeReport(LiveReport):
+    def __init__(self, inputs: Sequence[ProbeInput], traced: bool) -> None:
         self.roles = {item.name: (item.domain.role.noun, item.domain.low, item.domain.high) for item in inputs}
         self.traced = traced
         self.trials = 1
@@ -148,7 +148,7 @@ def _check_ranges(subject: Subject, ranges: Mapping[str, Range]) -> None:
             raise ValueError(f"the example of {name!r} is outside its stated range {stated!r}")
 
 
-def _inputs(subject: Subject, trace: Trace, ranges: Mapping[str, Range]) -> list[Input]:
+def _inputs(subject: Subject, trace: Trace, ranges: Mapping[str, Range]) -> list[ProbeInput]:
     varied = any(x.is_floating_point() and x.numel() and bool(x.min() < x.max()) for x in subject.examples)
     ordinary = survey(subject, subject.examples)
     has_half_layers = ordinary.multiplies_in_half and subject.has_weights
@@ -165,7 +165,7 @@ def _inputs(subject: Subject, trace: Trace, ranges: Mapping[str, Range]) -> list
     return inputs
 
 
-def _choose_gradients(subject: Subject, inputs: Sequence[Input]) -> None:
+def _choose_gradients(subject: Subject, inputs: Sequence[ProbeInput]) -> None:
     """Where nothing at all needs a gradient, the callable is a loss or a layer whose inputs would in training."""
     if any(subject.differentiable) or not torch.is_grad_enabled():
         return
@@ -185,7 +185,7 @@ def _is_target(name: str) -> bool:
 
 def _search(
     subject: Subject,
-    inputs: Sequence[Input],
+    inputs: Sequence[ProbeInput],
     trace: Trace,
     budget: int,
     ranges: Mapping[str, Range],

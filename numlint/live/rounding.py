@@ -13,7 +13,7 @@ from torch.utils.checkpoint import CheckpointError
 
 from numlint.live.aten import tensors_in
 from numlint.live.mode import Observer, observers_aside
-from numlint.live.values import has_storage, non_finite, unobserved
+from numlint.live.tensors import has_storage, non_finite, unobserved
 
 Gradients = Sequence[Tensor | None]
 

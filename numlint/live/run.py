@@ -15,7 +15,7 @@ from numlint.live.imports import once_imported
 from numlint.live.supported import UnsupportedTorchError, require_supported_torch
 
 if TYPE_CHECKING:
-    from numlint.live.session import Session
+    from numlint.live.supervisor import Supervisor
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,16 +56,16 @@ def main(argv: list[str]) -> int:
     if importlib.util.find_spec("torch") is None:
         parser.error("PyTorch is not installed in numlint's environment")
     save_to = options.save_inputs and options.save_inputs.absolute()  # the script may change folder
-    sessions: list[Session] = []
+    sessions: list[Supervisor] = []
 
     def start() -> None:
         try:
             require_supported_torch()
         except UnsupportedTorchError as error:
             parser.exit(2, f"error: {error}\n")
-        from numlint.live.session import Session
+        from numlint.live.supervisor import Supervisor
 
-        sessions.append(Session(every_operation=options.every_operation, save_to=save_to))
+        sessions.append(Supervisor(every_operation=options.every_operation, save_to=save_to))
 
     try:
         # The script imports torch itself, so that what it sets first, such as OMP_NUM_THREADS, takes effect.

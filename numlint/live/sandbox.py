@@ -16,12 +16,12 @@ from numlint.live.interrupts import Interrupts
 from numlint.live.mode import Observer, observers_aside
 from numlint.live.patches import Function, wrapping
 from numlint.live.preconditions import PRECONDITIONS
-from numlint.live.reach import Reach
-from numlint.live.settings import global_objects, modes_kept, seeded, setting_parts
+from numlint.live.process_state import global_objects, modes_kept, seeded, setting_parts
+from numlint.live.reachable import Reach
 from numlint.live.sites import following_modules
 from numlint.live.snapshot import Snapshot, restore_parts
 from numlint.live.tensor_parts import copy_back
-from numlint.live.values import can_be_non_finite, has_storage, non_finite, unobserved
+from numlint.live.tensors import can_be_non_finite, has_storage, non_finite, unobserved
 
 _WORK_OF_A_CALL = 20_000  # in elements: what an operation costs however small it is
 

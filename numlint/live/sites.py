@@ -38,7 +38,7 @@ _next_node_number = torch._C._autograd._get_sequence_nr
 
 
 @dataclass(slots=True)
-class Site:
+class RunSite:
     position: Position | None  # in the user's own code, if any is running
     library: Position | None  # in the installed package that it called
     modules: Modules
@@ -118,12 +118,12 @@ def _positions(frame: FrameType | None) -> tuple[Position | None, Position | Non
     return library, None
 
 
-def calling_site() -> Site:
+def calling_site() -> RunSite:
     """The user's line that led to the present call."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and _owners[frame.f_code.co_filename] in (_INTERNAL, _CALLER):
         frame = frame.f_back
-    return Site(*_positions(frame), _running.modules, None)
+    return RunSite(*_positions(frame), _running.modules, None)
 
 
 class Locator:
@@ -133,10 +133,10 @@ class Locator:
         self.scaled = False
         self.default: Position | None = None  # for when only torch's own code is running
         self._thread = threading.get_ident()
-        self._forward: dict[int, Site] = {}  # by the autograd node's sequence number
-        self._recomputed: dict[int, Site] = {}  # autograd's device threads number their nodes separately
+        self._forward: dict[int, RunSite] = {}  # by the autograd node's sequence number
+        self._recomputed: dict[int, RunSite] = {}  # autograd's device threads number their nodes separately
 
-    def locate(self, operator: Operator) -> Site:
+    def locate(self, operator: Operator) -> RunSite:
         frame = sys._getframe(2).f_back  # past the mode. A device thread has no such frame.
         node = _current_node()
         if node is None:
@@ -145,20 +145,20 @@ class Locator:
                 inner = frame.f_code, frame.f_lasti
                 position = self.default or inner
                 library = inner if self.default and frame.f_code.co_filename not in _CALLERS else None
-            return self._numbered(Site(position, library, _running.modules, operator, None, self.scaled))
+            return self._numbered(RunSite(position, library, _running.modules, operator, None, self.scaled))
         by_engine = frame is None or frame.f_code is _ENGINE
         position, library = (None, None) if by_engine else _positions(frame)
         differentiable = _is_grad_enabled()
         if position and differentiable:  # a checkpoint is computing its forward pass again
-            return self._numbered(Site(position, library, _running.modules, operator))
+            return self._numbered(RunSite(position, library, _running.modules, operator))
         name = node.name()
         forward = self._forward_site(node._sequence_nr(), name)
         if position is None:
             position, library = forward.position, forward.library
-        site = Site(position, library, forward.modules, forward.operator, name, self.scaled)
+        site = RunSite(position, library, forward.modules, forward.operator, name, self.scaled)
         return self._numbered(site) if differentiable else site
 
-    def _numbered(self, site: Site) -> Site:
+    def _numbered(self, site: RunSite) -> RunSite:
         """Autograd has just numbered this operation's node, if it has one."""
         sites = self._forward if threading.get_ident() == self._thread else self._recomputed
         sites.setdefault(_next_node_number() - 1, site)
@@ -167,7 +167,7 @@ class Locator:
                 del sites[number]
         return site
 
-    def _forward_site(self, number: int, node: str) -> Site:
+    def _forward_site(self, number: int, node: str) -> RunSite:
         site = self._recomputed.get(number)
         if site and site.operator and site.operator.name.replace("_", "") in node.lower():
             return site
@@ -180,7 +180,7 @@ class Locator:
         return calling_site()
 
 
-def in_collective(site: Site) -> bool:
+def in_collective(site: RunSite) -> bool:
     return site.position is not None and site.position[0].co_filename.endswith("distributed_c10d.py")
 
 

@@ -13,8 +13,8 @@ from numlint.live.iterators import Rewindable
 from numlint.live.mode import observers_aside
 from numlint.live.parts import Part, References
 from numlint.live.patches import Function, wrapping
-from numlint.live.reach import Reach
-from numlint.live.values import unobserved
+from numlint.live.reachable import Reach
+from numlint.live.tensors import unobserved
 
 _QUICK_COST = 20_000  # of the parts that are checked after every trial. The others are checked now and then.
 

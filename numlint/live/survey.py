@@ -10,8 +10,8 @@ from torch import Tensor
 
 from numlint.live.aten import Operator, tensors_in
 from numlint.live.mode import Observer
+from numlint.live.tensors import has_storage, unobserved
 from numlint.live.trials import Subject
-from numlint.live.values import has_storage, unobserved
 
 # These take a negative index without complaint, and count from the end.
 _WRAP_AROUND = frozenset({"index", "index_put", "index_put_impl", "index_fill", "take"})

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from numlint.live.parts import Part, References
-from numlint.live.values import flat_view, has_storage
+from numlint.live.tensors import flat_view, has_storage
 
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)

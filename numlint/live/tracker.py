@@ -14,9 +14,9 @@ from torch import Tensor, UntypedStorage
 from torch.nn import Parameter
 
 from numlint.live.aten import INVERTS, NORMALISES, Operator, map_tensors, tensors_in
-from numlint.live.origins import Kind, Origin, Sink
-from numlint.live.sites import Site, in_collective
-from numlint.live.values import can_be_non_finite, covers_storage, flat_view, has_storage, holds_nan, non_finite
+from numlint.live.origins import HarmSink, NanOrigin, OriginKind
+from numlint.live.sites import RunSite, in_collective
+from numlint.live.tensors import can_be_non_finite, covers_storage, flat_view, has_storage, holds_nan, non_finite
 
 _MOST_ORIGINS = 8  # of one tensor
 _MOST_UPSTREAM = 64
@@ -25,8 +25,8 @@ _MOVES = frozenset({"to", "to_copy", "clone", "copy", "index", "gather", "index_
 
 
 class Harm(NamedTuple):
-    origin: Origin
-    sink: Sink
+    origin: NanOrigin
+    sink: HarmSink
     masked_too_late: bool
 
 
@@ -34,7 +34,7 @@ class Harm(NamedTuple):
 class _Taint:
     """Why a storage may hold values that are not finite. It counts only where it really does."""
 
-    origins: tuple[Origin, ...]
+    origins: tuple[NanOrigin, ...]
     dtype: torch.dtype
     written: bool = True  # or else it came like this, or is fresh memory
     masked: bool = False  # it, or something made from it, went into an operation that gave finite values
@@ -42,9 +42,9 @@ class _Taint:
 
 
 @dataclass
-class Call:
+class OperatorCall:
     operator: Operator
-    site: Site
+    site: RunSite
     arguments: dict[str, Any]  # with copies of what the operation changes
     written: list[Tensor]
     operands: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # each as it is, and as it was
@@ -56,9 +56,9 @@ class Tracker:
     def __init__(self) -> None:
         self._taints: WeakKeyDictionary[UntypedStorage, _Taint] = WeakKeyDictionary()
         self._lineage: WeakKeyDictionary[UntypedStorage, tuple[str, ...]] = WeakKeyDictionary()
-        self._history: WeakKeyDictionary[UntypedStorage, tuple[Kind, Site | None]] = WeakKeyDictionary()
+        self._history: WeakKeyDictionary[UntypedStorage, tuple[OriginKind, RunSite | None]] = WeakKeyDictionary()
         self._masked: set[tuple[object, ...]] = set()
-        self._sent: tuple[Origin, ...] = ()
+        self._sent: tuple[NanOrigin, ...] = ()
         self._harms: dict[tuple[object, ...], Harm] = {}
 
     @property
@@ -66,10 +66,10 @@ class Tracker:
         """The cause first."""
         return sorted(self._harms.values(), key=lambda harm: harm.origin.order)
 
-    def before(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def before(self, operator: Operator, site: RunSite, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OperatorCall:
         """Note the operands of an operation that is about to run."""
         given = operator.bind(args, kwargs)
-        call = Call(operator, site, dict(given), tensors_in([given.get(name) for name in operator.written]))
+        call = OperatorCall(operator, site, dict(given), tensors_in([given.get(name) for name in operator.written]))
         for name, value in given.items():
             if name not in operator.unread:
                 if name in operator.written:
@@ -80,7 +80,7 @@ class Tracker:
             self.send(tensor.untyped_storage() for tensor, _ in call.operands)
         return call
 
-    def after(self, call: Call, args: tuple[Any, ...], result: Any) -> None:
+    def after(self, call: OperatorCall, args: tuple[Any, ...], result: Any) -> None:
         """Check what the operation gave."""
         operator, site = call.operator, call.site
         if operator.collective:  # it may still be in flight
@@ -92,7 +92,7 @@ class Tracker:
         outputs = call.written or tensors_in(result)
         if operator.allocates:
             for output in filter(can_be_non_finite, outputs):
-                origins = (Origin("uninitialised", site, operator),)
+                origins = (NanOrigin("uninitialised", site, operator),)
                 self._taints[output.untyped_storage()] = _Taint(origins, output.dtype, written=False)
         else:
             self._examine(call, outputs)
@@ -100,7 +100,7 @@ class Tracker:
             for operand, _ in call.operands:
                 self.blame(operand, "number", site)
 
-    def declare(self, storage: UntypedStorage, kind: Kind, site: Site | None) -> None:
+    def declare(self, storage: UntypedStorage, kind: OriginKind, site: RunSite | None) -> None:
         """Say who filled a storage out of the tracker's sight."""
         self._history[storage] = kind, site
 
@@ -111,7 +111,7 @@ class Tracker:
             if taint and taint.written and non_finite([flat_view(storage, taint.dtype)]):
                 self._sent = _distinct([*self._sent, *(origin for origin in taint.origins if not origin.intended)])
 
-    def blame(self, tensor: Tensor, sink: Sink, site: Site, *, excuse_scaling: bool = True) -> None:
+    def blame(self, tensor: Tensor, sink: HarmSink, site: RunSite, *, excuse_scaling: bool = True) -> None:
         """Record that this tensor, which is not finite, got somewhere that matters."""
         origins = self._origins(tensor, tensor, site, None)
         unintended = [origin for origin in origins if not origin.intended]
@@ -119,14 +119,14 @@ class Tracker:
         last_resort = sink == "gradient" or (sink == "loss" and tensor.numel() == 1)
         self._record(unintended or (origins if last_resort else ()), sink, excuse_scaling)
 
-    def blame_survivors(self, sink: Sink) -> None:
+    def blame_survivors(self, sink: HarmSink) -> None:
         """Blame the bad results that are still in memory, except those that were masked away."""
         for storage, taint in list(self._taints.items()):
             faults = [origin for origin in taint.origins if not origin.intended]
             if faults and taint.written and not taint.masked and non_finite([flat_view(storage, taint.dtype)]):
                 self._record(faults, sink)
 
-    def _record(self, origins: Iterable[Origin], sink: Sink, excuse_scaling: bool = True) -> None:
+    def _record(self, origins: Iterable[NanOrigin], sink: HarmSink, excuse_scaling: bool = True) -> None:
         for origin in origins:
             if origin.key not in self._harms and not (excuse_scaling and origin.from_loss_scaling):
                 late = origin.site.node is not None and (
@@ -134,7 +134,7 @@ class Tracker:
                 )
                 self._harms[origin.key] = Harm(origin, sink, late)
 
-    def _examine(self, call: Call, outputs: list[Tensor]) -> None:
+    def _examine(self, call: OperatorCall, outputs: list[Tensor]) -> None:
         operator = call.operator
         if operator.private_outputs:
             for private in filter(can_be_non_finite, outputs[1:]):
@@ -180,12 +180,12 @@ class Tracker:
                 if origin.kind == "computed" and origin.site.node is None:
                     self._masked.add(origin.key[:2])
 
-    def _explain(self, call: Call, output: Tensor) -> list[Origin]:
+    def _explain(self, call: OperatorCall, output: Tensor) -> list[NanOrigin]:
         """The origins of a result that is not finite: those of its operands, and perhaps this operation."""
         operator = call.operator
         spoiled = ~output.isfinite()
         unexplained = spoiled
-        inherited: list[Origin] = []
+        inherited: list[NanOrigin] = []
         nan_came_in = False
         for operand, before in self._operands_of(call, output):
             if not non_finite([before]):
@@ -227,21 +227,23 @@ class Tracker:
         return [*faults, consequence]
 
     @staticmethod
-    def _operands_of(call: Call, output: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def _operands_of(call: OperatorCall, output: Tensor) -> list[tuple[Tensor, Tensor]]:
         """An optimizer updates a whole list of tensors in one operation, each from the like-shaped ones."""
         if call.operator.overload._schema.name.startswith(_OVER_LISTS) and output.dim():
             return [pair for pair in call.operands if pair[0].shape in (output.shape, ())]
         return call.operands
 
-    def _origin(self, kind: Kind, call: Call, output: Tensor, nan: bool, causes: tuple[Origin, ...] = ()) -> Origin:
+    def _origin(
+        self, kind: OriginKind, call: OperatorCall, output: Tensor, nan: bool, causes: tuple[NanOrigin, ...] = ()
+    ) -> NanOrigin:
         if kind == "written":
-            return Origin(kind, call.site, call.operator, nan=nan)
+            return NanOrigin(kind, call.site, call.operator, nan=nan)
         arguments = {name: map_tensors(torch.clone, value) for name, value in call.arguments.items()}
         lineage = {name: self._lineage_of(v) for name, v in call.arguments.items() if isinstance(v, Tensor)}
         count = int((~output.isfinite()).sum())
-        return Origin(kind, call.site, call.operator, arguments, lineage, output.dtype, nan, count, causes)
+        return NanOrigin(kind, call.site, call.operator, arguments, lineage, output.dtype, nan, count, causes)
 
-    def _origins(self, tensor: Tensor, values: Tensor, site: Site, reader: Operator | None) -> tuple[Origin, ...]:
+    def _origins(self, tensor: Tensor, values: Tensor, site: RunSite, reader: Operator | None) -> tuple[NanOrigin, ...]:
         """Where the bad `values` of `tensor` came from. If nothing is known, they enter the run here."""
         storage = tensor.untyped_storage()
         if storage not in self._taints:
@@ -256,7 +258,7 @@ class Tracker:
                 kind = "untraced"
             elif kind == "data" and tensor.dim() == 0:
                 kind = "written"  # a Python number in a store, or `torch.tensor(-inf)`
-            origin = Origin(
+            origin = NanOrigin(
                 kind, writer or site, reader, {"data": values.clone()}, dtype=tensor.dtype, nan=holds_nan(values)
             )
             self._taints[storage] = _Taint((origin,), tensor.dtype, written=False)
@@ -266,8 +268,8 @@ class Tracker:
         return self._lineage.get(tensor.untyped_storage(), ()) if has_storage(tensor) else ()
 
 
-def _distinct(origins: Iterable[Origin]) -> tuple[Origin, ...]:
-    earliest: dict[object, Origin] = {}
+def _distinct(origins: Iterable[NanOrigin]) -> tuple[NanOrigin, ...]:
+    earliest: dict[object, NanOrigin] = {}
     for origin in sorted(origins, key=lambda origin: (origin.intended, origin.order)):
         earliest.setdefault(origin.key, origin)
     return tuple(earliest.values())[:_MOST_ORIGINS]
@@ -277,11 +279,11 @@ def _holds_numbers(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
-def _is_mask_like(origin: Origin) -> bool:
+def _is_mask_like(origin: NanOrigin) -> bool:
     return not any(values.is_complex() or values.isposinf().any() for values in origin.arguments.values())
 
 
-def _is_half_overflow(origin: Origin) -> bool:
+def _is_half_overflow(origin: NanOrigin) -> bool:
     """Dividing by it gives a wrong zero. After `exp`, as in a handwritten sigmoid, zero is the right answer."""
     by_exp = origin.operator is not None and origin.operator.name.startswith("exp")
     return origin.dtype is torch.float16 and not by_exp and not origin.site.scaled and bool(origin.overflowed)

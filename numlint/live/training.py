@@ -17,19 +17,19 @@ from torch.optim import Optimizer
 from numlint.live.aten import Operator, tensors_in
 from numlint.live.compilers import uncompiled
 from numlint.live.mode import Observer
-from numlint.live.origins import Sink
+from numlint.live.origins import HarmSink
 from numlint.live.patches import Function, wrapping
 from numlint.live.rounding import usual_rounding
-from numlint.live.sites import Locator, Site, following_modules
-from numlint.live.values import dense_parts, has_storage, non_finite, unobserved
+from numlint.live.sites import Locator, RunSite, following_modules
+from numlint.live.tensors import dense_parts, has_storage, non_finite, unobserved
 from numlint.report.plain import counted
 
 _AccumulateGrad = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
 
 
-class Failure(NamedTuple):
+class BadTensor(NamedTuple):
     tensor: Tensor
-    sink: Sink
+    sink: HarmSink
 
 
 class TrainingObserver(Observer):
@@ -46,14 +46,14 @@ class TrainingObserver(Observer):
         self._leaves: list[Tensor] = []
         self._sharded: WeakSet[Optimizer] = WeakSet()  # FSDP hands out their gradients outside the graph
 
-    def before(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def before(self, operator: Operator, site: RunSite, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return what `after` needs to know of the operation that is about to run."""
         raise NotImplementedError
 
     def after(self, note: Any, args: tuple[Any, ...], result: Any) -> None:
         raise NotImplementedError
 
-    def after_backward(self, failures: list[Failure], graph_kept: bool) -> None:
+    def after_backward(self, failures: list[BadTensor], graph_kept: bool) -> None:
         raise NotImplementedError
 
     def run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -165,13 +165,13 @@ class TrainingObserver(Observer):
         self._leaves = [p for optimizer in self._sharded for group in optimizer.param_groups for p in group["params"]]
 
     @staticmethod
-    def _failures(roots: Sequence[Any], leaves: list[Tensor] | None, result: Any) -> list[Failure]:
+    def _failures(roots: Sequence[Any], leaves: list[Tensor] | None, result: Any) -> list[BadTensor]:
         """The bad losses and gradients. The gradients are in `leaves` if they were accumulated, or else in `result`."""
         with unobserved():
             gradients = tensors_in(result if leaves is None else [leaf.grad for leaf in leaves])
             losses = [part for loss in tensors_in(roots) for part in dense_parts(loss)]
             bad = non_finite([*losses, *(part for gradient in gradients for part in dense_parts(gradient))])
-        return [Failure(t, "loss" if any(t is loss for loss in losses) else "gradient") for t in bad]
+        return [BadTensor(t, "loss" if any(t is loss for loss in losses) else "gradient") for t in bad]
 
 
 def nodes_below(tensors: Sequence[Tensor]) -> set[Node]:

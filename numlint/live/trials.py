@@ -16,12 +16,12 @@ from torch import Tensor, nn
 from numlint.live.aten import tensors_in
 from numlint.live.batches import Arguments, signature_of
 from numlint.live.nesting import named_leaves, rebuild
-from numlint.live.origins import Sink
+from numlint.live.origins import HarmSink
 from numlint.live.sandbox import Sandbox
 from numlint.live.sites import Position, calling_site, is_internal
+from numlint.live.tensors import dense_parts, has_storage, holds_nan, non_finite, unobserved
 from numlint.live.tracker import Harm
-from numlint.live.training import Failure, leaves_of, nodes_below
-from numlint.live.values import dense_parts, has_storage, holds_nan, non_finite, unobserved
+from numlint.live.training import BadTensor, leaves_of, nodes_below
 from numlint.live.watch import CloseObserver
 
 _FULL_WEIGHT_ELEMENTS = 256  # a loss averages a larger output, so weighting it in full would overflow unfairly
@@ -103,11 +103,11 @@ class Subject:
             inputs.append(leaf.clone())  # the callable may change it in place
         return inputs
 
-    def _run(self, inputs: Sequence[Tensor]) -> tuple[list[Failure], list[str]]:
+    def _run(self, inputs: Sequence[Tensor]) -> tuple[list[BadTensor], list[str]]:
         results = self.call(inputs)
         outputs = [result for result in results if isinstance(result, Tensor)]
         live = [output for output in outputs if output.requires_grad and has_storage(output)]
-        groups: dict[Sink, Sequence[Tensor | None]] = {
+        groups: dict[HarmSink, Sequence[Tensor | None]] = {
             "loss": [output for output in live if output.dim() == 0],
             "result": outputs,
             "gradient": self._gradients(live),
@@ -115,7 +115,7 @@ class Subject:
         }
         with unobserved():
             parts = [
-                Failure(part, sink) for sink in groups for t in tensors_in(groups[sink]) for part in dense_parts(t)
+                BadTensor(part, sink) for sink in groups for t in tensors_in(groups[sink]) for part in dense_parts(t)
             ]
             bad = {id(tensor) for tensor in non_finite(tensor for tensor, _ in parts)}
         numbers = [str(result) for result in results if isinstance(result, float) and not math.isfinite(result)]

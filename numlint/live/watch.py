@@ -8,12 +8,12 @@ from typing import Any, Self
 from torch._C import DisableTorchFunction, _DisableTorchDispatch
 
 from numlint.live.aten import Operator
-from numlint.live.findings import LiveFinding, Report, findings_of
-from numlint.live.sites import Site, calling_site
+from numlint.live.findings import LiveFinding, LiveReport, findings_of
+from numlint.live.sites import RunSite, calling_site
 from numlint.live.supported import require_supported_torch
-from numlint.live.tracker import Call, Tracker
-from numlint.live.training import Failure, TrainingObserver
-from numlint.live.values import unobserved
+from numlint.live.tensors import unobserved
+from numlint.live.tracker import OperatorCall, Tracker
+from numlint.live.training import BadTensor, TrainingObserver
 
 
 class CloseObserver(TrainingObserver):
@@ -23,16 +23,16 @@ class CloseObserver(TrainingObserver):
         super().__init__()
         self.tracker = Tracker()
 
-    def before(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def before(self, operator: Operator, site: RunSite, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OperatorCall:
         # The half of `unobserved` that is needed below autograd and autocast. The whole would slow every operation.
         with _DisableTorchDispatch(), DisableTorchFunction():
             return self.tracker.before(operator, site, args, kwargs)
 
-    def after(self, note: Call, args: tuple[Any, ...], result: Any) -> None:
+    def after(self, note: OperatorCall, args: tuple[Any, ...], result: Any) -> None:
         with _DisableTorchDispatch(), DisableTorchFunction():
             self.tracker.after(note, args, result)
 
-    def after_backward(self, failures: list[Failure], graph_kept: bool) -> None:
+    def after_backward(self, failures: list[BadTensor], graph_kept: bool) -> None:
         if failures:
             excuse = self.scale_can_overflow
             with unobserved():
@@ -40,7 +40,7 @@ class CloseObserver(TrainingObserver):
                     self.tracker.blame(tensor, sink, calling_site(), excuse_scaling=excuse)
 
 
-class Watch(Report):
+class Watch(LiveReport):
     def __init__(self) -> None:
         self._observer: CloseObserver | None = None
         self._stack = ExitStack()

@@ -12,10 +12,10 @@ from numlint.model.finding import Finding
 from numlint.model.problems import FAILURES, INTERNAL_ERROR, PROBLEMS, UNUSED_SUPPRESSION
 from numlint.policy.baseline import Baseline
 from numlint.policy.scan import Flagged, Scan
+from numlint.policy.settings import Settings
 from numlint.policy.suppression import silenced, unused_suppressions
 from numlint.runner.cache import Cache
 from numlint.runner.document import Document
-from numlint.runner.settings import Settings
 from numlint.runner.static import scan_documents
 from numlint.runner.verdicts import Confirmer, Request
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 
 from numlint.documents.paths import absolute, folder_and_parents, is_within
+from numlint.policy.settings import Projects, Settings
 from numlint.runner.document import Document
 from numlint.runner.ignores import Ignores
-from numlint.runner.settings import Projects, Settings
 
 SUFFIXES = (".py", ".ipynb")
 

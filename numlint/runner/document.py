@@ -14,8 +14,8 @@ from numlint.documents.paths import shown
 from numlint.model.finding import Edit
 from numlint.model.listing import Listing
 from numlint.model.problems import FILE_TOO_LARGE, MOST_NOTEBOOK_BYTES, MOST_SOURCE_BYTES, UNREADABLE_FILE, Refusal
+from numlint.policy.settings import Settings
 from numlint.runner.cache import digest
-from numlint.runner.settings import Settings
 
 
 class Source(Protocol):

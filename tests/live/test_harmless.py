@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import numlint
-from numlint.live import sites, tape, tracker, training
-from numlint.live.session import Session
+from numlint.live import sites, step_tape, tracker, training
+from numlint.live.supervisor import Supervisor
 
 from .healthy import PROGRAMS, height, point
 from .support import blamed, exactly, first_finding
@@ -28,7 +28,7 @@ def test_a_working_program_gives_the_same_bits(name, capsys):
         pytest.skip("this torch has no TorchScript")
     with numlint.watch() as watched:
         under_watch = outcome(PROGRAMS[name])
-    with Session(every_operation=False, save_to=None):
+    with Supervisor(every_operation=False, save_to=None):
         under_run = outcome(PROGRAMS[name])
     assert under_watch == under_run == outcome(PROGRAMS[name])
     assert watched.findings == []
@@ -86,8 +86,8 @@ BOOKKEEPING = [
     (tracker.Tracker, "before"),
     (tracker.Tracker, "after"),
     (tracker.Tracker, "blame_survivors"),
-    (tape.Tape, "before"),
-    (tape.Tape, "after"),
+    (step_tape.StepTape, "before"),
+    (step_tape.StepTape, "after"),
     (training, "nodes_below"),
     (training, "non_finite"),
 ]
@@ -103,7 +103,7 @@ def test_a_failure_of_numlint_itself_is_admitted_and_does_not_reach_the_program(
     program = PROGRAMS["optimizers"]
     with numlint.watch() as watched:
         under_watch = outcome(program)
-    with Session(every_operation=False, save_to=None):
+    with Supervisor(every_operation=False, save_to=None):
         under_run = outcome(program)
     assert under_watch == under_run == outcome(program)
     assert "could not be made (KeyError: 'planted')" in f"{watched}{capsys.readouterr().err}"

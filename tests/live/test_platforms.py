@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import numlint
-from numlint.live import devices, sites, tape
+from numlint.live import devices, sites, step_tape
 
 from .programs import GRID
 from .support import blamed, first_finding
@@ -108,4 +108,4 @@ def test_probe_seeds_and_restores_the_generator_of_mps(mps_generator):
 
 
 def test_the_tape_records_the_generator_of_mps(mps_generator):
-    assert tape._generator(([2],), {"device": torch.device("mps")}) is mps_generator
+    assert step_tape._generator(([2],), {"device": torch.device("mps")}) is mps_generator

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from numlint.live import tape
+from numlint.live import step_tape
 
 from .programs import CASES
 from .support import DEVICES, first_finding
@@ -221,7 +221,7 @@ def test_a_step_that_does_not_replay_is_reported_as_untraced(run, script):
 
 
 def test_a_loop_with_no_backward_pass_does_not_pile_up_its_batches(run, script, monkeypatch):
-    monkeypatch.setattr(tape, "_MOST_PINNED_BYTES", 50_000)
+    monkeypatch.setattr(step_tape, "_MOST_PINNED_BYTES", 50_000)
     body = """
         import weakref
         held = []

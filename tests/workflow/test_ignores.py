@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
+from numlint.policy.settings import Projects
 from numlint.runner.cache import Cache
 from numlint.runner.discovery import discover
-from numlint.runner.settings import Projects
 from numlint.runner.torch_versions import StatedVersions
 
 from .support import MASKED_MEAN, PROGRAMS, needs_git, needs_linux
@@ -31,7 +31,7 @@ def searched(project, monkeypatch):
     project.git("init")
 
     def search(folder="."):
-        projects = Projects({}, None, True, StatedVersions(Cache(None)))
+        projects = Projects({}, None, True, StatedVersions(Cache(None)).in_folder)
         documents = discover([str(project.root / folder)], projects, warn=pytest.fail)
         return sorted(os.path.relpath(document.path, project.root).replace(os.sep, "/") for document in documents)
 

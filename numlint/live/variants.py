@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from numlint.ir.hints import Role
-from numlint.live.inputs import DISCRETE, Input
+from numlint.live.inputs import DISCRETE, ProbeInput
 from numlint.live.snapshot import RestoreError
 from numlint.live.trace import Trace
 from numlint.live.trials import Subject
@@ -23,7 +23,7 @@ _DRAW_SIZES = (1.0,) * 6 + (4.0,) * 3 + (200.0,) * 3
 _MOST_COLUMNS = 6
 
 
-def candidates(subject: Subject, inputs: Sequence[Input], trace: Trace, budget: int) -> Iterator[list[Tensor]]:
+def candidates(subject: Subject, inputs: Sequence[ProbeInput], trace: Trace, budget: int) -> Iterator[list[Tensor]]:
     """About `budget` runs' worth. A quarter of it may go on following gradients."""
     equal = list(itertools.islice(_equal_pairs(subject, inputs), budget // 8))
     smaller = list(itertools.islice(_smaller_shapes(subject, inputs), budget // 8))
@@ -50,7 +50,7 @@ def _next_step(subject: Subject, steps: Iterator[list[Tensor]]) -> list[Tensor] 
         return None
 
 
-def _patterns(subject: Subject, inputs: Sequence[Input], budget: int) -> Iterator[list[Tensor]]:
+def _patterns(subject: Subject, inputs: Sequence[ProbeInput], budget: int) -> Iterator[list[Tensor]]:
     # Patterns are made in float64, which MPS does not have, and so on the CPU.
     domains = [replace(item.domain, ordinary=_cropped(item.domain.ordinary).cpu()) for item in inputs]
     pools = [_distinct([*pool(domain), *_draws(domain)]) for domain in domains]
@@ -92,7 +92,7 @@ def _distinct(values: Sequence[Tensor]) -> list[Tensor]:
     return list(first.values())
 
 
-def _wholly_marked(subject: Subject, inputs: Sequence[Input]) -> Iterator[list[Tensor]]:
+def _wholly_marked(subject: Subject, inputs: Sequence[ProbeInput]) -> Iterator[list[Tensor]]:
     """Every label ignored. This comes first, so that no budget is too small for it."""
     examples = subject.examples
     for index, item in enumerate(inputs):
@@ -100,7 +100,7 @@ def _wholly_marked(subject: Subject, inputs: Sequence[Input]) -> Iterator[list[T
             yield [*examples[:index], torch.full_like(examples[index], label), *examples[index + 1 :]]
 
 
-def _equal_pairs(subject: Subject, inputs: Sequence[Input]) -> Iterator[list[Tensor]]:
+def _equal_pairs(subject: Subject, inputs: Sequence[ProbeInput]) -> Iterator[list[Tensor]]:
     """A perfect prediction."""
     for source, target in itertools.permutations(range(len(inputs)), 2):
         value, domain = subject.examples[source].detach(), inputs[target].domain
@@ -123,7 +123,7 @@ def _tiled(pattern: Tensor, shape: torch.Size) -> Tensor:
     return pattern
 
 
-def _smaller_shapes(subject: Subject, inputs: Sequence[Input]) -> Iterator[list[Tensor]]:
+def _smaller_shapes(subject: Subject, inputs: Sequence[ProbeInput]) -> Iterator[list[Tensor]]:
     """A batch of one, and shorter sequences. The callable refuses the shapes that make no sense to it."""
     examples = subject.examples
     features = {len(p) for p in subject.parameters if not torch.nn.parameter.is_lazy(p) and p.dim() == 1}

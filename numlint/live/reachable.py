@@ -32,8 +32,8 @@ from numlint.live.mode import Observer
 from numlint.live.parts import Part, References
 from numlint.live.sites import is_users
 from numlint.live.tensor_parts import memory_part, tensor_parts
+from numlint.live.tensors import has_storage, unobserved
 from numlint.live.training import leaves_of, nodes_below
-from numlint.live.values import has_storage, unobserved
 
 _CROWD = 1000  # the items of a container this large, such as a data set, wait until all else has been seen
 _MOST_PARTS, _MOST_PARTS_WITH_CROWDS = 500_000, 50_000

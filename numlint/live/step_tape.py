@@ -15,9 +15,9 @@ from torch.nn import Parameter
 
 from numlint.live.aten import Operator, tensors_in
 from numlint.live.devices import default_generator
-from numlint.live.origins import Kind
-from numlint.live.sites import Site
-from numlint.live.values import covers_storage, has_storage, unobserved
+from numlint.live.origins import OriginKind
+from numlint.live.sites import RunSite
+from numlint.live.tensors import covers_storage, has_storage, unobserved
 
 # A loop with no backward pass never ends its step, so the tape starts again when it grows past these.
 _MOST_ENTRIES = 100_000
@@ -26,16 +26,16 @@ _SCALARS = frozenset({int, float, bool, type(None)})  # `isinstance(value, Tenso
 _steps = itertools.count(1)  # across tapes, since a storage keeps its cell
 
 
-class Cell:
+class StorageCell:
     """Stands for one storage, which carries it as an attribute. It outlives the step, to name the last writer."""
 
     __slots__ = ("kind", "site", "step")
 
-    def __init__(self, step: int, kind: Kind, site: Site | None) -> None:
+    def __init__(self, step: int, kind: OriginKind, site: RunSite | None) -> None:
         self.step, self.kind, self.site = step, kind, site
 
 
-class View(tuple[Cell, torch.dtype, Any, torch.Size, tuple[int, ...], bool]):
+class View(tuple[StorageCell, torch.dtype, Any, torch.Size, tuple[int, ...], bool]):
     """A tensor argument: cell, dtype, offset, size, stride and conjugate bit. Views need no entries of their own."""
 
     __slots__ = ()
@@ -49,32 +49,36 @@ class Blank(NamedTuple):
 
 
 # The operator, its site, its arguments, the cells of its results, and the generator's state.
-Entry = tuple[Operator, Site, list[Any], dict[str, Any], list[Cell | None], tuple[torch.Generator, Tensor] | None]
+TapeEntry = tuple[
+    Operator, RunSite, list[Any], dict[str, Any], list[StorageCell | None], tuple[torch.Generator, Tensor] | None
+]
 
 
-def cell_of(storage: UntypedStorage) -> Cell | None:
+def cell_of(storage: UntypedStorage) -> StorageCell | None:
     return getattr(storage, "_numlint_cell", None)
 
 
-def _attach(storage: Any, cell: Cell) -> Cell:
+def _attach(storage: Any, cell: StorageCell) -> StorageCell:
     storage._numlint_cell = cell
     return cell
 
 
-class Tape:
+class StepTape:
     def __init__(self) -> None:
         self.restart()
 
     def restart(self) -> None:
         self._step = next(_steps)
-        self.entries: list[Entry] = []
-        self.sources: dict[Cell, UntypedStorage | Blank] = {}  # what each cell from outside held at first
-        self.first_writers: dict[Cell, tuple[Kind, Site | None]] = {}  # of the sources that this step wrote to
-        self._borrowed: set[Cell] = set()  # sources that are the user's own storage, not a copy
-        self._trained: set[Cell] = set()  # sources that need a gradient
+        self.entries: list[TapeEntry] = []
+        self.sources: dict[StorageCell, UntypedStorage | Blank] = {}  # what each cell from outside held at first
+        self.first_writers: dict[
+            StorageCell, tuple[OriginKind, RunSite | None]
+        ] = {}  # of the sources that this step wrote to
+        self._borrowed: set[StorageCell] = set()  # sources that are the user's own storage, not a copy
+        self._trained: set[StorageCell] = set()  # sources that need a gradient
         self._unweighed_bytes = 0
 
-    def before(self, operator: Operator, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+    def before(self, operator: Operator, site: RunSite, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TapeEntry:
         """The entry of an operation that is about to run. `after` completes it and puts it on the tape."""
         if self._unweighed_bytes > _MOST_PINNED_BYTES or len(self.entries) > _MOST_ENTRIES:
             self._shed()
@@ -87,11 +91,11 @@ class Tape:
         state = None if generator is None else (generator, generator.get_state())
         return operator, site, recorded, keywords, [], state
 
-    def after(self, entry: Entry, args: tuple[Any, ...], result: Any) -> None:
+    def after(self, entry: TapeEntry, args: tuple[Any, ...], result: Any) -> None:
         operator, site, _, _, cells, _ = entry
         if operator.collective or operator.allocates:
             # Neither can be done again, and a custom kernel may fill fresh memory unseen.
-            kind: Kind = "remote" if operator.collective else "uninitialised"
+            kind: OriginKind = "remote" if operator.collective else "uninitialised"
             filled = tensors_in([*args, result] if operator.collective else result)
             cells += [self._borrow(tensor, kind, site) for tensor in filled]
         elif type(result) is Tensor:
@@ -109,41 +113,41 @@ class Tape:
             storage, stride = value.untyped_storage(), value.stride()
         except RuntimeError:  # sparse or nested
             return value
-        cell: Cell | None = getattr(storage, "_numlint_cell", None)
+        cell: StorageCell | None = getattr(storage, "_numlint_cell", None)
         if cell is None or cell.step != self._step:
             if cell is None:
                 if not has_storage(value):
                     return value
-                cell = _attach(storage, Cell(0, "parameter" if isinstance(value, Parameter) else "data", None))
+                cell = _attach(storage, StorageCell(0, "parameter" if isinstance(value, Parameter) else "data", None))
             self._hold(cell, storage)
             if value.requires_grad:
                 self._trained.add(cell)
         return View((cell, value.dtype, value.storage_offset(), value.shape, stride, value.is_conj()))
 
-    def _hold(self, cell: Cell, storage: UntypedStorage) -> None:
+    def _hold(self, cell: StorageCell, storage: UntypedStorage) -> None:
         cell.step = self._step
         self.sources[cell] = storage
         self._borrowed.add(cell)
         self._unweighed_bytes += storage.nbytes()
 
-    def _new_cell(self, tensor: Tensor, site: Site) -> Cell | None:
+    def _new_cell(self, tensor: Tensor, site: RunSite) -> StorageCell | None:
         try:
             storage: Any = tensor.untyped_storage()
         except RuntimeError:
             return None
         if hasattr(storage, "_numlint_cell") or tensor.is_meta:  # the former is an argument, changed in place
             return None
-        storage._numlint_cell = cell = Cell(self._step, "earlier", site)
+        storage._numlint_cell = cell = StorageCell(self._step, "earlier", site)
         return cell
 
-    def _borrow(self, tensor: Tensor, kind: Kind, site: Site) -> Cell | None:
+    def _borrow(self, tensor: Tensor, kind: OriginKind, site: RunSite) -> StorageCell | None:
         if not has_storage(tensor):
             return None
-        cell = _attach(tensor.untyped_storage(), Cell(0, kind, site))
+        cell = _attach(tensor.untyped_storage(), StorageCell(0, kind, site))
         self._hold(cell, tensor.untyped_storage())
         return cell
 
-    def _before_writing(self, operator: Operator, site: Site, arguments: dict[str, Any]) -> None:
+    def _before_writing(self, operator: Operator, site: RunSite, arguments: dict[str, Any]) -> None:
         for name in operator.written:
             for tensor in filter(has_storage, tensors_in(arguments.get(name))):
                 storage = tensor.untyped_storage()
@@ -159,10 +163,10 @@ class Tape:
                     cell.kind, cell.site = "earlier", site
 
     @staticmethod
-    def _is_fresh(cell: Cell, tensor: Tensor) -> bool:
+    def _is_fresh(cell: StorageCell, tensor: Tensor) -> bool:
         return cell.kind == "uninitialised" and covers_storage(tensor)
 
-    def _is_pinned(self, cell: Cell, storage: UntypedStorage) -> bool:
+    def _is_pinned(self, cell: StorageCell, storage: UntypedStorage) -> bool:
         """Whether only the tape keeps this source in memory."""
         if not hasattr(torch._C, "_storage_Use_Count"):  # a CPU build of torch 2.6 cannot say
             return cell not in self._trained

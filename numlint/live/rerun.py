@@ -10,21 +10,21 @@ import torch
 from torch import UntypedStorage
 
 from numlint.live.aten import tensors_in
-from numlint.live.sites import Site
-from numlint.live.tape import Blank, Cell, Entry, Tape, View
+from numlint.live.sites import RunSite
+from numlint.live.step_tape import Blank, StepTape, StorageCell, TapeEntry, View
+from numlint.live.tensors import non_finite, unobserved
 from numlint.live.tracker import Harm, Tracker
-from numlint.live.training import Failure
-from numlint.live.values import non_finite, unobserved
+from numlint.live.training import BadTensor
 
 
-def replay(tape: Tape, failures: Sequence[Failure], site: Site, *, excuse_scaling: bool) -> list[Harm] | None:
+def replay(tape: StepTape, failures: Sequence[BadTensor], site: RunSite, *, excuse_scaling: bool) -> list[Harm] | None:
     """The origins of the failures. None when they do not come about again, as after a write that was not recorded."""
     with unobserved():
         sinks = [(tape.encode(tensor), sink) for tensor, sink in failures]
         player = _Player(tape)
         try:
             player.play(_slice(tape.entries, {cell for view, _ in sinks for cell in _cells(view)}))
-            again = [Failure(player.decode(view), sink) for view, sink in sinks]
+            again = [BadTensor(player.decode(view), sink) for view, sink in sinks]
         except Exception:  # an operator may refuse its arguments in any way, if the record is incomplete
             return None
         again = [failure for failure in again if non_finite([failure.tensor])]
@@ -33,7 +33,7 @@ def replay(tape: Tape, failures: Sequence[Failure], site: Site, *, excuse_scalin
         return player.tracker.harms if again else None
 
 
-def _cells(value: Any) -> Iterator[Cell]:
+def _cells(value: Any) -> Iterator[StorageCell]:
     if isinstance(value, View):
         yield value[0]
     elif isinstance(value, list):
@@ -41,13 +41,13 @@ def _cells(value: Any) -> Iterator[Cell]:
             yield from _cells(item)
 
 
-def _changed(entry: Entry, names: Sequence[str]) -> list[Cell]:
+def _changed(entry: TapeEntry, names: Sequence[str]) -> list[StorageCell]:
     operator, _, args, kwargs, _, _ = entry
     arguments = operator.bind(args, kwargs)
     return list(_cells([arguments.get(name) for name in names]))
 
 
-def _slice(entries: Sequence[Entry], needed: set[Cell]) -> list[tuple[Entry, set[Cell]]]:
+def _slice(entries: Sequence[TapeEntry], needed: set[StorageCell]) -> list[tuple[TapeEntry, set[StorageCell]]]:
     """The entries that the needed cells depend on, each with the cells that are not used after it."""
     kept = []
     for entry in reversed(entries):
@@ -61,13 +61,13 @@ def _slice(entries: Sequence[Entry], needed: set[Cell]) -> list[tuple[Entry, set
 
 
 class _Player:
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: StepTape) -> None:
         self.tracker = Tracker()
         self._tape = tape
-        self._storages: dict[Cell, UntypedStorage] = {}
-        self._changing: set[Cell] = set()
+        self._storages: dict[StorageCell, UntypedStorage] = {}
+        self._changing: set[StorageCell] = set()
 
-    def play(self, steps: list[tuple[Entry, set[Cell]]]) -> None:
+    def play(self, steps: list[tuple[TapeEntry, set[StorageCell]]]) -> None:
         for entry, _ in steps:
             self._changing.update(_changed(entry, entry[0].written + entry[0].statistics))
         for entry, finished in steps:
@@ -90,7 +90,7 @@ class _Player:
         tensor.set_(storage, offset, size, stride)
         return tensor.conj() if conjugate else tensor
 
-    def _storage(self, cell: Cell) -> UntypedStorage:
+    def _storage(self, cell: StorageCell) -> UntypedStorage:
         if cell not in self._storages:
             source = self._tape.sources[cell]
             if isinstance(source, Blank):
@@ -102,7 +102,7 @@ class _Player:
             self._storages[cell] = storage
         return self._storages[cell]
 
-    def _execute(self, entry: Entry) -> None:
+    def _execute(self, entry: TapeEntry) -> None:
         operator, site, recorded, keywords, cells, random = entry
         args, kwargs = tuple(self.decode(recorded)), {name: self.decode(value) for name, value in keywords.items()}
         with ExitStack() as stack:

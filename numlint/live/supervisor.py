@@ -16,8 +16,8 @@ from torch import Tensor
 from numlint.live.aten import map_tensors
 from numlint.live.findings import LiveFinding, findings_of, rank
 from numlint.live.monitor import CloseMonitor, TapeMonitor
+from numlint.live.tensors import dense_parts, unobserved
 from numlint.live.tracker import Harm
-from numlint.live.values import dense_parts, unobserved
 from numlint.model.finding import Level
 from numlint.report.style import stdout_takes_colour
 
@@ -29,7 +29,7 @@ class Stopped(BaseException):
     """Not an `Exception`, so that a loop which skips failing batches does not swallow it."""
 
 
-class Session(ExitStack):
+class Supervisor(ExitStack):
     def __init__(self, *, every_operation: bool, save_to: Path | None) -> None:
         super().__init__()
         self.found_nan = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+from collections.abc import Callable
 from dataclasses import replace
 
 from numlint.documents.paths import absolute, working_root
@@ -13,7 +14,6 @@ from numlint.model.versions import TorchVersions
 from numlint.policy.config import Table, read_table
 from numlint.policy.patterns import Patterns
 from numlint.policy.selection import is_selected, matches
-from numlint.runner.torch_versions import StatedVersions
 
 DEFAULT_BASELINE = "numlint-baseline.json"
 DEFAULT_EXCLUDES = frozenset(
@@ -90,8 +90,11 @@ class Settings:
 class Projects:
     """Finds the settings for a folder, and reads each configuration file once."""
 
-    def __init__(self, flags: Table, config_file: str | None, isolated: bool, stated: StatedVersions) -> None:
-        self._flags, self._stated = flags, stated
+    def __init__(
+        self, flags: Table, config_file: str | None, isolated: bool, stated_torch: Callable[[str], TorchVersions]
+    ) -> None:
+        """`stated_torch` gives the releases that a folder's requirements allow."""
+        self._flags, self._stated_torch = flags, stated_torch
         self._by_torch: dict[tuple[Settings, TorchVersions], Settings] = {}
         self._by_folder: dict[str, Settings | None] = {}
         self._only: Settings | None = None
@@ -104,7 +107,7 @@ class Projects:
     def settings_in(self, folder: str) -> Settings:
         """A file outside every project gets the settings of the working directory."""
         settings = self._nearest(folder) or self._fallback
-        versions = settings.chosen_torch or self._stated.in_folder(folder)
+        versions = settings.chosen_torch or self._stated_torch(folder)
         if (settings, versions) not in self._by_torch:
             self._by_torch[settings, versions] = settings.with_torch(versions)
         return self._by_torch[settings, versions]
