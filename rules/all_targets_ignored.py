@@ -2,9 +2,11 @@ from collections.abc import Iterator
 
 from numlint.rule import (
     Branch,
+    Claim,
     Editor,
     Facts,
     Family,
+    Fit,
     Fix,
     GetItem,
     Hint,
@@ -109,5 +111,6 @@ RULE = Rule(
     operations=(Op.cross_entropy, Op.nll_loss),
     check=check,
     repairs=repairs,
+    live=Claim(Fit.OPERATION, lambda incident: incident.op is Op.nll_loss and incident.is_nan),
     requires=lambda file: file.mentions("ignore_index") or -_DEFAULT in file.constants,
 )

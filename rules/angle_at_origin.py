@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, GetItem, Hit, Items, Node, Op, Point, Rule, Why, base, explain
+from numlint.rule import Claim, Editor, Facts, Fit, Fix, GetItem, Hit, Items, Node, Op, Point, Rule, Why, base, explain
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -57,4 +57,5 @@ RULE = Rule(
     operations=(Op.atan2,),
     check=check,
     repairs=repairs,
+    live=Claim(Fit.OPERATION, lambda incident: incident.op is Op.atan2 and incident.is_backward),
 )

@@ -1,7 +1,23 @@
 import math
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, LayerObject, Node, Op, Rule, Why, conditions, event, explain, upstream
+from numlint.rule import (
+    Claim,
+    Editor,
+    Facts,
+    Fit,
+    Fix,
+    Hit,
+    LayerObject,
+    Node,
+    Op,
+    Rule,
+    Why,
+    conditions,
+    event,
+    explain,
+    upstream,
+)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -59,4 +75,5 @@ RULE = Rule(
     operations=(Op.ctc_loss,),
     check=check,
     repairs=repairs,
+    live=Claim(Fit.OPERATION, lambda incident: incident.name in ("ctc_loss", "cudnn_ctc_loss")),
 )

@@ -1,6 +1,22 @@
 import math
 
-from numlint.rule import Facts, GetItem, Hit, Node, Op, Origin, Rule, Why, base, event, explain, onward
+from numlint.rule import (
+    Claim,
+    Facts,
+    Fit,
+    GetItem,
+    Hit,
+    Incident,
+    Node,
+    Op,
+    Origin,
+    Rule,
+    Why,
+    base,
+    event,
+    explain,
+    onward,
+)
 
 
 def _gram(facts: Facts, matrix: Node, may_be_cross: bool) -> Node | None:
@@ -39,6 +55,11 @@ def check(facts: Facts, node: Node) -> Hit | None:
     return Hit(hazard, explain(facts, hazard, effect)) if hazard else None
 
 
+def is_own(incident: Incident) -> bool:
+    factorises = incident.op in (Op.svd, Op.eigh, Op.eig, Op.cholesky, Op.qr)
+    return factorises or incident.op in (Op.logdet, Op.slogdet, Op.det, Op.inv, Op.pinv, Op.solve, Op.lstsq)
+
+
 RULE = Rule(
     name="degenerate-matrix",
     summary="`logdet`, `eigh` or `svd` of a covariance or Gram matrix that can be rank-deficient.",
@@ -60,4 +81,5 @@ RULE = Rule(
     """,
     operations=(Op.logdet, Op.slogdet, Op.eigh, Op.svd),
     check=check,
+    live=Claim(Fit.OPERATION, is_own),
 )

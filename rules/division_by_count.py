@@ -5,18 +5,22 @@ from numlint.rule import (
     DROPOUTS,
     WHOLE,
     Apply,
+    Claim,
     Const,
     Edit,
     Editor,
     Facts,
     Family,
+    Fit,
     Fix,
     Hint,
     Hit,
+    Incident,
     Input,
     Kind,
     Node,
     Op,
+    Role,
     Rule,
     Unknown,
     Why,
@@ -84,6 +88,13 @@ def _looks_whole(editor: Editor, count: Node) -> bool:
     return True
 
 
+def is_own(incident: Incident) -> bool:
+    if not incident.op.divides or Op.sum not in incident.lineage or Op.sqrt in incident.lineage:
+        return False
+    # A float sum that is 0 does not show what it summed, but the names beside it may.
+    return incident.is_whole or incident.mentions(Role.MASK, Role.COUNT)
+
+
 RULE = Rule(
     name="division-by-count",
     summary="Division by a count that can be zero.",
@@ -105,4 +116,5 @@ RULE = Rule(
     operations=DIVISIONS,
     check=check,
     repairs=repairs,
+    live=Claim(Fit.OPERAND, is_own),
 )

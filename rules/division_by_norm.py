@@ -1,4 +1,21 @@
-from numlint.rule import DIVISIONS, Editor, Facts, Hit, Node, Rule, Why, consequence, explain, is_division, singularity
+from numlint.rule import (
+    DIVISIONS,
+    Claim,
+    Editor,
+    Facts,
+    Family,
+    Fit,
+    Hit,
+    Incident,
+    Node,
+    Op,
+    Rule,
+    Why,
+    consequence,
+    explain,
+    is_division,
+    singularity,
+)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -6,6 +23,10 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if hazard and is_division(facts, hazard) and hazard.cause.why is Why.FLAT:
         return Hit(hazard, explain(facts, hazard, consequence(hazard, "this divides by zero")))
     return None
+
+
+def is_own(incident: Incident) -> bool:
+    return incident.op.divides and any(op is Op.sqrt or op.family is Family.NORM for op in incident.lineage)
 
 
 RULE = Rule(
@@ -29,4 +50,5 @@ RULE = Rule(
     operations=DIVISIONS,
     check=check,
     repairs=Editor.floors_for_divisor,
+    live=Claim(Fit.OPERAND, is_own),
 )

@@ -1,4 +1,19 @@
-from numlint.rule import DIVISIONS, Editor, Facts, Hit, Node, Rule, Why, consequence, explain, is_division, singularity
+from numlint.rule import (
+    DIVISIONS,
+    Claim,
+    Editor,
+    Facts,
+    Fit,
+    Hit,
+    Incident,
+    Node,
+    Rule,
+    Why,
+    consequence,
+    explain,
+    is_division,
+    singularity,
+)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -6,6 +21,11 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if hazard and is_division(facts, hazard) and hazard.cause.why not in (Why.EMPTY, Why.SINGLE, Why.FLAT):
         return Hit(hazard, explain(facts, hazard, consequence(hazard, "this divides by zero")))
     return None
+
+
+def is_own(incident: Incident) -> bool:
+    is_negative_power = incident.op.takes_root and not (incident.is_nan or incident.is_backward or incident.overflowed)
+    return incident.op.divides or is_negative_power
 
 
 RULE = Rule(
@@ -32,4 +52,5 @@ RULE = Rule(
     operations=DIVISIONS,
     check=check,
     repairs=Editor.floors_for_divisor,
+    live=Claim(Fit.KIND, is_own),
 )

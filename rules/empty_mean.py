@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Input, Node, Op, Rule, base, explain, relations
+from numlint.rule import Claim, Editor, Facts, Fit, Fix, Hit, Input, Node, Op, Rule, base, explain, relations
 
 _LOSSES = (
     Op.mse_loss,
@@ -61,5 +61,6 @@ RULE = Rule(
     operations=(Op.mean, Op.median, Op.std, Op.var, *_LOSSES),
     check=check,
     repairs=repairs,
+    live=Claim(Fit.CIRCUMSTANCE, lambda incident: incident.has_empty_operand),
     trigger=lambda code: code.selects or code.mentions("masked_select"),
 )

@@ -3,9 +3,11 @@ from collections.abc import Iterator
 
 from numlint.rule import (
     LEGAL_MAGNITUDE,
+    Claim,
     Editor,
     Facts,
     Family,
+    Fit,
     Fix,
     Hint,
     Hit,
@@ -26,6 +28,8 @@ from numlint.rule import (
 
 # Just short of the overflow, with some room left to compute with the result.
 _CEILING, _CEILINGS = "75.0", {"float16": "10.0", "float64": "700.0"}
+
+_EXPONENTIALS = (Op.exp, Op.exp2, Op.expm1, Op.cosh, Op.sinh)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -151,7 +155,8 @@ RULE = Rule(
     def f(logits):
         return logits.logsumexp(dim=-1)
     """,
-    operations=(Op.exp, Op.exp2, Op.expm1, Op.cosh, Op.sinh),
+    operations=_EXPONENTIALS,
     check=check,
     repairs=repairs,
+    live=Claim(Fit.OPERATION, lambda incident: incident.op in _EXPONENTIALS),
 )

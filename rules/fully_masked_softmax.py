@@ -1,7 +1,7 @@
 import math
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, LayerCall, Node, Op, Rule, Store, consequence, explain
+from numlint.rule import Claim, Editor, Facts, Fit, Fix, Hit, LayerCall, Node, Op, Rule, Store, consequence, explain
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -76,5 +76,6 @@ RULE = Rule(
     operations=(Op.softmax, Op.log_softmax, Op.gumbel_softmax, Op.logsumexp, LayerCall),
     check=check,
     repairs=repairs,
+    live=Claim(Fit.EARLIER, lambda incident: incident.took_only_masks and not incident.masked_too_late),
     requires=lambda file: file.has_infinity or file.mentions("MultiheadAttention"),
 )

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from numlint.rule import (
     FLOATS,
     Cause,
+    Claim,
     Const,
     Editor,
     Facts,
     Family,
+    Fit,
     Fix,
     Hazard,
     Hit,
@@ -135,5 +137,6 @@ RULE = Rule(
     operations=(Op.pow, Op.square, Op.mul, Op.sum, Op.matmul, Op.bmm, Op.einsum, Op.half, Op.to, Op.type, Op.type_as),
     check=check,
     repairs=repairs,
+    live=Claim(Fit.CIRCUMSTANCE, lambda incident: incident.overflowed and incident.dtype in ("float16", "bfloat16")),
     trigger=lambda code: casts_to_half(code.attributes | code.called),
 )

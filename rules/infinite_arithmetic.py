@@ -1,6 +1,22 @@
 import math
 
-from numlint.rule import Cause, Const, Facts, Hazard, Hit, Node, Op, Point, Rule, Why, explain, relations
+from numlint.rule import (
+    Cause,
+    Claim,
+    Const,
+    Facts,
+    Fit,
+    Hazard,
+    Hit,
+    Incident,
+    Node,
+    Op,
+    Point,
+    Rule,
+    Why,
+    explain,
+    relations,
+)
 
 
 def _is_written_infinity(node: Node) -> bool:
@@ -45,6 +61,12 @@ def _times_zero(facts: Facts, node: Node) -> Point | None:
     return None
 
 
+def is_own(incident: Incident) -> bool:
+    if incident.source == "written":
+        return not incident.is_nan
+    return incident.took_non_finite and not (incident.took_only_masks or incident.masked_too_late)
+
+
 RULE = Rule(
     name="infinite-arithmetic",
     summary="A written infinity that meets a zero or another infinity.",
@@ -65,5 +87,6 @@ RULE = Rule(
     """,
     operations=(Op.mul, Op.sub, Op.softmax, Op.log_softmax),
     check=check,
+    live=Claim(Fit.EARLIER, is_own),
     trigger=lambda code: code.has_infinity,
 )

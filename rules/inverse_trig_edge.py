@@ -1,6 +1,8 @@
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Op, Rule, consequence, explain, singularity
+from numlint.rule import Claim, Editor, Facts, Fit, Fix, Hit, Node, Op, Rule, consequence, explain, singularity
+
+_INVERSES = (Op.acos, Op.asin, Op.atanh, Op.acosh)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -35,7 +37,8 @@ RULE = Rule(
     def f(a, b):
         return torch.acos(F.cosine_similarity(a, b).clamp(-1 + 1e-6, 1 - 1e-6))
     """,
-    operations=(Op.acos, Op.asin, Op.atanh, Op.acosh),
+    operations=_INVERSES,
     check=check,
     repairs=repairs,
+    live=Claim(Fit.OPERATION, lambda incident: incident.op in _INVERSES),
 )

@@ -1,11 +1,24 @@
-from numlint.rule import LOGARITHMS, Editor, Facts, Hit, Node, Op, Rule, Why, consequence, explain, singularity
+from numlint.rule import (
+    LOGARITHMS,
+    Claim,
+    Editor,
+    Facts,
+    Fit,
+    Hit,
+    Node,
+    Rule,
+    Why,
+    consequence,
+    explain,
+    singularity,
+)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
     hazard = singularity(facts, node)
     if hazard is None or hazard.cause.why in (Why.PROBABILITY, Why.SATURATED):
         return None
-    is_negative = hazard.point.value < -(node.op is Op.log1p)
+    is_negative = hazard.point.value < min(node.traits.domain[0], 0)
     effect = "this is the logarithm of a negative number" if is_negative else "this is log(0) = -inf"
     return Hit(hazard, explain(facts, hazard, consequence(hazard, effect)))
 
@@ -31,4 +44,5 @@ RULE = Rule(
     operations=LOGARITHMS,
     check=check,
     repairs=Editor.floors_for_logarithm,
+    live=Claim(Fit.KIND, lambda incident: incident.op.is_logarithm),
 )

@@ -1,4 +1,20 @@
-from numlint.rule import LOGARITHMS, Editor, Facts, Hit, Node, Rule, Why, consequence, explain, singularity
+from numlint.rule import (
+    LOGARITHMS,
+    Claim,
+    Editor,
+    Facts,
+    Fit,
+    Hit,
+    Incident,
+    Node,
+    Op,
+    Role,
+    Rule,
+    Why,
+    consequence,
+    explain,
+    singularity,
+)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -6,6 +22,16 @@ def check(facts: Facts, node: Node) -> Hit | None:
     if hazard and hazard.cause.why is Why.PROBABILITY:
         return Hit(hazard, explain(facts, hazard, consequence(hazard, "this is log(0) = -inf")))
     return None
+
+
+def is_own(incident: Incident) -> bool:
+    if not incident.op.is_logarithm or Op.sigmoid in incident.lineage:
+        return False
+    # Nothing but zeros could as well be an energy or a size.
+    looks_like_one = 0 <= incident.low <= incident.high <= 1 and (
+        incident.high > 0 or incident.mentions(Role.PROBABILITY)
+    )
+    return looks_like_one or Op.softmax in incident.lineage
 
 
 RULE = Rule(
@@ -29,4 +55,5 @@ RULE = Rule(
     operations=LOGARITHMS,
     check=check,
     repairs=Editor.floors_for_logarithm,
+    live=Claim(Fit.OPERAND, is_own),
 )

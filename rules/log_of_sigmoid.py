@@ -1,6 +1,21 @@
 from collections.abc import Iterator
 
-from numlint.rule import LOGARITHMS, Editor, Facts, Fix, Hit, Node, Op, Rule, Why, consequence, explain, singularity
+from numlint.rule import (
+    LOGARITHMS,
+    Claim,
+    Editor,
+    Facts,
+    Fit,
+    Fix,
+    Hit,
+    Node,
+    Op,
+    Rule,
+    Why,
+    consequence,
+    explain,
+    singularity,
+)
 
 _STABLE = {Op.sigmoid: Op.logsigmoid, Op.softmax: Op.log_softmax}
 
@@ -52,4 +67,5 @@ RULE = Rule(
     operations=LOGARITHMS,
     check=check,
     repairs=repairs,
+    live=Claim(Fit.OPERAND, lambda incident: incident.op.is_logarithm and Op.sigmoid in incident.lineage),
 )

@@ -3,10 +3,12 @@ from collections.abc import Iterator
 
 from numlint.rule import (
     Cause,
+    Claim,
     Const,
     Editor,
     Facts,
     Family,
+    Fit,
     Fix,
     Hazard,
     Hint,
@@ -127,5 +129,6 @@ RULE = Rule(
     ),
     check=check,
     repairs=repairs,
+    live=Claim(Fit.EARLIER, lambda incident: incident.masked_too_late),
     trigger=lambda code: code.mentions("isnan", "isfinite"),
 )

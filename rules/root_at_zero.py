@@ -1,6 +1,21 @@
 from collections.abc import Iterator
 
-from numlint.rule import Cause, Editor, Facts, Fix, Hit, Node, Op, Rule, Why, explain, is_division, singularity
+from numlint.rule import (
+    Cause,
+    Claim,
+    Editor,
+    Facts,
+    Fit,
+    Fix,
+    Hit,
+    Node,
+    Op,
+    Rule,
+    Why,
+    explain,
+    is_division,
+    singularity,
+)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -59,4 +74,5 @@ RULE = Rule(
     operations=(Op.sqrt, Op.pow, Op.hypot),
     check=check,
     repairs=repairs,
+    live=Claim(Fit.KIND, lambda incident: incident.op.takes_root and incident.is_backward and not incident.overflowed),
 )

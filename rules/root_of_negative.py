@@ -1,6 +1,22 @@
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Op, Rule, Why, consequence, explain, exponent_of, singularity
+from numlint.rule import (
+    Claim,
+    Editor,
+    Facts,
+    Fit,
+    Fix,
+    Hit,
+    Incident,
+    Node,
+    Op,
+    Rule,
+    Why,
+    consequence,
+    explain,
+    exponent_of,
+    singularity,
+)
 
 
 def check(facts: Facts, node: Node) -> Hit | None:
@@ -14,6 +30,10 @@ def repairs(editor: Editor) -> Iterator[Fix | None]:
     # Under a negative power, a floor would turn a truly negative value into a huge one and hide the mistake.
     if editor.hazard.cause.why is Why.ROUNDING or (exponent_of(editor.facts, editor.node) or 0) > 0:
         yield editor.bounded(editor.node, editor.hazard.operand, editor.floor())
+
+
+def is_own(incident: Incident) -> bool:
+    return incident.op.takes_root and incident.is_nan and not (incident.is_backward or incident.overflowed)
 
 
 RULE = Rule(
@@ -37,4 +57,5 @@ RULE = Rule(
     operations=(Op.sqrt, Op.rsqrt, Op.pow),
     check=check,
     repairs=repairs,
+    live=Claim(Fit.KIND, is_own),
 )

@@ -3,10 +3,12 @@ from collections.abc import Iterator
 
 from numlint.rule import (
     Bounds,
+    Claim,
     Editor,
     Element,
     Facts,
     Family,
+    Fit,
     Fix,
     GetItem,
     Hint,
@@ -29,6 +31,8 @@ from numlint.rule import (
     upstream,
     views,
 )
+
+_SPREADS = (Op.std, Op.var, Op.std_mean, Op.var_mean)
 
 
 def _merges_rows(step: Node) -> bool:
@@ -121,7 +125,8 @@ RULE = Rule(
     def f(advantages):
         return (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
     """,
-    operations=(Op.std, Op.var, Op.std_mean, Op.var_mean),
+    operations=_SPREADS,
     check=check,
     repairs=repairs,
+    live=Claim(Fit.OPERATION, lambda incident: incident.op in _SPREADS and incident.is_nan),
 )

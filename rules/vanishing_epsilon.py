@@ -1,7 +1,22 @@
 import math
 from collections.abc import Iterator
 
-from numlint.rule import Editor, Facts, Fix, Hit, Node, Op, Rule, Why, casts_to_half, explain, rounded
+from numlint.rule import (
+    Claim,
+    Editor,
+    Facts,
+    Fit,
+    Fix,
+    Hit,
+    Incident,
+    Node,
+    Op,
+    Rule,
+    Why,
+    casts_to_half,
+    explain,
+    rounded,
+)
 
 _DEFAULT_EPSILONS = {Op.normalize: 1e-12, Op.cosine_similarity: 1e-8}
 
@@ -20,6 +35,12 @@ def check(facts: Facts, node: Node) -> Hit | None:
 def repairs(editor: Editor) -> Iterator[Fix | None]:
     if editor.node.position("eps") in (None, "eps"):
         yield editor.fix(f"eps={editor.floor()}", [editor.add_keyword(editor.node, "eps", editor.floor())])
+
+
+def is_own(incident: Incident) -> bool:
+    """A run sees only the division inside these functions, so the statement has to name one."""
+    is_named = any(op.name in incident.names for op in _DEFAULT_EPSILONS)
+    return is_named and incident.op.divides and incident.dtype == "float16" and Op.vector_norm in incident.lineage
 
 
 RULE = Rule(
@@ -43,5 +64,6 @@ RULE = Rule(
     operations=tuple(_DEFAULT_EPSILONS),
     check=check,
     repairs=repairs,
+    live=Claim(Fit.CIRCUMSTANCE, is_own),
     trigger=lambda code: casts_to_half(code.attributes | code.called),
 )

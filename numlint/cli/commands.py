@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from numlint.cli.output import say
 from numlint.model.errors import UsageError, unknown
+from numlint.model.live_rules import LIVE_RULES
 from numlint.model.problems import PROBLEMS
 from numlint.policy.selection import catalogue
 from numlint.report.plain import counted
@@ -16,8 +17,9 @@ def rule(name: str | None) -> int:
     if name is None:
         width = max(map(len, rules))
         rows = {each: f"{each:{width}}  {rules[each].summary}\n" for each in rules}
-        hazards = "".join(row for each, row in rows.items() if each not in PROBLEMS)
-        write_stdout(f"{hazards}\nAbout the file itself:\n{''.join(rows[each] for each in PROBLEMS)}")
+        hazards = "".join(row for each, row in rows.items() if each not in PROBLEMS and each not in LIVE_RULES)
+        live, problems = ("".join(rows[each] for each in group) for group in (LIVE_RULES, PROBLEMS))
+        write_stdout(f"{hazards}\nSeen only in a run:\n{live}\nAbout the file itself:\n{problems}")
     elif name in rules:
         write_stdout(f"{rules[name].documentation.strip()}\n")
     else:

@@ -1,53 +1,38 @@
-"""Put an origin into words, and match it to the rule that explains it."""
+"""Put an origin into words, and find the rule that explains it. Each rule's own file says which failures are its."""
 
 from __future__ import annotations
 
-import linecache
-import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
-import torch
 from torch import Tensor
 
-from numlint.evidence.names import role_of
-from numlint.ir.hints import Role
 from numlint.live.aten import NORMALISES
 from numlint.live.origins import HarmSink, NanOrigin, OriginKind
-from numlint.live.sites import source_span
+from numlint.live.tensors import can_be_non_finite
 from numlint.live.tracker import Harm
+from numlint.model import live_rules
+from numlint.model.live_rules import LiveRule
+from numlint.ops.operation import Operation
 from numlint.ops.table import OPERATIONS
+from numlint.witness.printing import dtype_name
 
-_HALF = (torch.float16, torch.bfloat16)
-_LOGS = ("log", "log2", "log10", "log1p", "logit", "xlogy", "entr")
-_FAMILIES = {
-    "inverse-trig-edge": "acos asin atanh acosh",
-    "exp-overflow": "exp exp2 expm1 sinh cosh",
-    "all-targets-ignored": "nll_loss",
-    "std-of-one": "std var std_mean var_mean",
-    "ctc-infeasible-target": "ctc_loss cudnn_ctc_loss",
-    "degenerate-matrix": "logdet slogdet det svd eigh eig cholesky inv pinv solve qr lstsq",
-}
-_RULE_OF_OPERATION = {name: rule for rule, names in _FAMILIES.items() for name in names.split()}
+if TYPE_CHECKING:
+    from numlint.rule.incident import Incident
 
-_ARRIVALS: dict[OriginKind, tuple[str, str]] = {
-    "written": ("nan-in-data", "{value} is written into the data here"),
-    "data": ("nan-in-data", "{value} arrives in the data: an input already holds it when it is first used here"),
-    "earlier": ("nan-in-data", "{value} arrives in the data, which was last written here, before this step"),
-    "parameter": ("nan-in-parameter", "a parameter already holds {value} when it is first used here"),
-    "optimizer": ("nan-in-parameter", "a parameter holds {value} after this optimizer step"),
-    "uninitialised": ("uninitialised-tensor", "{value} comes from uninitialised memory, which is allocated here"),
-    "remote": ("nan-from-another-rank", "{value} arrives from another rank"),
-    "untraced": ("untraced-nan", "{value} gets here, and no operation that numlint can see made it"),
-}
-# For what can be seen only in a run, and so has no rule in `numlint check`.
-ADVICE = {
-    "nan-in-data": "Clean or drop such samples where they are loaded. Where NaN marks a missing value, replace it "
-    "before any arithmetic.",
-    "nan-in-parameter": "Check that it is initialised, that its checkpoint is sound, and that the optimizer's eps "
-    "and state fit its dtype.",
-    "nan-from-another-rank": "Read that rank's report.",
-    "untraced-nan": "Look at custom kernels, NumPy code and other threads. Under `numlint run`, try --every-operation.",
-    "overflow": "The operands have grown too large. Normalise them, lower the learning rate or clip the gradients.",
-    "non-finite-result": "Keep the operands inside this operation's domain.",
+# For a value that no operation computed: the rule if no other claims it, and the message.
+_ARRIVALS: dict[OriginKind, tuple[LiveRule, str]] = {
+    "written": (live_rules.NAN_IN_DATA, "{value} is written into the data here"),
+    "data": (
+        live_rules.NAN_IN_DATA,
+        "{value} arrives in the data: an input already holds it when it is first used here",
+    ),
+    "earlier": (live_rules.NAN_IN_DATA, "{value} arrives in the data, which was last written here, before this step"),
+    "parameter": (live_rules.NAN_IN_PARAMETER, "a parameter already holds {value} when it is first used here"),
+    "optimizer": (live_rules.NAN_IN_PARAMETER, "a parameter holds {value} after this optimizer step"),
+    "uninitialised": (live_rules.NAN_IN_DATA, "{value} comes from uninitialised memory, which is allocated here"),
+    "remote": (live_rules.NAN_FROM_ANOTHER_RANK, "{value} arrives from another rank"),
+    "untraced": (live_rules.UNTRACED_NAN, "{value} gets here, and no operation that numlint can see made it"),
 }
 EFFECTS: dict[HarmSink, str] = {
     "loss": "reaches the loss",
@@ -60,6 +45,11 @@ EFFECTS: dict[HarmSink, str] = {
 }
 
 
+class Diagnosis(NamedTuple):
+    rule: str
+    neighbours: tuple[str, ...] = ()  # the other rules under which a comment silences it
+
+
 def operation_of(origin: NanOrigin) -> str:
     """The forward operation, also when it is its gradient that failed."""
     node = origin.site.node
@@ -69,61 +59,74 @@ def operation_of(origin: NanOrigin) -> str:
     return operator.name if operator else node or ""
 
 
-def rule_and_message(harm: Harm) -> tuple[str, str]:
+def message_for(harm: Harm) -> str:
     origin = harm.origin
     value = "NaN" if origin.nan else "Inf"
     if origin.kind == "written" and not origin.nan:
-        return "infinite-arithmetic", "the Inf that is written here is never masked away"
+        return "the Inf that is written here is never masked away"
     if origin.kind != "computed":
-        rule, message = _ARRIVALS[origin.kind]
-        return rule, message.format(value=value)
+        return _ARRIVALS[origin.kind][1].format(value=value)
     name = operation_of(origin)
     if harm.masked_too_late:
-        return "nan-masked-too-late", f"the result of `{name}` is masked afterwards, but its gradient is still {value}"
+        return f"the result of `{name}` is masked afterwards, but its gradient is still {value}"
     subject = f"the gradient of `{name}`" if origin.site.node else f"`{name}`"
-    source = "Inf" if origin.causes else "finite values"
-    return _rule(origin, name), f"{subject} turns {source} into {value}"
+    return f"{subject} turns {'Inf' if origin.causes else 'finite values'} into {value}"
 
 
-def _rule(origin: NanOrigin, name: str) -> str:
-    if origin.causes:
-        masks = all(cause.intended for cause in origin.causes)
-        return "fully-masked-softmax" if NORMALISES.search(name) and masks else "infinite-arithmetic"
-    if name in _RULE_OF_OPERATION and (origin.nan or name not in ("std", "var", "nll_loss")):
-        return _RULE_OF_OPERATION[name]
-    operands = [value for value in origin.arguments.values() if isinstance(value, Tensor)]
-    if any(not operand.numel() for operand in operands):
-        return "empty-mean"
-    if origin.overflowed and origin.dtype in _HALF:
-        return "half-overflow"
-    backward = origin.site.node is not None
-    lineage = () if backward else _critical_lineage(origin, name)
-    if name in _LOGS:
-        if "sigmoid" in lineage:
-            return "log-of-sigmoid"
-        return "log-of-probability" if "softmax" in lineage or _is_probability(operands) else "log-of-nonpositive"
-    if name in ("sqrt", "rsqrt", "pow", "hypot", "vector_norm", "norm") and not origin.overflowed:
-        return "root-at-zero" if backward else "root-of-negative" if origin.nan else "division-by-zero"
-    if name in ("div", "reciprocal", "addcdiv", "remainder", "fmod"):
-        if "vector_norm" in lineage or "norm" in lineage or "sqrt" in lineage:
-            return "division-by-norm"
-        return "division-by-count" if "sum" in lineage and _counts(origin, operands[-1]) else "division-by-zero"
-    return "overflow" if origin.overflowed else "non-finite-result"
+def diagnose(harm: Harm, names: frozenset[str]) -> Diagnosis:
+    """The rule that fits best. `names` are those in the user's statement."""
+    # The rules bring the whole static pass with them, which a healthy run need not load.
+    from numlint.policy.neighbours import neighbours
+    from numlint.rule.registry import claimants
+
+    incident = _incident(harm, names)
+    if rules := [rule.name for rule in claimants(incident)]:
+        by_operation = neighbours(rules[0], incident.name) if incident.name in OPERATIONS else ()
+        return Diagnosis(rules[0], (*rules[1:], *by_operation))
+    if harm.origin.kind != "computed":
+        return Diagnosis(_ARRIVALS[harm.origin.kind][0].name)
+    return Diagnosis((live_rules.OVERFLOW if incident.overflowed else live_rules.NON_FINITE_RESULT).name)
 
 
-def _critical_lineage(origin: NanOrigin, name: str) -> tuple[str, ...]:
-    if origin.operator is None or name not in OPERATIONS:
-        return ()
-    return origin.lineage.get(origin.operator.parameters[OPERATIONS[name].critical], ())
+def _incident(harm: Harm, names: frozenset[str]) -> Incident:
+    from numlint.rule.incident import UNLISTED, Incident
+
+    origin = harm.origin
+    if origin.kind == "written" or origin.kind == "uninitialised":
+        return Incident(source=origin.kind, is_nan=origin.nan)
+    if origin.kind != "computed":
+        return Incident(source="elsewhere", is_nan=origin.nan)
+    name = operation_of(origin)
+    op = OPERATIONS.get(name, UNLISTED)
+    tensors = {parameter: value for parameter, value in origin.arguments.items() if isinstance(value, Tensor)}
+    are_masks = bool(origin.causes) and all(cause.intended for cause in origin.causes)
+    incident = Incident(
+        source="computed",
+        is_nan=origin.nan,
+        op=op,
+        name=name,
+        is_backward=origin.site.node is not None,
+        dtype=dtype_name(origin.dtype),
+        overflowed=bool(origin.overflowed),
+        has_empty_operand=any(not tensor.numel() for tensor in tensors.values()),
+        took_non_finite=bool(origin.causes),
+        took_only_masks=are_masks and bool(NORMALISES.search(name)),
+        masked_too_late=harm.masked_too_late,
+        names=names,
+    )
+    critical = _critical_parameter(origin, op, list(tensors))
+    if critical not in tensors:
+        return incident
+    operand = tensors[critical]
+    behind = () if incident.is_backward else origin.lineage.get(critical, ())
+    incident = replace(incident, lineage=tuple(OPERATIONS.get(each, UNLISTED) for each in behind))
+    if operand.is_floating_point() and can_be_non_finite(operand):
+        return replace(incident, low=operand.min().item(), high=operand.max().item())
+    return replace(incident, is_whole=not (operand.is_floating_point() or operand.is_complex()))
 
 
-def _counts(origin: NanOrigin, divisor: Tensor) -> bool:
-    """A float sum that is 0 does not show what it summed, but the names on its line may."""
-    path, span = source_span(origin.site.position)
-    names = re.findall(r"\w+", linecache.getline(path, span.line))
-    return not divisor.is_floating_point() or any(role_of(name) in (Role.MASK, Role.COUNT) for name in names)
-
-
-def _is_probability(operands: list[Tensor]) -> bool:
-    values = operands[-1]
-    return not values.is_complex() and bool(((values >= 0) & (values <= 1)).all())
+def _critical_parameter(origin: NanOrigin, op: Operation, tensors: list[str]) -> str:
+    """The parameter that the table's singular points speak of. Otherwise the last tensor, as a divisor is."""
+    if op.singular and origin.operator and origin.site.node is None:
+        return origin.operator.parameters[op.critical]
+    return tensors[-1] if tensors else ""

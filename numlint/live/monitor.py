@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NoReturn
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -22,7 +22,7 @@ from numlint.live.tracker import Harm
 from numlint.live.training import BadTensor, TrainingObserver
 from numlint.live.watch import CloseObserver
 
-Stop = Callable[[list[Harm]], NoReturn]
+Stop = Callable[[list[Harm]], None]  # it returns only if all of them are silenced
 Warn = Callable[[list[Harm]], None]
 
 

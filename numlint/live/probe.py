@@ -5,15 +5,14 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from numlint.evidence.names import words_of
-from numlint.ir.hints import Role
+from numlint.evidence.names import suggests, words_of
+from numlint.ir.hints import Hint, Role
 from numlint.live.batches import Arguments, ways_to_call
 from numlint.live.child import can_fork, in_child
 from numlint.live.findings import LiveFinding, LiveReport, findings_of
@@ -28,6 +27,7 @@ from numlint.live.trace import Trace
 from numlint.live.tracker import Harm
 from numlint.live.trials import Subject
 from numlint.live.variants import candidates
+from numlint.policy.silencer import Silencer
 from numlint.report.plain import counted
 
 # The budget is work, not time, so that the same call always gives the same report.
@@ -37,9 +37,6 @@ _LOOKS_AT_ONE_FAILURE = 6  # trials that fail in the same way seldom have differ
 _EXAMPLE_FAILED = "numlint.probe: this was raised on the example inputs, which must work"
 # These say nothing about the input, and end the search.
 _FATAL = (RestoreError, torch.OutOfMemoryError, getattr(torch, "AcceleratorError", torch.OutOfMemoryError))
-_TARGET_WORDS = frozenset(
-    ["target", "targets", "label", "labels", "truth", "true", "gt", "observed", "reference", "ref"]
-)
 
 
 class ProbeReport(LiveReport):
@@ -48,15 +45,14 @@ class ProbeReport(LiveReport):
         self.traced = traced
         self.trials = 1
         self.refused = 0  # trials in which the callable raised
-        self._findings: dict[tuple[str, int], LiveFinding] = {}
+        self._findings: dict[tuple[str, int, bool], LiveFinding] = {}  # by line, and whether silenced
 
-    @property
-    def findings(self) -> list[LiveFinding]:
+    def _seen(self) -> list[LiveFinding]:
         """Those with the mildest witness first, and for one witness the cause first."""
         return list(self._findings.values())
 
     def add(self, finding: LiveFinding) -> None:
-        self._findings.setdefault((finding.path, finding.line), finding)
+        self._findings.setdefault((finding.path, finding.line, bool(finding.silenced_by)), finding)
 
     def summary(self) -> str:
         refused = f" ({self.refused} raised an error)" if self.refused else ""
@@ -131,9 +127,12 @@ def _probe(subject: Subject, ranges: Mapping[str, Range], trials: int | None) ->
         report = ProbeReport(inputs, trace.available)
         harms = subject.examine(subject.examples)
         budget = trials or min(max(_WORK // max(1, subject.sandbox.work), _FEWEST_TRIALS), _MOST_TRIALS)
-        _report(subject, subject.examples, harms, report, "seen with the example inputs")
+        silencer = Silencer()
+        for finding in _findings(subject, subject.examples, harms, silencer, "seen with the example inputs"):
+            report.add(finding)
         if not report.findings:
-            _search(subject, inputs, trace, budget - 1, ranges, report)
+            _search(subject, inputs, trace, budget - 1, ranges, report, silencer)
+    report.notice = silencer.notice
     return report
 
 
@@ -180,7 +179,8 @@ def _choose_gradients(subject: Subject, inputs: Sequence[ProbeInput]) -> None:
 
 
 def _is_target(name: str) -> bool:
-    return not _TARGET_WORDS.isdisjoint(words_of(name))
+    """Whether an argument's name says that nothing trains it. An observed value is data too."""
+    return suggests(name, Hint.TARGET) or "observed" in words_of(name)
 
 
 def _search(
@@ -190,6 +190,7 @@ def _search(
     budget: int,
     ranges: Mapping[str, Range],
     report: ProbeReport,
+    silencer: Silencer,
 ) -> None:
     looks: Counter[object] = Counter()
     for values in candidates(subject, inputs, trace, budget):
@@ -210,15 +211,19 @@ def _search(
         # A range that the user has stated is no guess of numlint's, so any value in it is as good as the example.
         named = zip(subject.names, values, subject.examples, strict=True)
         vouched = [value if name in ranges else example for name, value, example in named]
-        if not (subject.has_weights and only_too_large(harms, values, vouched)):
+        if subject.has_weights and only_too_large(harms, values, vouched):
+            continue
+        findings = _findings(subject, values, harms, silencer, "confirmed")
+        for finding in findings:
+            report.add(finding)
+        # A silenced failure stays in the code for good, so it must not use up the looks at one that resembles it.
+        if not (findings and all(finding.silenced_by for finding in findings)):
             looks[failure] += 1
-            _report(subject, values, harms, report, "confirmed")
 
 
-def _report(
-    subject: Subject, values: Sequence[Tensor], harms: Sequence[Harm], report: ProbeReport, verdict: str
-) -> None:
+def _findings(
+    subject: Subject, values: Sequence[Tensor], harms: Sequence[Harm], silencer: Silencer, verdict: str
+) -> list[LiveFinding]:
     witness = {name: value.detach().clone() for name, value in zip(subject.names, values, strict=True)}
-    for finding in findings_of(harms):
-        where = [f"{value.device}" for value in values[:1]]
-        report.add(replace(finding, witness=witness, effect=f"{' on '.join([verdict, *where])}: {finding.effect}"))
+    where = f" on {values[0].device}" if values else ""
+    return [finding.with_witness(witness, verdict + where) for finding in findings_of(harms, silencer)]

@@ -12,7 +12,14 @@ from types import ModuleType, TracebackType
 from typing import TYPE_CHECKING
 
 from numlint.live.imports import once_imported
+from numlint.live.logbook import Logbook
+from numlint.live.ranks import for_this_rank
 from numlint.live.supported import UnsupportedTorchError, require_supported_torch
+from numlint.model.errors import UsageError
+from numlint.policy.selection import catalogue
+from numlint.policy.silencer import Silencer
+from numlint.report.plain import printable
+from numlint.report.publishing import OUTPUT_FORMATS, deliver, render
 
 if TYPE_CHECKING:
     from numlint.live.supervisor import Supervisor
@@ -33,6 +40,10 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="check each result as it is made, instead of running the bad step again (slower)",
     )
+    parser.add_argument("--no-baseline", action="store_true", help="stop at accepted findings too")
+    formats = f"at the end, write a report as {', '.join(OUTPUT_FORMATS)} (default: only the text on stderr)"
+    parser.add_argument("--output-format", choices=OUTPUT_FORMATS, default="text", metavar="FORMAT", help=formats)
+    parser.add_argument("-o", "--output-file", type=Path, metavar="FILE", help="write the report here, not to stdout")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script and its arguments")
     return parser
 
@@ -41,7 +52,25 @@ def main(argv: list[str]) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
     as_module = options.module is not None
-    command = [*options.module, *options.command] if as_module else options.command
+    command = _command(parser, options)
+    # Absolute, since the script may change folder.
+    options.save_inputs = options.save_inputs and options.save_inputs.absolute()
+    output_file = options.output_file and options.output_file.absolute()
+    logbook = Logbook(Silencer(use_baselines=not options.no_baseline))
+    try:
+        logbook.silencer.preload(os.getcwd() if as_module else os.path.dirname(command[0]))
+        status = _supervised(parser, options, command, logbook)
+        if output_file or options.output_format != "text":
+            _publish(logbook, options.output_format, output_file)
+    except UsageError as error:
+        parser.exit(2, f"error: {printable(str(error))}\n")
+    return status
+
+
+def _command(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[str]:
+    """The script or module with its arguments, which `sys.path` can then find. Exits if it cannot be run."""
+    as_module = options.module is not None
+    command: list[str] = [*options.module, *options.command] if as_module else options.command
     command = command[command[:1] == ["--"] :]
     if not command:
         parser.error("name a script, or a module with -m")
@@ -53,10 +82,18 @@ def main(argv: list[str]) -> int:
         parser.error(f"no module named {command[0]}")
     if options.save_inputs and not options.save_inputs.parent.is_dir():
         parser.error(f"--save-inputs: no such folder: {options.save_inputs.parent}")
+    if options.output_file and options.output_file.is_dir():
+        parser.error(f"--output-file: {options.output_file} is a folder")
     if importlib.util.find_spec("torch") is None:
         parser.error("PyTorch is not installed in numlint's environment")
-    save_to = options.save_inputs and options.save_inputs.absolute()  # the script may change folder
-    sessions: list[Supervisor] = []
+    return command
+
+
+def _supervised(
+    parser: argparse.ArgumentParser, options: argparse.Namespace, command: list[str], logbook: Logbook
+) -> int:
+    """Runs the script, and returns the exit status."""
+    supervisors: list[Supervisor] = []  # one, once torch is imported
 
     def start() -> None:
         try:
@@ -65,24 +102,32 @@ def main(argv: list[str]) -> int:
             parser.exit(2, f"error: {error}\n")
         from numlint.live.supervisor import Supervisor
 
-        sessions.append(Supervisor(every_operation=options.every_operation, save_to=save_to))
+        supervisors.append(
+            Supervisor(every_operation=options.every_operation, save_to=options.save_inputs, logbook=logbook)
+        )
 
     try:
         # The script imports torch itself, so that what it sets first, such as OMP_NUM_THREADS, takes effect.
         with once_imported("torch", start):
-            _execute(command, as_module)
+            _execute(command, as_module=options.module is not None)
         status = 0
+    except KeyboardInterrupt:
+        raise
     except BaseException as error:
-        if isinstance(error, KeyboardInterrupt):
-            raise
-        status = 1 if any(session.found_nan for session in sessions) else _exit_status(error)
-        for session in sessions:
-            if status and not session.found_nan:
-                session.explain(error)
+        status = 1 if any(each.found_nan for each in supervisors) else _exit_status(error)
+        for supervisor in supervisors:
+            if status and not supervisor.found_nan:
+                supervisor.explain(error)
     finally:
-        for session in sessions:
-            session.close()
-    return 1 if any(session.found_nan for session in sessions) else status
+        for supervisor in supervisors:
+            supervisor.close()
+    return 1 if any(each.found_nan for each in supervisors) else status
+
+
+def _publish(logbook: Logbook, output_format: str, file: Path | None) -> None:
+    report = logbook.report()
+    sys.stdout.flush()  # the script's own output comes first
+    deliver(report, render(report, output_format, catalogue), output_format, str(for_this_rank(file)) if file else None)
 
 
 def _execute(command: list[str], as_module: bool) -> None:

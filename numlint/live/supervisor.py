@@ -8,18 +8,21 @@ import time
 import traceback
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import NoReturn
 
 import torch
 from torch import Tensor
 
 from numlint.live.aten import map_tensors
-from numlint.live.findings import LiveFinding, findings_of, rank
+from numlint.live.findings import LiveFinding, findings_of
+from numlint.live.logbook import Logbook
 from numlint.live.monitor import CloseMonitor, TapeMonitor
+from numlint.live.ranks import for_this_rank, on_rank
 from numlint.live.tensors import dense_parts, unobserved
 from numlint.live.tracker import Harm
-from numlint.model.finding import Level
+from numlint.policy.silencer import BY_THE_BASELINE
+from numlint.report.plain import printable
 from numlint.report.style import stdout_takes_colour
+from numlint.report.text import render_entry
 
 # A launcher ends every rank when one exits, so an innocent rank lets the guilty one report first.
 _GRACE_SECONDS = 30
@@ -30,10 +33,11 @@ class Stopped(BaseException):
 
 
 class Supervisor(ExitStack):
-    def __init__(self, *, every_operation: bool, save_to: Path | None) -> None:
+    def __init__(self, *, every_operation: bool, save_to: Path | None, logbook: Logbook) -> None:
         super().__init__()
         self.found_nan = False
-        self._save_to = save_to
+        self._save_to, self._logbook = save_to, logbook
+        self._said: set[str] = set()
         self._monitor = CloseMonitor(self._stop) if every_operation else TapeMonitor(self._stop, self._warn)
         self.callback(self._admit_lapses)
         self.enter_context(self._monitor.hooks())
@@ -50,20 +54,25 @@ class Supervisor(ExitStack):
                 tensors = [part for value in values for part in dense_parts(value)]
             harms = [h for h in self._monitor.harms_in(tensors) if h.origin.kind not in ("untraced", "uninitialised")]
             if harms:
-                self._report(harms, "warning", "the script failed while this was in its variables")
+                self._warn(harms, "the script failed while this was in its variables")
 
     def _admit_lapses(self) -> None:
         if self._monitor.lapses:
             print(f"numlint: {self._monitor.lapse_notice}", file=sys.stderr)
 
-    def _warn(self, harms: list[Harm]) -> None:
-        self._report(harms, "warning", "no gradient depends on this, so the run goes on")
+    def _warn(self, harms: list[Harm], outcome: str = "no gradient depends on this, so the run goes on") -> None:
+        if findings := self._unsilenced(harms):
+            self._report(findings, outcome, is_warning=True)
 
-    def _stop(self, harms: list[Harm]) -> NoReturn:
-        self.found_nan = True
-        outcome = "stopped the run" + ("" if rank() is None else f" on rank {rank()}")
+    def _stop(self, harms: list[Harm]) -> None:
+        outcome = f"stopped the run{on_rank()}"
+        was_stopped, self.found_nan = self.found_nan, True
         try:
-            self._report(harms, "error", outcome)
+            if not (findings := self._unsilenced(harms)):
+                self.found_nan = was_stopped
+                return
+            saved = self._save(findings[0], self._save_to) if self._save_to else ""
+            self._report(findings, outcome + saved, is_warning=False)
         except Exception as error:
             self._monitor.note_lapse(error)
             print(f"numlint: {outcome} at a NaN or Inf in a {harms[0].sink}", file=sys.stderr)
@@ -71,19 +80,32 @@ class Supervisor(ExitStack):
             time.sleep(_GRACE_SECONDS)
         raise Stopped
 
-    def _report(self, harms: list[Harm], level: Level, outcome: str) -> None:
-        findings = findings_of(harms)
+    def _unsilenced(self, harms: list[Harm]) -> list[LiveFinding]:
+        """The findings to report. Each of the others gets one line, the first time."""
+        findings = findings_of(harms, self._logbook.silencer)
+        self._say_once(printable(self._logbook.silencer.notice))
+        for finding in findings:
+            if finding.silenced_by and self._say_once(finding.silence_notice(self._logbook.names)):
+                self._logbook.baselined += finding.silenced_by == BY_THE_BASELINE
+        return [finding for finding in findings if not finding.silenced_by]
+
+    def _say_once(self, sentence: str) -> bool:
+        """Returns whether it was new."""
+        if not sentence or sentence in self._said:
+            return False
+        self._said.add(sentence)
+        _write(f"numlint: {sentence}\n")
+        return True
+
+    def _report(self, findings: list[LiveFinding], outcome: str, *, is_warning: bool) -> None:
+        entries = [finding.entry(self._logbook.names)._replace(is_warning=is_warning) for finding in findings]
+        self._logbook.entries += entries
         colour = sys.stderr.isatty() and stdout_takes_colour()
-        blocks = [finding.render(colour=colour, level=level) for finding in findings]
-        saved = self._save(findings[0], self._save_to) if self._save_to and level == "error" else ""
-        sys.stdout.flush()
-        sys.stderr.write("\n\n".join([*blocks, f"numlint: {outcome}{saved}\n"]))  # one write: ranks share the stream
-        sys.stderr.flush()
+        _write("\n\n".join([*(render_entry(entry, colour=colour) for entry in entries), f"numlint: {outcome}\n"]))
 
     @staticmethod
     def _save(finding: LiveFinding, path: Path) -> str:
-        if rank() is not None:
-            path = path.with_stem(f"{path.stem}.rank{rank()}")
+        path = for_this_rank(path)
         with unobserved():
             inputs = {name: map_tensors(Tensor.cpu, value) for name, value in finding.inputs.items()}
             inputs = {name: value for name, value in inputs.items() if not isinstance(value, torch.Generator)}
@@ -92,3 +114,9 @@ class Supervisor(ExitStack):
             except (OSError, RuntimeError) as error:
                 return f"; could not save the operation's inputs: {error}"
         return f"; the operation's inputs are in {path}"
+
+
+def _write(text: str) -> None:
+    sys.stdout.flush()
+    sys.stderr.write(text)  # one write: ranks share the stream
+    sys.stderr.flush()

@@ -14,6 +14,7 @@ from numlint.live.supported import require_supported_torch
 from numlint.live.tensors import unobserved
 from numlint.live.tracker import OperatorCall, Tracker
 from numlint.live.training import BadTensor, TrainingObserver
+from numlint.policy.silencer import Silencer
 
 
 class CloseObserver(TrainingObserver):
@@ -45,15 +46,11 @@ class Watch(LiveReport):
         self._observer: CloseObserver | None = None
         self._stack = ExitStack()
         self._final: list[LiveFinding] = []
-        self._notice = ""
+        self._silencer = Silencer()
 
-    @property
-    def findings(self) -> list[LiveFinding]:
-        """The cause first. Inside the block, those that have reached a loss, a gradient or `item()` so far."""
-        return findings_of(self._observer.tracker.harms) if self._observer else self._final
-
-    def summary(self) -> str:
-        return f"{super().summary()} {self._notice}".rstrip()
+    def _seen(self) -> list[LiveFinding]:
+        """Inside the block, those that have reached a loss, a gradient or `item()` so far."""
+        return findings_of(self._observer.tracker.harms, self._silencer) if self._observer else self._final
 
     def __enter__(self) -> Self:
         if self._observer is not None:
@@ -70,8 +67,8 @@ class Watch(LiveReport):
             with observer.contained(), unobserved():
                 observer.tracker.blame_survivors("error" if kind else "result")
             with observer.contained():
-                self._final = findings_of(observer.tracker.harms)
-            self._notice = observer.lapse_notice
+                self._final = findings_of(observer.tracker.harms, self._silencer)
+            self.notice = f"{observer.lapse_notice} {self._silencer.notice}".strip()
 
 
 def watch() -> Watch:

@@ -70,6 +70,7 @@ class Outcome:
     proof: Proof | None = None
     fix_trials: tuple[bool | None, ...] = ()  # for each of `Finding.fixes`: passed, failed, or could not be run
     message: str = ""  # replaces the finding's, if the bad value got out although the source suggested otherwise
+    observed: tuple[str, ...] = ()  # what a live tool saw, in lines that stand in for a description of the proof
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,8 @@ class Operation:
     autocast: Autocast = Autocast.UNCHANGED
     mended_in: Release | None = None  # from which its gradient at the edge is no longer NaN or passed on
     is_logarithm: bool = False
+    divides: bool = False  # by one of its operands
+    takes_root: bool = False  # or can, as a power does
     is_exact: bool = False  # it does not round
     saturates: bool = False  # a large operand gives exactly `low` or `high`
     stops_gradient: bool = False

@@ -77,17 +77,22 @@ class Op:
     logit = _curve(
         function=scalar.logit, signature="input eps", domain=(0.0, 1.0), singular=(0.0, 1.0), is_logarithm=True
     )
-    sqrt = _curve(function=total(math.sqrt), low=0, domain=(0.0, inf), singular=(0.0,))
+    sqrt = _curve(function=total(math.sqrt), low=0, domain=(0.0, inf), singular=(0.0,), takes_root=True)
     rsqrt = _curve(
         function=total(lambda x: 1 / math.sqrt(x), {0: inf}),
         low=0,
         slope=-1,
         domain=(0.0, inf),
         singular=(0.0,),
+        takes_root=True,
         autocast=Autocast.FLOAT32_ON_CUDA,
     )
     reciprocal = _curve(
-        function=lambda x: scalar.divide(1, x), slope=0, singular=(0.0,), autocast=Autocast.FLOAT32_ON_CUDA
+        function=lambda x: scalar.divide(1, x),
+        slope=0,
+        singular=(0.0,),
+        divides=True,
+        autocast=Autocast.FLOAT32_ON_CUDA,
     )
     exp = _curve(function=scalar.exp, low=0, autocast=Autocast.FLOAT32_ON_CUDA)
     exp2 = _curve(function=total(math.exp2), low=0)
@@ -160,12 +165,19 @@ class Op:
         dtype="float",
         singular=(0.0,),
         critical=1,
+        divides=True,
         aliases="divide true_divide",
     )
     floor_divide = Operation(Family.ARITHMETIC, _BINARY, lambda a, b: scalar.floor(scalar.divide(a, b)))
 
     pow = Operation(
-        Family.POWER, _BINARY, scalar.power, singular=(0.0,), autocast=Autocast.FLOAT32_ON_CUDA, aliases="float_power"
+        Family.POWER,
+        _BINARY,
+        scalar.power,
+        singular=(0.0,),
+        takes_root=True,
+        autocast=Autocast.FLOAT32_ON_CUDA,
+        aliases="float_power",
     )
 
     maximum = Operation(Family.BOUND, "input min", aliases="fmax")
@@ -174,7 +186,7 @@ class Op:
     clamp_min = Operation(Family.BOUND, "input min", mended_in=CLAMP_CHANGE)
     clamp_max = Operation(Family.BOUND, "input max", mended_in=CLAMP_CHANGE)
 
-    hypot = Operation(Family.HYPOT, _BINARY, math.hypot, low=0, singular=(0.0,))
+    hypot = Operation(Family.HYPOT, _BINARY, math.hypot, low=0, singular=(0.0,), takes_root=True)
 
     eq = _boolean(Family.COMPARISON, _BINARY, operator.eq)
     ne = _boolean(Family.COMPARISON, _BINARY, operator.ne, aliases="not_equal")
@@ -233,8 +245,12 @@ class Op:
     prod = Operation(Family.PRODUCT, "input dim", autocast=Autocast.FLOAT32)
     cumprod = Operation(Family.PRODUCT, "input dim", autocast=Autocast.FLOAT32_ON_CUDA)
 
-    norm = Operation(Family.NORM, "input p dim keepdim", low=0, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA)
-    vector_norm = Operation(Family.NORM, "input p dim keepdim", low=0, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA)
+    norm = Operation(
+        Family.NORM, "input p dim keepdim", low=0, dtype="float", takes_root=True, autocast=Autocast.FLOAT32_ON_CUDA
+    )
+    vector_norm = Operation(
+        Family.NORM, "input p dim keepdim", low=0, dtype="float", takes_root=True, autocast=Autocast.FLOAT32_ON_CUDA
+    )
     matrix_norm = Operation(Family.NORM, "input p dim keepdim", low=0, dtype="float", autocast=Autocast.FLOAT32_ON_CUDA)
 
     var = Operation(Family.SPREAD, "input dim unbiased keepdim", low=0, dtype="float")
@@ -448,17 +464,18 @@ class Op:
     linspace = Operation(Family.PROGRESSION, "start end steps", allocates=True)
 
     xlogy = Operation(Family.OTHER, _BINARY, domain=(0.0, inf), singular=(0.0,), critical=1, is_logarithm=True)
+    xlog1py = Operation(Family.OTHER, _BINARY, domain=(-1.0, inf), singular=(-1.0,), critical=1, is_logarithm=True)
     entr = Operation(Family.OTHER, domain=(0.0, inf), singular=(0.0,), is_logarithm=True)
     atan2 = Operation(
         Family.OTHER, _BINARY, low=-math.pi, high=math.pi, dtype="float", mended_in=ATAN2_CHANGE, aliases="arctan2"
     )
     angle = Operation(Family.OTHER, _BINARY, low=-math.pi, high=math.pi, dtype="float")
-    remainder = Operation(Family.OTHER, _BINARY)
-    fmod = Operation(Family.OTHER, _BINARY)
+    remainder = Operation(Family.OTHER, _BINARY, divides=True)
+    fmod = Operation(Family.OTHER, _BINARY, divides=True)
     logaddexp = Operation(Family.OTHER, _BINARY)
     lerp = Operation(Family.OTHER, _BINARY)
     addcmul = Operation(Family.OTHER, _BINARY)
-    addcdiv = Operation(Family.OTHER, _BINARY)
+    addcdiv = Operation(Family.OTHER, _BINARY, divides=True)
     copysign = Operation(Family.OTHER, _BINARY)
     isin = _boolean(Family.OTHER, _BINARY)
     argmax = Operation(Family.OTHER, low=0, dtype="int64", gives_positions=True)

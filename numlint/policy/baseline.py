@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from numlint.documents.paths import is_within, relative, shown
 from numlint.model.errors import UsageError
+from numlint.model.live_rules import LIVE_RULES
 from numlint.model.problems import INTERNAL_ERROR, PROBLEMS, SYNTAX_ERROR
 from numlint.policy.scan import Flagged
 
@@ -108,7 +109,8 @@ def _has_same_rule(accepted: str, found: str) -> bool:
 
 
 def _are_hazards(accepted: str, found: str) -> bool:
-    return accepted not in PROBLEMS and found not in PROBLEMS
+    """Whether both are rules about an operation. To accept a division is not to accept a NaN in its data."""
+    return not any(rule in PROBLEMS or rule in LIVE_RULES for rule in (accepted, found))
 
 
 def _read(path: str) -> Counter[Accepted]:

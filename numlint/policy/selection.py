@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from numlint.model.errors import UsageError, unknown
+from numlint.model.live_rules import LIVE_RULES
 from numlint.model.problems import FAILURES, INTERNAL_ERROR, PROBLEMS, UNUSED_SUPPRESSION
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ def catalogue() -> dict[str, Described]:
     """Every name that a finding can carry, the numerical rules first."""
     from numlint.rule.registry import all_rules
 
-    return {**dict(sorted(all_rules().items())), **PROBLEMS}
+    return {**all_rules(), **LIVE_RULES, **PROBLEMS}
 
 
 def validate_selectors(selectors: Iterable[str]) -> None:

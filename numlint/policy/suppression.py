@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from numlint.model.errors import unknown
 from numlint.model.finding import Finding, Span
+from numlint.model.live_rules import LIVE_RULES
 from numlint.model.problems import UNUSED_SUPPRESSION
 from numlint.policy.selection import EVERY_RULE, catalogue, matches, matches_any_rule
 
@@ -71,13 +72,13 @@ def read_suppressions(text: str) -> Iterator[Suppression]:
 
 
 def unused_suppressions(path: str, idle: Iterable[Suppression], reports: Callable[[str], bool]) -> Iterator[Finding]:
-    """A comment for a rule that is switched off is left in peace, since another run may need it."""
+    """A comment for a rule that is switched off, or that only a run can show, is left in peace."""
     for suppression in idle:
         selector = suppression.selector
         if selector == UNUSED_SUPPRESSION.name:
             continue
         if not matches_any_rule(selector):
             yield UNUSED_SUPPRESSION.at(path, unknown("rule", selector, catalogue()), suppression.span)
-        elif any(reports(rule) for rule in catalogue() if matches([selector], rule)):
+        elif any(reports(rule) for rule in catalogue().keys() - LIVE_RULES.keys() if matches([selector], rule)):
             kind = "" if selector == EVERY_RULE else f"`{selector}` "
             yield UNUSED_SUPPRESSION.at(path, f"there is no {kind}finding here to ignore", suppression.span)

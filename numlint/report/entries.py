@@ -26,10 +26,11 @@ class Entry(NamedTuple):
     problem: Level | None = None  # set when the finding is about the file itself, and so has nothing to confirm
     repro: str | None = None
     other_files: Mapping[str, str] = {}  # the repository path for each note's path
+    is_warning: bool = False  # it happened in a run, and did not stop that run
 
     @property
     def level(self) -> Level:
-        return self.problem or verdict_level(self.finding)
+        return self.problem or ("warning" if self.is_warning else verdict_level(self.finding))
 
     @property
     def file_span(self) -> Span:

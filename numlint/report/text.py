@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from numlint.model.finding import Finding, Level
-from numlint.model.listing import Listing
 from numlint.report import wording
 from numlint.report.entries import Entry, Report
 from numlint.report.plain import printable
@@ -18,27 +14,10 @@ def render(report: Report) -> str:
     return "\n\n".join([*blocks, "\n".join(wording.totals(report))]) + "\n"
 
 
-def render_finding(
-    finding: Finding,
-    lines: Sequence[str],
-    *,
-    colour: bool = False,
-    evidence: Sequence[str] | None = None,
-    level: Level | None = None,
-) -> str:
-    """One finding, with no final newline. `lines` is its whole file, and may be empty when that is unknown.
-
-    `evidence` replaces the lines that describe `finding.outcome`, and `level` the one that its verdict implies.
-    """
-    listing = Listing([line.rstrip("\r\n") for line in lines])
-    shown = wording.evidence(finding) if evidence is None else evidence
-    return render_entry(Entry(finding, listing, problem=level), colour=colour, evidence=shown)
-
-
-def render_entry(entry: Entry, *, colour: bool = False, evidence: Sequence[str] | None = None) -> str:
+def render_entry(entry: Entry, *, colour: bool = False) -> str:
+    """One finding, with no final newline."""
     finding, listing, fix = entry.finding, entry.listing, entry.finding.fix
-    if evidence is None:
-        evidence = () if entry.problem else wording.evidence(finding)
+    evidence = () if entry.problem else wording.evidence(finding)
 
     marks = [Underline(note.span, "-", "note", note.text) for note in finding.notes if not note.path]
     rows = marked_rows(listing, [Underline(finding.span, "^", entry.level), *marks])

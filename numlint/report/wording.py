@@ -39,6 +39,8 @@ def verdict(finding: Finding) -> str:
 def evidence(finding: Finding) -> list[str]:
     """What confirmation found: the verdict, then the witness and what it rests on."""
     outcome, proof = finding.outcome, finding.outcome.proof
+    if outcome.observed:
+        return list(outcome.observed)
     if outcome.verdict == "not-reproduced":
         return ["not reproduced: the code that feeds this operation ran, and no input broke it"]
     if proof is None:

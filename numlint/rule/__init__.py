@@ -19,7 +19,7 @@ from numlint.evidence.names import suggests
 from numlint.evidence.plausibility import is_padding
 from numlint.evidence.singular import DIVISIONS, exponent_of, is_division, singularity
 from numlint.ir.graph import upstream
-from numlint.ir.hints import LEGAL_MAGNITUDE, Hint
+from numlint.ir.hints import LEGAL_MAGNITUDE, Hint, Role
 from numlint.ir.kinds import (
     CHANGED,
     Apply,
@@ -50,6 +50,7 @@ from numlint.ops.table import DROPOUTS, LOGARITHMS, Op
 from numlint.project.contents import Contents
 from numlint.repair import shown
 from numlint.repair.editor import Editor
+from numlint.rule.incident import Claim, Fit, Incident
 from numlint.rule.messages import consequence, explain
 
 __all__ = [
@@ -65,6 +66,7 @@ __all__ = [
     "Branch",
     "Carried",
     "Cause",
+    "Claim",
     "Const",
     "Edit",
     "Editor",
@@ -72,11 +74,13 @@ __all__ = [
     "Exit",
     "Facts",
     "Family",
+    "Fit",
     "Fix",
     "GetItem",
     "Hazard",
     "Hint",
     "Hit",
+    "Incident",
     "Input",
     "Items",
     "Kind",
@@ -90,6 +94,7 @@ __all__ = [
     "Parameter",
     "Point",
     "Refilled",
+    "Role",
     "Rule",
     "Sink",
     "Store",
@@ -135,6 +140,7 @@ class Rule:
     operations: tuple[Operation | type[Node], ...]  # the table's operations that `check` is called on
     check: Callable[[Facts, Node], Hit | None]
     repairs: Callable[[Editor], Iterable[Fix | None]] = lambda _: ()
+    live: Claim | None = None  # the failures in a real run that are this rule's
     # Two shortcuts, which may be left out. They spare the work where `check` could find nothing.
     trigger: Callable[[Contents], bool] | None = None  # of a function and the helpers that are lowered into it
     requires: Callable[[Contents], bool] | None = None  # of the whole file

@@ -70,6 +70,7 @@ BY_NAME = {
     "complex polar": "torch.{}(x, y).abs()",
     "solve lstsq": "torch.linalg.{}(torch.eye(3), y.float())",
     "entr": "torch.special.entr(x)",
+    "xlog1py": "torch.special.xlog1py(x, y)",
     "var_mean std_mean atleast_1d atleast_2d": "torch.{}(x)",
     "meshgrid": "torch.meshgrid(x[0], y[0], indexing='ij')",
     "multinomial": "torch.multinomial(torch.ones(3), 1)",

@@ -9,7 +9,9 @@ from torch import nn
 
 import numlint
 from numlint.live import sites, step_tape, tracker, training
+from numlint.live.logbook import Logbook
 from numlint.live.supervisor import Supervisor
+from numlint.policy.silencer import Silencer
 
 from .healthy import PROGRAMS, height, point
 from .support import blamed, exactly, first_finding
@@ -28,7 +30,7 @@ def test_a_working_program_gives_the_same_bits(name, capsys):
         pytest.skip("this torch has no TorchScript")
     with numlint.watch() as watched:
         under_watch = outcome(PROGRAMS[name])
-    with Supervisor(every_operation=False, save_to=None):
+    with Supervisor(every_operation=False, save_to=None, logbook=Logbook(Silencer())):
         under_run = outcome(PROGRAMS[name])
     assert under_watch == under_run == outcome(PROGRAMS[name])
     assert watched.findings == []
@@ -103,7 +105,7 @@ def test_a_failure_of_numlint_itself_is_admitted_and_does_not_reach_the_program(
     program = PROGRAMS["optimizers"]
     with numlint.watch() as watched:
         under_watch = outcome(program)
-    with Supervisor(every_operation=False, save_to=None):
+    with Supervisor(every_operation=False, save_to=None, logbook=Logbook(Silencer())):
         under_run = outcome(program)
     assert under_watch == under_run == outcome(program)
     assert "could not be made (KeyError: 'planted')" in f"{watched}{capsys.readouterr().err}"

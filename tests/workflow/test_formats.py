@@ -136,7 +136,7 @@ def test_underlines_allow_for_tabs_wide_characters_and_very_long_lines():
     def rows(line):
         column = line.index("a / b") + 1
         finding = Finding(COUNT, "a.py", Span(1, column, 1, column + 5), "message")
-        return text.render_finding(finding, [line]).splitlines()[3:5]
+        return text.render_entry(Entry(finding, Listing([line]))).splitlines()[3:5]
 
     assert rows("\t損失 = a / b") == [" 1 |     損失 = a / b", "   |            ^^^^^"]
     source, underline = rows("x + " * 5000 + "a / b" + " + x" * 5000)
