@@ -16,7 +16,7 @@ from numlint.live.explain import EFFECTS, diagnose, message_for, operation_of
 from numlint.live.origins import NanOrigin
 from numlint.live.ranks import on_rank
 from numlint.live.sites import module_path, source_span
-from numlint.live.statements import surroundings
+from numlint.live.surroundings import surroundings
 from numlint.live.tensors import has_storage, unobserved
 from numlint.live.tracker import Harm
 from numlint.model.finding import Finding, Note, Outcome, Proof, Span

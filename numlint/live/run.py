@@ -7,6 +7,7 @@ import importlib.util
 import os
 import runpy
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import TYPE_CHECKING
@@ -57,11 +58,13 @@ def main(argv: list[str]) -> int:
     options.save_inputs = options.save_inputs and options.save_inputs.absolute()
     output_file = options.output_file and options.output_file.absolute()
     logbook = Logbook(Silencer(use_baselines=not options.no_baseline))
+    stdout = sys.stdout  # many scripts put a logger of their own in its place
     try:
         logbook.silencer.preload(os.getcwd() if as_module else os.path.dirname(command[0]))
         status = _supervised(parser, options, command, logbook)
         if output_file or options.output_format != "text":
-            _publish(logbook, options.output_format, output_file)
+            with redirect_stdout(stdout):
+                _publish(logbook, options.output_format, output_file)
     except UsageError as error:
         parser.exit(2, f"error: {printable(str(error))}\n")
     return status

@@ -28,14 +28,14 @@ class Silencer:
         """What silences a finding in a file whose text is `source`, or empty if nothing does."""
         if any(silenced(list(read_suppressions(source)), [flagged]).values()):
             return BY_A_COMMENT
-        path = absolute(flagged.finding.path)
         try:
+            path = absolute(flagged.finding.path)
             settings = self._settings(os.path.dirname(path))
             if not settings.reports(flagged.finding.rule, path):
                 return BY_THE_SETTINGS
             if self._use_baselines and any(self._baseline(settings).entries_for(path, [flagged])):
                 return BY_THE_BASELINE
-        except UsageError as error:  # a mistake there must not cost the user the finding
+        except (UsageError, OSError) as error:  # a mistake there must not cost the user the finding
             self.notice = f"The settings or the baseline were not applied: {error}"
         return ""
 

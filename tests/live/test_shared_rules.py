@@ -5,6 +5,7 @@ import json
 import runpy
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,7 +17,7 @@ from numlint.model.live_rules import LIVE_RULES
 from numlint.model.versions import ATAN2_CHANGE
 from numlint.rule.registry import all_rules
 
-from ..support import findings
+from ..support import confirmed, findings
 from ..workflow.support import Project
 
 IMPORTS = "import torch\nimport torch.nn.functional as F\n"
@@ -222,6 +223,13 @@ def test_run_prints_each_format_after_the_scripts_output(name, expected, project
     assert (status, out.startswith("first\n"), expected in out) == (1, True, True)
 
 
+def test_the_report_gets_past_a_script_that_replaces_stdout(project, run, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", sys.stdout)
+    project.write("train.py", "import io, sys\nsys.stdout = io.StringIO()\n")
+    status, out, _ = run("--output-format", "json", "train.py")
+    assert (status, json.loads(out)["findings"]) == (0, [])
+
+
 def test_each_rank_writes_its_own_report_with_its_warnings(project, run, monkeypatch):
     monkeypatch.setenv("RANK", "3")
     project.write("train.py", f"{IMPORTS}{MEAN}f(*ARGS).item()\n")
@@ -254,7 +262,14 @@ def test_one_table_entry_makes_an_operation_known_to_check_and_to_watch(project)
     """
     [finding] = watched(project, body).findings
     assert (finding.rule, finding.operation) == ("log-of-nonpositive", "xlog1py")
-    assert rules_of(findings(project.read("loss.py"))) == ["log-of-probability"]
+    [static] = confirmed(project.read("loss.py"))
+    assert (static.rule, static.outcome.verdict) == ("log-of-probability", "confirmed")
+
+
+def test_the_live_tools_name_no_rule_of_check():
+    code = "".join(path.read_text() for path in (Path(numlint.__file__).parent / "live").glob("*.py"))
+    assert "def diagnose" in code
+    assert [name for name in all_rules() if name in code] == []
 
 
 NEW_RULE = """
