@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from numlint.confirm.session import confirm, resolve_device
-from numlint.engine.check import FileCheck, analyse
+from numlint.engine.file_check import FileCheck, analyse
 from numlint.model.finding import Options
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from numlint.confirm.session import confirm
 from numlint.confirm.trial import patched
-from numlint.engine.check import FileCheck, analyse
+from numlint.engine.file_check import FileCheck, analyse
 from numlint.model.finding import Options
 
 from .programs import PRELUDE

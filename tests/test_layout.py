@@ -6,16 +6,6 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "numlint"
 
-# Still to be renamed. Add nothing here.
-KNOWN = {
-    "accounts.py": ["engine/accounts.py", "runner/accounts.py"],
-    "calls.py": ["lower/calls.py", "project/calls.py"],
-    "check.py": ["cli/check.py", "engine/check.py"],
-    "names.py": ["evidence/names.py", "lower/names.py"],
-    "paths.py": ["documents/paths.py", "ir/paths.py"],
-    "Checked": ["ir/kinds.py", "runner/checker.py"],
-}
-
 
 def test_each_name_of_a_module_or_class_is_used_once():
     homes = defaultdict(list)
@@ -24,4 +14,4 @@ def test_each_name_of_a_module_or_class_is_used_once():
         for name in [path.name, *classes]:
             homes[name].append(path.relative_to(PACKAGE).as_posix())
     del homes["__init__.py"]
-    assert {name: paths for name, paths in homes.items() if len(paths) > 1 and paths != KNOWN.get(name)} == {}
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}

@@ -192,7 +192,7 @@ def cancellation(node: Node) -> list[Point | None]:
 
 
 def _difference(node: Node, left: Value, right: Value, value: Value, points: list[Point | None]) -> list[Point | None]:
-    shift = relations.shift(node)
+    """The points of a subtraction whose operands are related. It narrows the range of `value` too."""
     if node.operands[-1].op is Op.detach and node.operands[-1][0].identity() == node[0].identity():
         value.low = value.high = 0
         return [Point(0.0, node)]
@@ -214,6 +214,12 @@ def _difference(node: Node, left: Value, right: Value, value: Value, points: lis
         value.low = max(value.low, 0)
     elif sign < 0:
         value.high = min(value.high, 0)
+    return _shifted(node, left, right, value, points)
+
+
+def _shifted(node: Node, left: Value, right: Value, value: Value, points: list[Point | None]) -> list[Point | None]:
+    """The points of a subtraction by what is subtracted: a maximum, a mean, a square, or another input."""
+    shift = relations.shift(node)
     if shift == "range":
         is_data = min(left.origin, right.origin) is not Origin.FIXED and not relations.are_given_limits(node)
         return [event(node, 0.0, Why.FLAT, "is 0 for a constant input")] if is_data else []

@@ -9,11 +9,11 @@ from numlint.analysis.choices import outcome
 from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import Point, Why
+from numlint.ir.control import Condition, conditions
 from numlint.ir.graph import upstream
 from numlint.ir.hints import Hint
 from numlint.ir.kinds import And, Apply, Const, Exit, GetItem, Input, Is, LayerCall, Not, Or, Sink, Unknown
 from numlint.ir.node import Node
-from numlint.ir.paths import Condition, conditions
 from numlint.ops.operation import Family, Operation
 from numlint.ops.table import Op
 

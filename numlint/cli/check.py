@@ -17,7 +17,7 @@ from numlint.policy.settings import Projects, Settings
 from numlint.report.plain import counted
 from numlint.report.publishing import write_stdout
 from numlint.runner.cache import Cache, cache_folder
-from numlint.runner.checker import Checked, Checker, updated_baselines
+from numlint.runner.checker import Checker, FileResult, updated_baselines
 from numlint.runner.discovery import discover, is_force_excluded
 from numlint.runner.document import Document
 from numlint.runner.torch_versions import StatedVersions
@@ -110,21 +110,21 @@ def _allowed_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _write_baselines(results: Sequence[Checked], settings: Settings) -> int:
+def _write_baselines(results: Sequence[FileResult], settings: Settings) -> int:
     for baseline in updated_baselines(results, settings):
         baseline.write()
         say(f"{shown(baseline.path)} now accepts {counted(len(baseline), 'finding')}.")
     return 0
 
 
-def _has_failing_finding(options: Namespace, results: Sequence[Checked]) -> bool:
+def _has_failing_finding(options: Namespace, results: Sequence[FileResult]) -> bool:
     return any(
         document.settings.fail_on == "any" or finding.rule in PROBLEMS or finding.outcome.verdict == "confirmed"
         for document, finding, _ in shown_findings(options, results)
     )
 
 
-def _status(options: Namespace, results: Sequence[Checked], fails: bool, fixing_failed: bool) -> int:
+def _status(options: Namespace, results: Sequence[FileResult], fails: bool, fixing_failed: bool) -> int:
     if fixing_failed or any(finding.rule == INTERNAL_ERROR.name for each in results for finding in each.findings):
         return 2
     return int(fails and not options.exit_zero)

@@ -17,21 +17,21 @@ from numlint.report.entries import Report
 from numlint.report.plain import counted, without_runner_commands
 from numlint.report.publishing import deliver, render, write_file, write_stdout
 from numlint.report.style import stdout_takes_colour
-from numlint.runner.checker import Checked
+from numlint.runner.checker import FileResult
 from numlint.runner.document import Document
 
 if TYPE_CHECKING:
     from numlint.runner.fixing import Repair
 
 
-def shown_findings(options: Namespace, results: Sequence[Checked]) -> Iterator[tuple[Document, Finding, str]]:
+def shown_findings(options: Namespace, results: Sequence[FileResult]) -> Iterator[tuple[Document, Finding, str]]:
     for result in results:
         for finding, code, *_ in result.flagged:
             if options.show_all or finding.outcome.verdict != "not-reproduced":
                 yield result.document, finding, code
 
 
-def build_report(options: Namespace, results: Sequence[Checked], fixes: int) -> Report:
+def build_report(options: Namespace, results: Sequence[FileResult], fixes: int) -> Report:
     """Also writes the repro scripts, whose names the report gives."""
     writer = None
     if options.repro_dir:

@@ -13,10 +13,10 @@ from numlint.policy import config
 from numlint.policy.settings import Projects
 from numlint.report.plain import counted, printable, without_runner_commands
 from numlint.report.publishing import write_stdout
-from numlint.runner.accounts import accounts_in
 from numlint.runner.cache import Cache
-from numlint.runner.checker import Checked, Checker
+from numlint.runner.checker import Checker, FileResult
 from numlint.runner.document import Document
+from numlint.runner.inquiry import accounts_in
 from numlint.runner.torch_versions import StatedVersions
 from numlint.runner.verdicts import Confirmer
 
@@ -55,7 +55,7 @@ def _place(text: str) -> tuple[str, int | None, int]:
     return path, None, int(line)
 
 
-def _rows(account: Account, checked: Checked) -> list[tuple[str, str]]:
+def _rows(account: Account, checked: FileResult) -> list[tuple[str, str]]:
     rows = list(account.facts)
     if not account.rule:
         return [*rows, ("result", f"not reported: {account.conclusion}")]
@@ -67,7 +67,7 @@ def _rows(account: Account, checked: Checked) -> list[tuple[str, str]]:
     return [*rows, ("result", _result(account, checked))]
 
 
-def _result(account: Account, checked: Checked) -> str:
+def _result(account: Account, checked: FileResult) -> str:
     if not account.is_shown:
         return "not reported"
     finding = next((each for each in checked.findings if each.span == account.span), None)

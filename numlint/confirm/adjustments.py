@@ -94,15 +94,10 @@ def _reranked(spec: TensorSpec, rank: int, size: int) -> TensorSpec:
     return replace(spec, shape=((size,) * rank + spec.shape)[-rank:] if rank else ())
 
 
-def repairs(bench: Bench, trial: Trial, stuck: Stuck) -> Iterator[Plan]:
-    """Changes that might get past the error, the likeliest first."""
-    plan, reason = trial.plan, stuck.reason
-    if stuck.wanted is not None:
-        for change in _settings_for(bench, trial, stuck.node, stuck.wanted):
-            yield plan.changed(change)
-    behind = _leaves_behind(bench, trial, stuck.node)
-    tensors = {name: spec for name, spec in behind.items() if isinstance(spec, TensorSpec)}
-    settings = {name: spec for name, spec in behind.items() if name not in tensors}
+def _of_another_kind(
+    bench: Bench, plan: Plan, reason: str, tensors: dict[str, TensorSpec], settings: dict[str, Any]
+) -> Iterator[Plan]:
+    """Plans in which a value is a tensor where it was a setting or the reverse, or has another dtype."""
     if re.search(
         r"needs a tensor|must be Tensor|NoneType|not subscriptable|has no (len|attr)|not iterable|invalid combination",
         reason,
@@ -121,7 +116,10 @@ def repairs(bench: Bench, trial: Trial, stuck: Stuck) -> Iterator[Plan]:
         for name, spec in tensors.items():
             if spec.role is Role.COUNT:
                 yield plan.changed({name: replace(spec, high=spec.high * 4)})
-    numbers = _numbers(trial, stuck)
+
+
+def _groups(plan: Plan, tensors: dict[str, TensorSpec]) -> list[list[str]]:
+    """The sets of inputs whose shapes are worth changing together, the likeliest first."""
     groups = [list(tensors), *([name] for name in list(tensors)[:4] if len(tensors) > 1)]
     floats = [name for name, spec in tensors.items() if spec.dtype == "float" and spec.role is not Role.MASK]
     groups[1:1] = [floats] if 1 < len(floats) < len(tensors) else []
@@ -129,49 +127,77 @@ def repairs(bench: Bench, trial: Trial, stuck: Stuck) -> Iterator[Plan]:
         groups.insert(
             0, [name for name, spec in plan.tensors.items() if spec.shape in {s.shape for s in tensors.values()}]
         )
+    return groups
+
+
+def _with_other_ranks(plan: Plan, reason: str, groups: list[list[str]], numbers: list[int]) -> Iterator[Plan]:
     specs = plan.tensors
-
-    def reranked() -> Iterator[Plan]:
+    for group in groups:
+        ranks = [n for n in numbers if n <= 5][:2] if re.search(r"unpack|not met|needs|\dD|dimensional", reason) else []
+        for rank in ranks:
+            yield plan.changed({name: _reranked(specs[name], rank, plan.size) for name in group})
+    for step in (1, -1, 2, 3, -2):
         for group in groups:
-            ranks = (
-                [n for n in numbers if n <= 5][:2] if re.search(r"unpack|not met|needs|\dD|dimensional", reason) else []
+            yield plan.changed(
+                {name: _reranked(specs[name], len(specs[name].shape) + step, plan.size) for name in group}
             )
-            for rank in ranks:
-                yield plan.changed({name: _reranked(specs[name], rank, plan.size) for name in group})
-        for step in (1, -1, 2, 3, -2):
-            for group in groups:
-                yield plan.changed(
-                    {name: _reranked(specs[name], len(specs[name].shape) + step, plan.size) for name in group}
-                )
 
-    def resized() -> Iterator[Plan]:
-        for size in [n for n in numbers if n != plan.size][:3] + (
-            [plan.size] * any(n != plan.size for s in tensors.values() for n in s.shape)
-        ):
-            for axes in [(0,)] * ("unpack" in reason) + [(-1,), (-2, -1), (1,), (0,), (-2,), (-3,)]:
-                for group in groups[:4]:
-                    yield plan.changed({name: specs[name].resized(axes, size) for name in group})
-        for axes, size in (((-1,), 1), ((-2, -1), 8), ((1,), 1), ((-1,), 2 * plan.size)):
+
+def _with_other_sizes(
+    plan: Plan, reason: str, groups: list[list[str]], numbers: list[int], tensors: dict[str, TensorSpec]
+) -> Iterator[Plan]:
+    specs = plan.tensors
+    for size in [n for n in numbers if n != plan.size][:3] + (
+        [plan.size] * any(n != plan.size for s in tensors.values() for n in s.shape)
+    ):
+        for axes in [(0,)] * ("unpack" in reason) + [(-1,), (-2, -1), (1,), (0,), (-2,), (-3,)]:
             for group in groups[:4]:
                 yield plan.changed({name: specs[name].resized(axes, size) for name in group})
+    for axes, size in (((-1,), 1), ((-2, -1), 8), ((1,), 1), ((-1,), 2 * plan.size)):
+        for group in groups[:4]:
+            yield plan.changed({name: specs[name].resized(axes, size) for name in group})
 
-    def resettled() -> Iterator[Plan]:
-        for name, setting in settings.items():
-            value = trial.replay.inputs.get(name)
-            if type(value) in (int, float) and (setting is not DEFAULT or type(value) is int):
-                yield from (
-                    plan.changed({name: number})
-                    for number in (1, plan.size, 2, *numbers[:1])
-                    if number != value or type(value) is float
-                )
 
+def _with_other_settings(trial: Trial, settings: dict[str, Any], numbers: list[int]) -> Iterator[Plan]:
+    plan = trial.plan
+    for name, setting in settings.items():
+        value = trial.replay.inputs.get(name)
+        if type(value) in (int, float) and (setting is not DEFAULT or type(value) is int):
+            yield from (
+                plan.changed({name: number})
+                for number in (1, plan.size, 2, *numbers[:1])
+                if number != value or type(value) is float
+            )
+
+
+def repairs(bench: Bench, trial: Trial, stuck: Stuck) -> Iterator[Plan]:
+    """Changes that might get past the error, the likeliest first."""
+    plan, reason = trial.plan, stuck.reason
+    if stuck.wanted is not None:
+        for change in _settings_for(bench, trial, stuck.node, stuck.wanted):
+            yield plan.changed(change)
+    behind = _leaves_behind(bench, trial, stuck.node)
+    tensors = {name: spec for name, spec in behind.items() if isinstance(spec, TensorSpec)}
+    settings = {name: spec for name, spec in behind.items() if name not in tensors}
+    yield from _of_another_kind(bench, plan, reason, tensors, settings)
+    numbers, groups = _numbers(trial, stuck), _groups(plan, tensors)
     is_about_rank = stuck.wanted is not None or re.search(
         r"unpack|[dD]imension out|too many ind|\dD|-D|dimensional|needs \d|"
         r"number of dim|subscripts|out of range|matrix",
         reason,
     )
-    streams = [reranked(), resized()] if is_about_rank else [resized(), reranked()]
-    streams.insert(0 if "invalid for input" in reason or "divisible" in reason else 2, resettled())
+    streams = (
+        [_with_other_ranks(plan, reason, groups, numbers), _with_other_sizes(plan, reason, groups, numbers, tensors)]
+        if is_about_rank
+        else [
+            _with_other_sizes(plan, reason, groups, numbers, tensors),
+            _with_other_ranks(plan, reason, groups, numbers),
+        ]
+    )
+    streams.insert(
+        0 if "invalid for input" in reason or "divisible" in reason else 2,
+        _with_other_settings(trial, settings, numbers),
+    )
     yield from _interleaved(streams)
     for size in (4, 2, 6):
         yield _rescaled(plan, size)

@@ -10,9 +10,9 @@ import torch
 
 from numlint.confirm.plan import TensorSpec
 from numlint.confirm.slicing import Slice
+from numlint.ir.control import Loop
 from numlint.ir.kinds import Input, LayerObject
 from numlint.ir.node import Node
-from numlint.ir.paths import Loop
 from numlint.witness.candidates import Domain
 
 

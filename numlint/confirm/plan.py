@@ -14,7 +14,7 @@ import torch
 from numlint.analysis.relations import family
 from numlint.analysis.values import Kind, Origin, Why
 from numlint.confirm.slicing import Slice, is_leaf
-from numlint.evidence.names import role_of, suggests
+from numlint.evidence.vocabulary import role_of, suggests
 from numlint.ir.hints import LEGAL_MAGNITUDE, Hint, Role
 from numlint.ir.kinds import (
     After,
@@ -175,9 +175,8 @@ def _is_embedding(node: Node) -> bool:
 
 def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
     """Record one use. Returns whether the user keeps the rank, if it is still the same value, and else None."""
-    kind, param = family(user), _param(user, node)
     is_first = bool(user.raw) and user[0] is node
-    if kind is Family.COMPARISON:
+    if family(user) is Family.COMPARISON:
         others = [side for side in user.args if side is not node]
         usage.as_index |= user.op in (Op.eq, Op.ne) and any(
             isinstance(side, Element) and side.iterable.settled().op is Op.range for side in others
@@ -200,7 +199,16 @@ def _note(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
         usage.as_size = True
     elif isinstance(user, (Branch, Checked, Carried, After, Items, Or, Star)):
         return not isinstance(user, Items) if not (isinstance(user, Branch) and is_first) else None
-    elif user.op in _CLASS_LOSSES and param == "target":
+    else:
+        return _note_operand(usage, user, node, same_rank)
+    return None
+
+
+def _note_operand(usage: Usage, user: Node, node: Node, same_rank: bool) -> bool | None:
+    """As `_note`, for a use as an operand of torch's."""
+    kind, param = family(user), _param(user, node)
+    is_first = bool(user.raw) and user[0] is node
+    if user.op in _CLASS_LOSSES and param == "target":
         usage.as_tensor = usage.as_index = True
         ignored = user.option("ignore_index", _IGNORED_LABEL) if user.op is not Op.ctc_loss else None
         usage.compared.append(_IGNORED_LABEL if ignored is ... else ignored)

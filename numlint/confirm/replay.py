@@ -19,6 +19,7 @@ from numlint.confirm.releases import imitate
 from numlint.confirm.slicing import is_leaf
 from numlint.confirm.structures import STRUCTURES
 from numlint.confirm.tape import MOST_ELEMENTS, Refused, Tape, tensors_in
+from numlint.ir.control import Loop, conditions
 from numlint.ir.graph import upstream
 from numlint.ir.hints import Role
 from numlint.ir.kinds import (
@@ -36,7 +37,6 @@ from numlint.ir.kinds import (
     Star,
 )
 from numlint.ir.node import Node
-from numlint.ir.paths import Loop, conditions
 from numlint.model.versions import Release
 from numlint.ops.operation import Family
 from numlint.ops.table import DROPOUTS, RANDOM, UNWRITTEN, Op

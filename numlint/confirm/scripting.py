@@ -19,7 +19,7 @@ from numlint.confirm.plan import DEFAULT
 from numlint.confirm.releases import INSTALLED
 from numlint.confirm.replay import Replay
 from numlint.confirm.tape import Call, tensors_in
-from numlint.evidence.names import suggests
+from numlint.evidence.vocabulary import suggests
 from numlint.ir.hints import Hint
 from numlint.ir.kinds import Input, Parameter, Sink
 from numlint.ir.node import Node

@@ -20,9 +20,9 @@ from numlint.confirm.replay import Replay
 from numlint.confirm.search import Result, Search
 from numlint.confirm.slicing import Slice, is_leaf
 from numlint.confirm.trial import FixTrial
-from numlint.engine.check import FileCheck
 from numlint.engine.examiner import Suspect
-from numlint.evidence.names import role_of
+from numlint.engine.file_check import FileCheck
+from numlint.evidence.vocabulary import role_of
 from numlint.ir.graph import upstream
 from numlint.ir.hints import Role
 from numlint.ir.kinds import Const, LayerCall, Unknown

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from numlint.confirm.bench import Pass, Stuck
 from numlint.confirm.tape import has_tensors
-from numlint.evidence.names import role_of
+from numlint.evidence.vocabulary import role_of
 from numlint.ir.hints import Role
 from numlint.ir.kinds import (
     After,

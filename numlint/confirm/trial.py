@@ -18,7 +18,7 @@ from numlint.confirm.replay import Replay
 from numlint.confirm.search import Search
 from numlint.confirm.slicing import Slice
 from numlint.confirm.tape import tensors_in
-from numlint.engine.check import FileCheck
+from numlint.engine.file_check import FileCheck
 from numlint.evidence.facts import Facts
 from numlint.evidence.judgement import is_shown
 from numlint.ir.hints import Role

@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterator
 
 from numlint.analysis.values import NOTHING_SELECTED, Value
-from numlint.engine.check import FileCheck
 from numlint.engine.examiner import Suspect
+from numlint.engine.file_check import FileCheck
 from numlint.evidence.facts import Facts
 from numlint.evidence.singular import critical_operand
+from numlint.ir.control import conditions
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.model.account import Account
 from numlint.ops.table import Op
 from numlint.project.files import Symbol

@@ -13,8 +13,9 @@ from numlint.analysis.values import NOTHING_SELECTED, Origin, Why
 from numlint.engine.examiner import Examiner, suspect_at
 from numlint.evidence.facts import Facts, Hazard
 from numlint.evidence.judgement import Objection
-from numlint.evidence.names import suggests
 from numlint.evidence.purpose import is_test
+from numlint.evidence.vocabulary import suggests
+from numlint.ir.control import conditions
 from numlint.ir.graph import upstream
 from numlint.ir.hints import Hint
 from numlint.ir.kinds import (
@@ -34,10 +35,9 @@ from numlint.ir.kinds import (
     Unknown,
 )
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.model.finding import SourceError
 from numlint.ops.table import Op
-from numlint.project.calls import Use, runs_without_gradient, uses_of
+from numlint.project.call_graph import Use, runs_without_gradient, uses_of
 from numlint.project.files import Symbol
 from numlint.rule.registry import all_rules
 

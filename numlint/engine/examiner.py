@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from numlint.analysis.relations import family
 from numlint.engine.triage import triage_of
-from numlint.evidence import names as name_reader
+from numlint.evidence import vocabulary
 from numlint.evidence.facts import Facts, Hazard
 from numlint.evidence.judgement import BY_NAME_ALONE
-from numlint.evidence.names import role_of
 from numlint.evidence.purpose import is_named_as_measuring
 from numlint.evidence.singular import critical_operand
+from numlint.evidence.vocabulary import role_of
 from numlint.ir.graph import Graph
 from numlint.ir.hints import Role
 from numlint.ir.kinds import Apply, Branch, LayerCall, Unknown
@@ -26,7 +26,7 @@ from numlint.ir.node import Node
 from numlint.model.finding import Options, SourceError, Span
 from numlint.ops.dtypes import HALVES
 from numlint.ops.operation import Family
-from numlint.project.calls import Callee, callees
+from numlint.project.call_graph import Callee, callees
 from numlint.project.classes import inherited_readers, member
 from numlint.project.contents import Contents, dotted_name, last_name
 from numlint.project.files import SourceFile, Symbol
@@ -115,7 +115,7 @@ class Examiner:
         """The graph of an entry point. The calls of `eager` are lowered at once, and any other when it matters."""
         from numlint.lower.inlining import lower_entry  # libcst is slow to import, and most commits need none
 
-        return lower_entry(file, block, self.project, frozenset({*eager, *triage_of(file).held}), name_reader)
+        return lower_entry(file, block, self.project, frozenset({*eager, *triage_of(file).held}), vocabulary)
 
     def facts_of(self, file: SourceFile, block: Block | None, eager: Iterable[str] = ()) -> Facts:
         key = file, block, frozenset(eager)

@@ -18,10 +18,10 @@ from numlint.evidence.leaves import AuthorsHints
 from numlint.evidence.plausibility import is_near, objections_to
 from numlint.evidence.purpose import is_a_statistic, is_named_as_measuring, is_outside_training
 from numlint.ir.constants import truth
+from numlint.ir.control import conditions
 from numlint.ir.graph import Graph, upstream
 from numlint.ir.kinds import Apply, Branch
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.model.finding import Options, Phase
 from numlint.model.versions import CLAMP_CHANGE, Release
 from numlint.ops.dtypes import rounded

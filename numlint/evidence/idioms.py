@@ -6,12 +6,12 @@ from numlint.analysis.fate import onward
 from numlint.analysis.relations import base, family
 from numlint.analysis.values import Kind, Origin, Point, Why, event
 from numlint.evidence.facts import Facts
-from numlint.evidence.names import role_of
+from numlint.evidence.vocabulary import role_of
+from numlint.ir.control import conditions
 from numlint.ir.graph import upstream
 from numlint.ir.hints import Hint, Role
 from numlint.ir.kinds import CHANGED, Bounds, Builtin, Checked, Const, GetItem, Input, Is, Items, Name, Unknown
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.ops.dtypes import FLOATS
 from numlint.ops.operation import Family
 from numlint.ops.table import Op

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from numlint.evidence.names import suggests
+from numlint.evidence.vocabulary import suggests
 from numlint.ir.hints import Hint
 from numlint.ir.node import Node
 from numlint.project.contents import Contents, dotted_name, is_in_place, last_name

@@ -20,7 +20,7 @@ from numlint.analysis.stock_values import (
     unbounded_points,
 )
 from numlint.analysis.values import Kind, Origin, Point, Value, Why, event
-from numlint.evidence.names import role_of, suggests
+from numlint.evidence.vocabulary import role_of, suggests
 from numlint.ir.constants import truth
 from numlint.ir.graph import upstream
 from numlint.ir.hints import LEGAL_MAGNITUDE, Hint, Role
@@ -73,12 +73,8 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
         case Role.WEIGHT | Role.PIXELS:
             low = 0 if role is Role.WEIGHT and known.origin is Origin.DATA else low
             points = [point for point in points if point.value >= 0]
-        case Role.LOG_SCALE if isinstance(node, Input) and _is_clamped_somewhere(node):
-            points = []
-        case Role.SCORE if node.suggests(Hint.LOGITS) and isinstance(node, Input) and node.origin == "attribute":
-            points = []  # a distribution's, which are normalised
         case Role.SCORE | Role.LOG_SCALE:
-            points = unbounded_points(node, "has no upper bound")
+            points = [] if _is_kept_in_bounds(node, role) else unbounded_points(node, "has no upper bound")
         case Role.LOG_PROBABILITY:
             high = 0
             points = [
@@ -95,6 +91,15 @@ def by_role(node: Node, role: Role, known: Value) -> Value:
         points = []  # an average is 0 only if all that went into it is
     origin = known.origin if role is Role.REAL else max(known.origin, Origin.OPAQUE)
     return replace(known, low=low, high=high, points=tuple(points), has_gradient=trained, origin=origin)
+
+
+def _is_kept_in_bounds(node: Node, role: Role) -> bool:
+    """Whether it is a log-scale that its file clamps, or a distribution's logits, which are normalised."""
+    if not isinstance(node, Input):
+        return False
+    if role is Role.LOG_SCALE:
+        return _is_clamped_somewhere(node)
+    return node.suggests(Hint.LOGITS) and node.origin == "attribute"
 
 
 def _is_used_as_a_mask(node: Node) -> bool:

@@ -6,7 +6,7 @@ from numlint.analysis.fate import onward
 from numlint.analysis.relations import base, factor, family, is_extent, is_outer_square, is_position_test, shift, views
 from numlint.analysis.values import DETERMINANT_UNDERFLOWS, NOTHING_SELECTED, Point, Why
 from numlint.evidence.judgement import Objection
-from numlint.evidence.names import role_of, suggests
+from numlint.evidence.vocabulary import role_of, suggests
 from numlint.ir.graph import upstream
 from numlint.ir.hints import Hint, Role
 from numlint.ir.kinds import After, Bounds, Branch, Carried, Const, GetItem, Items, Parameter, Store, Unknown

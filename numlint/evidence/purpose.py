@@ -6,11 +6,11 @@ import ast
 import re
 
 from numlint.analysis.values import Point
-from numlint.evidence.names import suggests
+from numlint.evidence.vocabulary import suggests
+from numlint.ir.control import conditions
 from numlint.ir.hints import Hint
 from numlint.ir.kinds import Not
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.ops.table import Op
 from numlint.project.files import SourceFile
 from numlint.project.index import Project

@@ -11,10 +11,10 @@ from numlint.analysis.shaping import is_unused_count
 from numlint.analysis.values import Cause, Kind, Point, Why, event
 from numlint.evidence.facts import Facts, Hazard
 from numlint.evidence.idioms import evident_points, is_weighting
+from numlint.ir.control import conditions
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import Apply, Const, GetItem, LayerCall, Parameter, Store
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, rounded
 from numlint.ops.table import LOGARITHMS, Op

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
+from numlint.ir.control import Condition, Context, Loop
 from numlint.ir.hints import NameReader
 from numlint.ir.kinds import After, Apply, Carried, Deferred, Element, Input, Object
 from numlint.ir.node import Node
-from numlint.ir.paths import Condition, Context, Loop
 from numlint.ir.unfollowed import Unfollowed
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""What a name can suggest. `evidence/names.py` is the one place that reads names; the rest ask it in these terms.
+"""What a name can suggest. `evidence/vocabulary.py` is the one place that reads names; the rest ask it in these terms.
 
 A hint makes an event more or less likely. It never proves anything.
 """

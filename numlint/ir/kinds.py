@@ -8,8 +8,8 @@ from enum import Enum
 from types import EllipsisType
 from typing import TYPE_CHECKING, Literal
 
+from numlint.ir.control import Loop
 from numlint.ir.node import Constant, Node
-from numlint.ir.paths import Loop
 from numlint.ops.layers import LAYERS
 from numlint.ops.operation import Operation
 from numlint.ops.table import RANDOM

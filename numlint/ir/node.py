@@ -16,8 +16,8 @@ from numlint.ops.operation import Family, Operation
 from numlint.ops.table import keywords_for
 
 if TYPE_CHECKING:
+    from numlint.ir.control import Condition, Context, Loop
     from numlint.ir.graph import Graph
-    from numlint.ir.paths import Condition, Context, Loop
     from numlint.lower.syntax import Site
 
 Constant = bool | int | float | str | None

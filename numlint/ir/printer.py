@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from numlint.ir import kinds
+from numlint.ir.control import conditions
 from numlint.ir.graph import Graph
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 
 
 def printed(graph: Graph) -> str:

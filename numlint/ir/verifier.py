@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from numlint.ir import kinds
+from numlint.ir.control import conditions
 from numlint.ir.graph import Graph
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 
 _OPERAND_COUNTS: dict[type[Node], tuple[int, ...]] = {
     **dict.fromkeys((kinds.Const, kinds.Name, kinds.Input, kinds.Element, kinds.Mark), (0,)),

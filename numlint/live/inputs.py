@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from numlint.evidence.names import role_of
+from numlint.evidence.vocabulary import role_of
 from numlint.ir.hints import LEGAL_MAGNITUDE, Role
 from numlint.witness.candidates import Domain
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from numlint.evidence.names import suggests, words_of
+from numlint.evidence.vocabulary import suggests, words_of
 from numlint.ir.hints import Hint, Role
 from numlint.live.batches import Arguments, ways_to_call
 from numlint.live.child import can_fork, in_child

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import libcst as cst
 
+from numlint.ir.control import Condition, Context, Loop, conditions
 from numlint.ir.graph import Graph, SomeNode
 from numlint.ir.hints import Hint
 from numlint.ir.kinds import And, Branch, Const, Deferred, Mark, Not, Object, Unknown
 from numlint.ir.node import Constant, Node
-from numlint.ir.paths import Condition, Context, Loop, conditions
 from numlint.ir.unfollowed import Attribute, Gap, Scope
 from numlint.lower.syntax import Definition, Site
 from numlint.project.index import Project

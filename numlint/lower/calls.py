@@ -224,6 +224,14 @@ def _method_call(
         if name not in ("cuda", "cpu", "train"):
             b.gap(syntax, [receiver])
         return receiver
+    return _value_method(b, receiver, name, args, named, syntax, written)
+
+
+def _value_method(
+    b: Builder, receiver: Node, name: str, args: list[Node], named: Keywords, syntax: cst.Call, written: cst.CSTNode
+) -> Node:
+    """A method that is a tensor's, or that of an object which is not yet known."""
+    everything = [receiver, *args, *named.values()]
     op = canonical(name) if not isinstance(receiver, (Items, Entries, Const)) else None
     result: Node
     if name in _RANDOM_FILLS:

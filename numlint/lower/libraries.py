@@ -120,13 +120,7 @@ def library_call(b: Builder, dotted: str, args: list[Node], named: dict[str, Nod
     if namespace.startswith("torch.nn") and (name in LAYERS or name == "Sequential") and "**" not in named:
         return b.add(LayerObject(args, named, layer=name), syntax)
     if namespace.startswith("torch") and name in ("Parameter", "Variable", "Buffer") and (args or "data" in named):
-        initial = args[0] if args else named["data"]
-        frozen = name != "Parameter" or any(flag.literal() is False for flag in (*args[1:], *named.values()))
-        if any(not isinstance(flag, Const) for flag in (*args[1:], *named.values()) if flag is not initial):
-            b.gap(syntax, [initial])  # whether it is trained is a setting
-        elif frozen and isinstance(initial, Input):
-            b.gap(syntax, scope=Scope.SWITCH)  # the graph would let a gradient through to the caller's tensor
-        return initial if frozen else b.add(Parameter([initial]), syntax)
+        return _parameter(b, name, args, named, syntax)
     if _TENSOR_TYPES.fullmatch(dotted) and not args and not named:
         return b.add(Apply([b.const(0, syntax)], op=Op.zeros, namespace="torch", spelling="zeros"), syntax)
     if _TENSOR_TYPES.fullmatch(dotted) and args:
@@ -149,6 +143,17 @@ def library_call(b: Builder, dotted: str, args: list[Node], named: dict[str, Nod
     if dotted == "typing.cast" and len(args) == 2:
         return args[1]
     return _unknown_call(b, dotted, args, named, syntax)
+
+
+def _parameter(b: Builder, name: str, args: list[Node], named: dict[str, Node], syntax: cst.CSTNode) -> Node:
+    """`nn.Parameter(x)`, or just `x` where it is not trained."""
+    initial = args[0] if args else named["data"]
+    frozen = name != "Parameter" or any(flag.literal() is False for flag in (*args[1:], *named.values()))
+    if any(not isinstance(flag, Const) for flag in (*args[1:], *named.values()) if flag is not initial):
+        b.gap(syntax, [initial])  # whether it is trained is a setting
+    elif frozen and isinstance(initial, Input):
+        b.gap(syntax, scope=Scope.SWITCH)  # the graph would let a gradient through to the caller's tensor
+    return initial if frozen else b.add(Parameter([initial]), syntax)
 
 
 def _unknown_call(b: Builder, dotted: str, args: list[Node], named: dict[str, Node], syntax: cst.CSTNode) -> Node:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import libcst as cst
 
+from numlint.ir.control import Loop
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import After, Apply, Builtin, Carried, Element, Input, Is, Items, Or, Py, Star, Unknown
 from numlint.ir.node import Node
-from numlint.ir.paths import Loop
 from numlint.lower import effects, expressions, statements
 from numlint.lower.builder import Builder
 from numlint.ops.table import Op

@@ -9,6 +9,7 @@ from functools import partial
 
 import libcst as cst
 
+from numlint.ir.control import Condition, Context
 from numlint.ir.kinds import (
     Apply,
     Builtin,
@@ -28,7 +29,6 @@ from numlint.ir.kinds import (
     Supplier,
 )
 from numlint.ir.node import Node
-from numlint.ir.paths import Condition, Context
 from numlint.ir.unfollowed import Attribute
 from numlint.lower import calls, expressions, libraries, wrappers
 from numlint.lower.builder import Builder, Frame

@@ -9,6 +9,7 @@ from typing import Any
 import libcst as cst
 
 from numlint.ir.constants import truth
+from numlint.ir.control import conditions
 from numlint.ir.kinds import (
     CHANGED,
     Bounds,
@@ -24,7 +25,6 @@ from numlint.ir.kinds import (
     Store,
 )
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.ir.unfollowed import Attribute, Scope
 from numlint.lower import calls, effects, expressions, handlers, loops, names, wrappers
 from numlint.lower.builder import Builder, State

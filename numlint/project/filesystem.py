@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import tokenize
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from importlib.util import decode_source
 from typing import Protocol
 
 from numlint.model.queries import MENTION, PRESENCE, SEPARATOR
@@ -66,8 +66,8 @@ class Disk:
 @lru_cache(maxsize=256)
 def _decoded(path: str, _version: tuple[int, ...]) -> str | None:
     try:
-        with tokenize.open(path) as stream:
-            return stream.read()
+        with open(path, "rb") as file:
+            return decode_source(file.read().replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
     except (OSError, SyntaxError, UnicodeError, LookupError):
         return None  # reported when that file is checked itself
 

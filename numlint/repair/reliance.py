@@ -10,6 +10,7 @@ from numlint.analysis.fate import is_finiteness_test
 from numlint.analysis.reach import memory_of, next_passes, reads_only_form, within_reach
 from numlint.analysis.relations import family
 from numlint.evidence.facts import Facts
+from numlint.ir.control import conditions
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import (
     After,
@@ -32,12 +33,11 @@ from numlint.ir.kinds import (
     Unknown,
 )
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.ir.unfollowed import Gap, Scope
 from numlint.model.finding import SourceError
 from numlint.ops.operation import Family
 from numlint.ops.table import Op
-from numlint.project.calls import Use
+from numlint.project.call_graph import Use
 from numlint.project.files import Symbol
 
 _MOST_LEVELS = 3

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 
 from numlint.analysis.relations import family
+from numlint.ir.control import conditions
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import (
     Apply,
@@ -25,7 +26,6 @@ from numlint.ir.kinds import (
     Unknown,
 )
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.ops.dtypes import DTYPES, FLOATS, INTEGERS
 from numlint.ops.operation import Family
 from numlint.ops.table import SHARED_METHODS, Op

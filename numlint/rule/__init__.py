@@ -15,9 +15,10 @@ from numlint.analysis.values import Cause, Kind, Origin, Point, Why, event
 from numlint.evidence.facts import Facts, Hazard
 from numlint.evidence.initialisers import is_written_elsewhere
 from numlint.evidence.judgement import Objection
-from numlint.evidence.names import suggests
 from numlint.evidence.plausibility import is_padding
 from numlint.evidence.singular import DIVISIONS, exponent_of, is_division, singularity
+from numlint.evidence.vocabulary import suggests
+from numlint.ir.control import conditions
 from numlint.ir.graph import upstream
 from numlint.ir.hints import LEGAL_MAGNITUDE, Hint, Role
 from numlint.ir.kinds import (
@@ -42,7 +43,6 @@ from numlint.ir.kinds import (
     Unknown,
 )
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.model.finding import Edit, Fix
 from numlint.ops.dtypes import FLOATS, WHOLE, casts_to_half, rounded
 from numlint.ops.operation import Family, Operation

@@ -8,7 +8,7 @@ from enum import IntEnum, auto
 from math import inf
 from typing import Literal, NamedTuple
 
-from numlint.evidence.names import role_of
+from numlint.evidence.vocabulary import role_of
 from numlint.ir.hints import Role
 from numlint.ops.operation import Family, Operation
 

@@ -20,7 +20,7 @@ from numlint.runner.static import scan_documents
 from numlint.runner.verdicts import Confirmer, Request
 
 
-class Checked(NamedTuple):
+class FileResult(NamedTuple):
     document: Document
     flagged: list[Flagged]  # in order of position
     dependencies: Sequence[str]
@@ -42,7 +42,7 @@ class Checker:
         self._cache, self._jobs, self._confirmer, self._use_baselines = cache, jobs, confirmer, use_baselines
         self._baselines: dict[str, Baseline] = {}
 
-    def check(self, documents: Sequence[Document]) -> list[Checked]:
+    def check(self, documents: Sequence[Document]) -> list[FileResult]:
         for settings in {document.settings for document in documents} if self._use_baselines else ():
             self._baseline(settings)  # so that a broken one stops the run before the work, not after
         scans = scan_documents(documents, self._cache, self._jobs)
@@ -61,11 +61,11 @@ class Checker:
                 result.flagged[index] = each._replace(finding=each.finding.with_outcome(outcome))
         return results
 
-    def _filtered(self, document: Document, scan: Scan) -> Checked:
+    def _filtered(self, document: Document, scan: Scan) -> FileResult:
         if self._only_line is not None:
             scan = scan._replace(flagged=[each for each in scan.flagged if each.finding.span.line == self._only_line])
         if not scan.flagged and not scan.suppressions:
-            return Checked(document, [], scan.dependencies)
+            return FileResult(document, [], scan.dependencies)
         selected: list[Flagged] = []
         unselected: list[Flagged] = []
         for each in sorted(_unsuppressed(document, scan), key=lambda each: (each.finding.span, each.finding.rule)):
@@ -75,7 +75,7 @@ class Checker:
             entries = self._baseline(document.settings).entries_for(document.path, selected + unselected)
             new = [each for each, entry in zip(selected, entries, strict=False) if entry is None]
         failures = [each.finding for each in scan.flagged if each.finding.rule in FAILURES]
-        return Checked(document, new, scan.dependencies, len(selected) - len(new), unselected, failures)
+        return FileResult(document, new, scan.dependencies, len(selected) - len(new), unselected, failures)
 
     def _baseline(self, settings: Settings) -> Baseline:
         if settings.baseline not in self._baselines:
@@ -83,7 +83,7 @@ class Checker:
         return self._baselines[settings.baseline]
 
 
-def updated_baselines(results: Sequence[Checked], default: Settings) -> list[Baseline]:
+def updated_baselines(results: Sequence[FileResult], default: Settings) -> list[Baseline]:
     """Each project's baseline, changed to accept `results`."""
     by_baseline = defaultdict(list)
     for result in results:
@@ -100,7 +100,7 @@ def updated_baselines(results: Sequence[Checked], default: Settings) -> list[Bas
     return list(baselines.values())
 
 
-def _accept(baseline: Baseline, result: Checked) -> None:
+def _accept(baseline: Baseline, result: FileResult) -> None:
     document = result.document
 
     def was_checked(rule: str) -> bool:

@@ -12,15 +12,15 @@ from numlint.model.finding import Edit, Finding
 from numlint.model.listing import lines_of
 from numlint.model.problems import Refusal
 from numlint.report.wording import applicable_flags
-from numlint.runner.checker import Checked, Checker
+from numlint.runner.checker import Checker, FileResult
 from numlint.runner.document import Document
 
 _PATIENCE = 5  # rounds that may pass with no fewer findings: one repair can uncover the next hazard
 
 
 class Repair(NamedTuple):
-    before: Checked
-    after: Checked
+    before: FileResult
+    after: FileResult
     fixes: int = 0
 
 
@@ -29,7 +29,7 @@ class Fixer:
         self._checker, self._unsafe, self._warn = checker, unsafe, warn
         self.failed = False  # a file could not be written, or numlint's own fix was at fault
 
-    def in_memory(self, results: Sequence[Checked]) -> list[Repair]:
+    def in_memory(self, results: Sequence[FileResult]) -> list[Repair]:
         """Fixes that touch one another wait for the next round, which analyses and tests them on the new text."""
         repairs = {result.document.path: Repair(result, result) for result in results}
         active, idle_rounds = list(repairs), dict.fromkeys(repairs, 0)
@@ -50,7 +50,7 @@ class Fixer:
                     active.append(path)
         return list(repairs.values())
 
-    def on_disk(self, results: Sequence[Checked]) -> tuple[list[Checked], int]:
+    def on_disk(self, results: Sequence[FileResult]) -> tuple[list[FileResult], int]:
         """Returns what is left, and how many fixes were written."""
         latest = {result.document.path: result for result in results}
         fixes, pending = 0, results
@@ -66,7 +66,7 @@ class Fixer:
             latest |= {result.document.path: result for result in pending}
         return list(latest.values()), fixes
 
-    def _patch(self, result: Checked) -> tuple[Document, int] | None:
+    def _patch(self, result: FileResult) -> tuple[Document, int] | None:
         """The document after one round, and the number of fixes in it."""
         allowed = ("--fix", "--fix --unsafe-fixes") if self._unsafe else ("--fix",)
         document = result.document

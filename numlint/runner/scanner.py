@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from numlint.documents.modules import Module
-from numlint.engine import check
+from numlint.engine import file_check
 from numlint.model.finding import Analysis, Options, SourceError, Span
 from numlint.model.listing import Listing
 from numlint.model.problems import SYNTAX_ERROR, Refusal
@@ -45,7 +45,7 @@ def _analysed(module: Module, path: Path, options: Options) -> tuple[Module, Ana
     errors = list(_errors_by_part(module)) if len(module.parts) > 1 else []
     while (module := module.without(error.line for error in errors)).parts:
         try:
-            return module, check.analyse(module.text, path, options, _DISK), errors
+            return module, file_check.analyse(module.text, path, options, _DISK), errors
         except RecursionError:
             errors.append(SourceError("the code is nested too deeply to analyse", next(module.lines())))
             return module.without(part[0].start for part in module.parts), Analysis(()), errors

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from numlint.engine.check import FileCheck
+from numlint.engine.file_check import FileCheck
 from numlint.ir.kinds import Not, Sink
 from numlint.ir.printer import printed
 from numlint.ir.verifier import faults

@@ -1,6 +1,6 @@
 import pytest
 
-from numlint.engine.check import analyse
+from numlint.engine.file_check import analyse
 from numlint.model.finding import Options
 
 from ..programs import PROGRAMS

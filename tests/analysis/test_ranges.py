@@ -7,7 +7,7 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from numlint.engine.check import FileCheck
+from numlint.engine.file_check import FileCheck
 from numlint.ir.kinds import Exit, Sink
 from numlint.model.finding import Options
 from numlint.ops.dtypes import rounded

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from numlint.confirm.session import confirm
-from numlint.engine.check import FileCheck
+from numlint.engine.file_check import FileCheck
 from numlint.model.finding import Edit, Fix, Options, Span
 
 from ..programs import PRELUDE, PROGRAMS, sections

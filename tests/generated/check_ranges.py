@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import torch
 
-from numlint.engine.check import FileCheck
+from numlint.engine.file_check import FileCheck
 from numlint.ir.kinds import Apply, Exit, Sink
 
 from .inputs import LEGAL_TRIALS

@@ -58,7 +58,7 @@ def test_a_helper_that_appears_or_changes_invalidates_its_caller(project):
 def test_a_damaged_entry_is_a_miss(project):
     project.write("loss.py", MASKED_MEAN)
     fresh = project.check().stdout
-    [entry] = project.cache.rglob("*.numlint")
+    [entry] = (each for each in project.cache.rglob("*.numlint") if b"division-by-count" in each.read_bytes())
     intact = entry.read_bytes()
     for damaged in (intact[:50], intact.replace(b"[5,12,", b"[4,12,"), b"\xff\0"):
         assert damaged != intact
@@ -79,9 +79,9 @@ def test_the_default_cache_is_outside_the_project_and_clean_empties_it(project, 
     project.write("loss.py", MASKED_MEAN)
     project.env |= {"NUMLINT_CACHE_DIR": "", "XDG_CACHE_HOME": str(tmp_path / "home")}
     project.check()
-    [entry] = (tmp_path / "home").rglob("*.numlint")
+    entry = next((tmp_path / "home").rglob("*.numlint"))
     entry.with_name("notes.txt").write_text("not numlint's")
-    assert "Removed 1 " in project.numlint("clean").stderr
+    assert "Removed 2 " in project.numlint("clean").stderr
     assert (entry.exists(), entry.with_name("notes.txt").exists()) == (False, True)
 
 
@@ -122,8 +122,8 @@ def test_a_scan_follows_what_is_a_package(project):
 @needs_linux
 def test_a_verdict_rests_on_files_that_only_confirmation_reads(project):
     reading = (
-        "import numlint.confirm.session as s; from numlint.project.files import Project, SourceFile\n"
-        "s.confirm = lambda text, path, *_: s.Outcome('not-run', Project().module('base', SourceFile(text, path)).text)"
+        "import numlint.confirm.session as s\n"
+        "s.confirm = lambda check, *_: s.Outcome('not-run', check.project.module('base', check.file).text)"
     )
     project.write("loss.py", MASKED_MEAN)
     for text in ("first = 1", "second = 2"):
@@ -131,10 +131,21 @@ def test_a_verdict_rests_on_files_that_only_confirmation_reads(project):
         assert f"not run: {text}" in project.run(*project.sabotaged(reading, "loss.py")).stdout
 
 
+def test_a_caller_in_another_file_that_comes_changes_or_goes_is_noticed(project):
+    project.write("loss.py", "import torch\ndef share(x, counts):\n    return x / counts\n")
+    caller = "from loss import share\ndef step(x, counts):\n    return share(x, {})\n"
+    for argument, count in ((None, 1), ("counts + 1", 0), ("counts + 0", 1), ("counts + 2", 0), (None, 1)):
+        if argument:
+            project.write("deep/train.py", caller.format(argument))
+        else:
+            (project.root / "deep/train.py").unlink(missing_ok=True)
+        assert len(project.findings("loss.py")) == count, argument
+
+
 def test_a_chosen_cache_folder_keeps_the_files_of_the_user(project):
     project.write("loss.py", MASKED_MEAN)
     own = [project.write(f"out/{name}.gitignore", "*.ckpt") for name in ("", "results/", "numlint-cache/")]
     project.check("--cache-dir", "out")
-    assert "Removed 1 " in project.numlint("clean", "--cache-dir", "out").stderr
+    assert "Removed 2 " in project.numlint("clean", "--cache-dir", "out").stderr
     assert [path.read_text() for path in own] == ["*.ckpt"] * 3
     assert list((project.root / "out/results").iterdir()) == [own[1]]

@@ -174,9 +174,9 @@ def test_a_file_that_cannot_grow_is_left_as_it_was(project):
 def patching_analysis(body):
     """`body` may act on `result`, the real analysis of `text`."""
     return (
-        "import dataclasses, numlint.engine.check as engine\n"
+        "import dataclasses, numlint.engine.file_check as engine\n"
         "from numlint.model.finding import *\nreal = engine.analyse\n"
-        f"def analyse(text, *rest):\n result = real(text, *rest)\n {body}\n return result\n"
+        f"def analyse(text, path, *rest):\n result = real(text, path, *rest)\n {body}\n return result\n"
         "engine.analyse = analyse"
     )
 

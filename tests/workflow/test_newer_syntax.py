@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from numlint.engine.check import analyse
+from numlint.engine.file_check import analyse
 from numlint.model.finding import Options
 
 from .support import SIGMOID

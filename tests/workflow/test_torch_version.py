@@ -153,8 +153,8 @@ def test_the_cache_follows_included_files(project):
 @needs_linux
 def test_the_option_outranks_the_setting_and_that_the_files_and_each_reaches_the_passes(project):
     telling = (
-        "import numlint.engine.check as e; from numlint.model.finding import *\n"
-        "e.analyse = lambda text, path, o: Analysis((Finding('empty-mean', '', Span(1, 1, 1, 1), str(o.torch)),))"
+        "import numlint.engine.file_check as e; from numlint.model.finding import *\n"
+        "e.analyse = lambda text, path, o, _: Analysis((Finding('empty-mean', '', Span(1, 1, 1, 1), str(o.torch)),))"
     )
 
     def seen(*arguments):

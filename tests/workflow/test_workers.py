@@ -19,7 +19,8 @@ pytestmark = needs_linux
 STAGED_FAULTS = """
 import {module} as target
 real = target.{function}
-def staged(text, path, *rest):
+def staged(*arguments):
+    path = {path}
     if path.stem == "crash":
         signal.raise_signal(signal.SIGSEGV)
     if path.stem == "hang":
@@ -28,11 +29,11 @@ def staged(text, path, *rest):
         raise KeyError("staged")
     if path.stem == "vain":
         return target.Outcome("not-reproduced")
-    return real(text, path, *rest)
+    return real(*arguments)
 target.{function} = staged
 """
-IN_ANALYSIS = STAGED_FAULTS.format(module="numlint.engine.check", function="analyse")
-IN_TORCH = STAGED_FAULTS.format(module="numlint.confirm.session", function="confirm")
+IN_ANALYSIS = STAGED_FAULTS.format(module="numlint.engine.file_check", function="analyse", path="arguments[1]")
+IN_TORCH = STAGED_FAULTS.format(module="numlint.confirm.session", function="confirm", path="arguments[0].path")
 
 
 def write_named(project, *names):
@@ -92,7 +93,9 @@ def test_spawned_workers_as_on_macos_and_windows_give_the_same_report(project):
 def test_a_stopped_run_is_quiet_and_leaves_no_worker(project, stop, status):
     write_named(project, "loss")
     read_end, write_end = os.pipe()
-    stuck = f"import numlint.engine.check as e; e.analyse = lambda *_: (os.write({write_end}, b'!'), time.sleep(600))"
+    stuck = (
+        f"import numlint.engine.file_check as e; e.analyse = lambda *_: (os.write({write_end}, b'!'), time.sleep(600))"
+    )
     command = project.sabotaged(f"signal.signal(signal.SIGINT, signal.default_int_handler); {stuck}")
     run = subprocess.Popen(command, cwd=project.root, env=project.env, stderr=subprocess.PIPE, pass_fds=[write_end])
     os.close(write_end)

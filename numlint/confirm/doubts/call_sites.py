@@ -12,12 +12,12 @@ from numlint.confirm.doubts.gaps import about_gaps
 from numlint.confirm.doubts.writes import about_writes
 from numlint.confirm.slicing import Slice, is_leaf
 from numlint.engine.callers import is_internal
-from numlint.engine.check import FileCheck
+from numlint.engine.file_check import FileCheck
 from numlint.evidence.facts import Facts, Hazard
+from numlint.ir.control import conditions
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import Exit, FunctionRef, LayerCall, Sink
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.project.files import Symbol
 
 

@@ -12,10 +12,10 @@ from numlint.analysis.reach import Dependents, reads_only_form, within_reach
 from numlint.analysis.relations import base
 from numlint.confirm.purity import only_computes
 from numlint.confirm.slicing import Slice, is_leaf
+from numlint.ir.control import are_exclusive, conditions
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import Branch, Builtin, Element, Input, LayerCall, Name, Object, Py, Unknown
 from numlint.ir.node import Node
-from numlint.ir.paths import are_exclusive, conditions
 from numlint.ops.dtypes import HALVES
 from numlint.project.index import may_be_in_project
 

@@ -11,10 +11,10 @@ from numlint.confirm.bench import Illegal, Stuck
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.replay import Replay
 from numlint.confirm.slicing import is_leaf
+from numlint.ir.control import Condition, conditions
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import Apply, Branch, Builtin, GetItem, Input, LayerCall, Py, Store, Unknown
 from numlint.ir.node import Node
-from numlint.ir.paths import Condition, conditions
 from numlint.ops.operation import Family
 from numlint.ops.table import Op
 

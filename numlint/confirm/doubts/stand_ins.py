@@ -10,10 +10,10 @@ from numlint.analysis.values import Kind
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.doubts.writes import CHANGED_IN_PLACE
 from numlint.confirm.slicing import is_leaf
+from numlint.ir.control import conditions
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import CHANGED, Branch, GetItem, Input, LayerCall, Parameter, Unknown
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.ops.table import UNWRITTEN, Op
 
 

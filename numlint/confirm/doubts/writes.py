@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from numlint.analysis.reach import memory_of, reads_only_form
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.slicing import is_leaf
+from numlint.ir.control import Loop, are_exclusive, conditions
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import After, Branch, Carried, Checked
 from numlint.ir.node import Node
-from numlint.ir.paths import Loop, are_exclusive, conditions
 from numlint.ir.unfollowed import Write
 
 CHANGED_IN_PLACE = "a value on the way is changed in place, in a way that numlint cannot follow"

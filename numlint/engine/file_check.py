@@ -14,9 +14,9 @@ from numlint.engine.examiner import Examination, Examiner, Suspect
 from numlint.evidence.facts import Hazard
 from numlint.evidence.judgement import Objection, is_shown
 from numlint.evidence.purpose import is_test, promises_nan
+from numlint.ir.control import conditions
 from numlint.ir.graph import Graph, upstream
 from numlint.ir.node import Node
-from numlint.ir.paths import conditions
 from numlint.model.finding import Analysis, Finding, Fix, Options
 from numlint.project.files import Symbol, entry_name, source_file
 from numlint.project.filesystem import Disk, FileSystem, Overlay

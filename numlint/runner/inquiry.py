@@ -37,15 +37,14 @@ def accounts_in(document: Document, cell: int | None, number: int) -> tuple[int,
     if isinstance(result, Failure):
         raise UsageError(f"the check of {document.shown_path} failed: {result.reason}")
     if isinstance(result, SourceError):
-        raise UsageError(
-            f"{document.shown_path} is not valid Python: {result.message}, on line {source.listing.locate(result.line)[1]}"
-        )
+        line = source.listing.locate(result.line)[1]
+        raise UsageError(f"{document.shown_path} is not valid Python: {result.message}, on line {line}")
     return lines[0], result
 
 
 def _accounts(text: str, path: str, options: Options, line: int) -> list[Account] | SourceError:
     from numlint.engine.accounts import accounts_of
-    from numlint.engine.check import FileCheck
+    from numlint.engine.file_check import FileCheck
 
     try:
         return accounts_of(FileCheck(text, Path(path), options), line)
