@@ -33,6 +33,7 @@ from numlint.ir.kinds import (
 )
 from numlint.ir.node import Node
 from numlint.ops.operation import Family
+from numlint.ops.table import Op
 
 _MOST_EXITS = 4
 # Operations that keep every NaN they are given.
@@ -151,20 +152,28 @@ class Slice:
 
     def always_escapes(self, bad: float) -> bool:
         """Whether some path to an exit keeps the bad value whatever the shapes, so that it need not be run."""
-        pending, seen = [(self.target, bad)], {self.target}
-        while pending:
-            node, value = pending.pop()
-            for user in onward(node):
-                if is_exit(user) and self.lets_out(user):
-                    return not self.facts.fate(self.target, bad).is_expected
-                is_whole = family(user) is Family.VIEW and not user.traits.takes_part
-                is_kept = isinstance(user, Store) and user[0] is not node and mask_of(self.facts.ranges, user) is None
-                if user not in seen and (is_whole or is_kept or _only_adds_axes(user) or family(user) in _SPREADING):
-                    seen.add(user)
-                    after = passed_through(self.facts.ranges, user, node, value)
-                    if not math.isfinite(after) and (math.isnan(after) or family(user) is not Family.SOFTMAX):
-                        pending.append((user, after))
-        return False
+        return self._escapes(self.target, bad, {}) and not self.facts.fate(self.target, bad).is_expected
+
+    def _escapes(self, node: Node, value: float, known: dict[tuple[Node, str], bool]) -> bool:
+        key = node, repr(value)  # NaN is not equal to itself
+        if key not in known:
+            known[key] = False
+            known[key] = any(self._escapes_through(user, node, value, known) for user in onward(node))
+        return known[key]
+
+    def _escapes_through(self, user: Node, node: Node, value: float, known: dict[tuple[Node, str], bool]) -> bool:
+        if is_exit(user):
+            return self.lets_out(user)
+        is_whole = family(user) is Family.VIEW and not user.traits.takes_part
+        is_kept = isinstance(user, Store) and user[0] is not node and mask_of(self.facts.ranges, user) is None
+        if not (is_whole or is_kept or _only_adds_axes(user) or family(user) in _SPREADING):
+            return False
+        after = passed_through(self.facts.ranges, user, node, value)
+        if math.isfinite(after) or (math.isinf(after) and family(user) is Family.SOFTMAX):
+            return False
+        # An infinity times an unknown value may be either infinity, and a later operation may absorb only one.
+        is_unsigned = math.isinf(value) and math.isnan(after) and user.op in (Op.mul, Op.div)
+        return all(self._escapes(user, each, known) for each in ((math.inf, -math.inf) if is_unsigned else (after,)))
 
 
 def _order_of_exits(node: Node) -> tuple[bool, bool, int]:

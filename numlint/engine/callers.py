@@ -43,6 +43,7 @@ from numlint.rule.registry import all_rules
 
 _MOST_CALLERS = 16
 _MOST_LEVELS = 4
+_ABOUT_ARGUMENTS = frozenset({Objection.EMPTY_BATCH, Objection.EMPTY_SENTENCE, Objection.COLLAPSED_SHAPE})
 _OPTION_TESTS = (Input, Const, Name, Items, Builtin, Op.eq, Op.ne, Is, In, Not, And, Or)
 
 
@@ -169,15 +170,13 @@ class Callers:
         if suspect is not None and Objection.NO_EVENT not in suspect.hazard.objections:
             if Objection.MEASURES in suspect.hazard.objections:
                 return Effect.NO_GRADIENT
-            if _is_brought(hazard) and set(suspect.hazard.objections) - {
-                Objection.FAR_FETCHED,
-                Objection.OTHER_SETTING,
-            }:
+            if _is_brought(hazard) and not _ABOUT_ARGUMENTS.isdisjoint(suspect.hazard.objections):
                 return Effect.NO_EVENT
             is_passed_on = use.block and self.dismiss(suspect.hazard, Symbol(use.file, use.block), names, level + 1)
             return Effect.PASSES_ON if is_passed_on else Effect.EXPOSES
         fate = facts.fate(node, math.nan)
-        if hazard.phase == "value" and (fate.is_expected or (fate.masked_by is not None and not fate.escapes)):
+        is_dropped = is_internal(entry) and fate.masked_by is not None and not fate.escapes
+        if hazard.phase == "value" and (fate.is_expected or is_dropped):
             return Effect.REPAIRS
         return Effect.NO_EVENT if _needs_what_is_not_passed(hazard, entry, facts, node) else Effect.UNSEEN
 

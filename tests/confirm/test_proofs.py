@@ -107,3 +107,21 @@ def test_a_stand_in_whose_very_values_matter_is_listed():
                 return torch.acos(F.cosine_similarity(x, y, dim=-1))
         """)
     assert found.assumptions == ("`self.fc(raw)` can return any value",)
+
+
+def test_an_infinity_of_unknown_sign_is_not_said_to_last():
+    found = confirmed(
+        source("""
+        class Loss(nn.Module):
+            def __init__(self):
+                self.fc = nn.Linear(3, 3)
+            def forward(self, raw):
+                logits = self.fc(raw)
+                extra = torch.log1p(-torch.sigmoid(logits)).mean()
+                return torch.sigmoid(logits * extra)
+        """)
+    )
+    assert found
+    assert not any(
+        "nothing later removes" in finding.outcome.proof.effect for finding in found if finding.outcome.proof
+    )

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from numlint.confirm.doubts.backward import about_backward
 from numlint.confirm.doubts.call_sites import about_callers, about_closures
-from numlint.confirm.doubts.chance import about_chance
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.doubts.gaps import about_gaps
 from numlint.confirm.doubts.refusals import about_refusals
@@ -40,7 +39,6 @@ def doubts(check: FileCheck, witness: Replay, control: Replay) -> Iterator[str]:
         yield from switches_at_top(check.file)
     yield from about_refusals(exposure, witness, control)
     yield from about_backward(exposure, witness)
-    yield from about_chance(witness)
     yield from about_callers(check, witness.part)
 
 
