@@ -65,7 +65,7 @@ class Examination(NamedTuple):
     facts: Facts
     suspects: list[Suspect]
     operations: list[Node]  # all that some rule covers
-    latent: list[Node]  # those that a caller's arguments could break
+    undecided: list[Node]  # those that their operands' ranges do not settle
 
 
 class Summary(NamedTuple):
@@ -223,9 +223,10 @@ class Examiner:
         if not opening.places and not triage_of(function.file).shows(function.contents, rules):
             return Summary()
         try:
-            _, suspects, _, latent = self._examine(*function, rules, opening)
+            _, suspects, _, undecided = self._examine(*function, rules, opening)
         except SourceError:
             return Summary()  # reported when that file is checked itself
+        latent = [node for node in undecided if node.site.depth < _DEEPEST_LATENT and _is_near_an_argument(node)]
         sites = [site for node in latent for site in (node.site, *node.site.calls())]
         places = frozenset(place_of(site.definition.file, site.definition.block) for site in sites)
         names = frozenset((site.callee or "").rpartition(".")[2] for node in latent for site in node.site.calls())
@@ -271,16 +272,15 @@ def _apply(rules: Iterable[Rule], called_for: list[Rule], facts: Facts, nodes: l
     for rule in rules:
         for op in rule.operations:
             rules_for[op].append(rule)
-    suspects, latent = [], []
+    suspects, undecided = [], []
     operations = [node for node in nodes if node.op in rules_for]
     for node in operations:
         suspect = suspect_at(rules_for[node.op], facts, node)
         if suspect is not None and facts.is_reachable(node):
             suspects.append(suspect)
-        is_open = node not in facts.decided or any(node.op in rule.operations for rule in called_for)
-        if is_open and node.site.depth < _DEEPEST_LATENT and _is_near_an_argument(node):
-            latent.append(node)
-    return Examination(facts, suspects, operations, latent)
+        if node not in facts.decided or any(node.op in rule.operations for rule in called_for):
+            undecided.append(node)
+    return Examination(facts, suspects, operations, undecided)
 
 
 def _only_names_object(suspect: Suspect) -> bool:

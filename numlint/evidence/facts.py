@@ -122,8 +122,9 @@ class Facts:
     def objections(self, node: Node, point: Point) -> tuple[Objection, ...]:
         """The reasons why ordinary use may not bring the point's event to `node`."""
         objections = objections_to(node, point, measures=self._measures(node))
-        in_helper = [link for link in conditions(node.path) if link.test.site.depth > 0 and not link.is_check]
-        if any(truth(link.test, defaults=True) == (not link.holds) for link in in_helper):
+        entry = self.graph.nodes[0].site.definition
+        imported = [link for link in conditions(node.path) if link.test.site.definition.file is not entry.file]
+        if any(truth(link.test, defaults=True) == (not link.holds) for link in imported if not link.is_check):
             return (*objections, Objection.OTHER_SETTING)
         return objections
 

@@ -23,7 +23,7 @@ class Objection(Enum):
     PART_OF_A_DISTANCE = "the large term is part of a distance, in which it cancels"
     RIGHT_ANSWER = "an infinity is the right answer there"
     PLOTTED = "the result is only plotted"
-    OTHER_SETTING = "the helper gets there only with a setting that is not the caller's default"
+    OTHER_SETTING = "the imported helper gets there only with a setting that is not the caller's default"
     MEASURES = "only the gradient fails, the code shows none being taken, and its name suggests a metric"
     DOCUMENTED = "a docstring names NaN or Inf as an outcome"
     TEST = "it is a test, or only tests call it, so its inputs are those that are written down"

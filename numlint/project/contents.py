@@ -117,7 +117,8 @@ class Contents:
     def has_infinity(self) -> bool:
         """Whether it writes an infinity: as `math.inf`, `float("-inf")`, or a constant with such a name."""
         texts = (text.lstrip("+-") for text in self.constants if isinstance(text, str))
-        return any(word.lower().strip("_").endswith(("inf", "infinity")) for word in (*self.words, *texts))
+        suspects = [word.lower() for word in (*self.words, *texts) if "nf" in word or "NF" in word]
+        return any(word.strip("_").endswith(("inf", "infinity")) for word in suspects)
 
     @cached_property
     def selects(self) -> bool:

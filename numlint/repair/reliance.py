@@ -191,6 +191,7 @@ class Uses:
     def __init__(self, callers: CallerGraphs, node: Node, saved: Sequence[Node] = ()) -> None:
         self._callers, self._node = callers, node
         self._saved = saved  # what the new operation keeps for its gradient, which must not be changed in place
+        self._callers_read = 0
         home = node.site.definition
         self._function = Symbol(home.file, home.block) if home.block and home.block.kind == "function" else None
 
@@ -234,9 +235,13 @@ class Uses:
         uses = self._callers.uses(function)
         if uses is None or (uses and level > _MOST_LEVELS):
             return Reliance.POSSIBLE
-        is_complete = all(use.only_calls for use in uses) and len(uses) <= _MOST_CALLERS
-        found = [self._in_caller(use, names | use.names, level) for use in uses[:_MOST_CALLERS]]
-        return max([Reliance.NONE if is_complete else Reliance.POSSIBLE, *found])
+        worst = Reliance.NONE if all(use.only_calls for use in uses) else Reliance.POSSIBLE
+        for use in uses:
+            self._callers_read += 1
+            if self._callers_read > _MOST_CALLERS:
+                return max(worst, Reliance.POSSIBLE)
+            worst = max(worst, self._in_caller(use, names | use.names, level))
+        return worst
 
     def _in_caller(self, use: Use, names: frozenset[str], level: int) -> Reliance:
         facts = self._complete(use, names)
