@@ -21,6 +21,7 @@ from numlint.rule import (
     Unknown,
     Why,
     base,
+    carries_value,
     event,
     explain,
     family,
@@ -37,7 +38,10 @@ def _is_tested(value: Node) -> bool:
 def _missing(node: Node, operand: Node) -> Node | None:
     """The argument whose NaNs reach `operand` unfiltered."""
     passes = (Family.ARITHMETIC, Family.EVEN, Family.POINTWISE, Family.VIEW, Family.CAST, Family.POWER)
-    sources = upstream(operand, stop=lambda step: family(step) not in passes)
+    sources = [operand]
+    for step in sources:
+        if family(step) in passes:
+            sources += [each for each in step.operands if each not in sources and carries_value(step, each)]
     inputs = [source for source in sources if isinstance(source, Input)]
     # With no division or function on the way, a NaN that the code finds in the result can only come from the target.
     is_plain = all(step.op is not Op.div and family(step) is not Family.POINTWISE for step in (node, *sources))

@@ -107,11 +107,12 @@ class FileCheck:
         summary = self.examiner.summary(Symbol(home.file, home.block), ())
         if (suspect.rule.name, hazard.node.site.span) in summary.reported:
             return False
+        is_excused = hazard.node.site.span in summary.excused
+        if is_excused and hazard.phase == "gradient" and suspect.facts.shows_gradient(hazard.node):
+            return False  # the helper's own check sees this caller, and reports it there
         zeros = [step for step in upstream(hazard.operand, most=_NEAR) if step.literal() == 0]
         brought = [*upstream(hazard.point.source.node, most=_NEAR), *zeros]
-        return hazard.node.site.span in summary.excused or any(
-            step.site.definition.file is self.file for step in brought
-        )
+        return is_excused or any(step.site.definition.file is self.file for step in brought)
 
     def shown(self, exhaustive: bool) -> list[list[Suspect]]:
         """The suspects to report, by operation: one for each entry point from which it fails."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from numlint.analysis import relations
-from numlint.analysis.fate import mask_of, onward
+from numlint.analysis.fate import carries_value, mask_of, onward
 from numlint.analysis.guards import size_is_tested
 from numlint.analysis.relations import base, family, views
 from numlint.analysis.values import Cause, Kind, Origin, Point, Why, event
@@ -101,6 +101,7 @@ __all__ = [
     "Unknown",
     "Why",
     "base",
+    "carries_value",
     "casts_to_half",
     "conditions",
     "consequence",
