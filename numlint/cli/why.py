@@ -31,7 +31,7 @@ def why(options: Namespace) -> int:
     document = Document.read(path, projects.settings_in(os.path.dirname(path)))
     line, accounts = accounts_in(document, cell, number)
     if not accounts:
-        _write(f"{options.place}: no operation that a rule covers starts on this line.")
+        _write(f"{options.place}: no operation that a rule covers starts on this line, or is followed from it.")
         return 0
     confirms = document.settings.options.confirming and any(account.is_shown for account in accounts)
     confirmer = Confirmer(document.settings.device, cache, 1, Warnings()) if confirms else None

@@ -47,6 +47,8 @@ def _account(
     rows = [("range", _ranges(facts, operand)), *_events(facts, node, operand, suspect), *_guards(node)]
     if suspect is not None and entry is not None:
         rows += _callers(check, suspect, Symbol(check.file, entry))
+    if entry is not None and node.site.depth == 0 and not is_shown:
+        rows += _findings_at_calls(check, node, Symbol(check.file, entry))
     site, name = check.site_of(node), entry.qualified_name if entry else ""
     if suspect is None:
         return Account(
@@ -107,10 +109,22 @@ def _callers(check: FileCheck, suspect: Suspect, function: Symbol) -> Iterator[t
         yield "caller", "they cannot all be listed" if uses is None else "the project has none outside its tests"
     for use in (uses or [])[:_MOST_LISTED]:
         name = f"`{use.block.qualified_name}`" if use.block else "the top level"
-        place = f"{os.path.relpath(use.file.path, check.file.path.parent)}:{use.block.first if use.block else 1}"
+        place = f"{os.path.relpath(use.file.path, check.file.path.parent)}:{use.line}"
         yield "caller", f"{name} ({place}) {check.callers.effect(suspect.hazard, function, use).value}"
     if uses and len(uses) > _MOST_LISTED:
         yield "caller", f"and {len(uses) - _MOST_LISTED} more"
+
+
+def _findings_at_calls(check: FileCheck, node: Node, function: Symbol) -> Iterator[tuple[str, str]]:
+    """The calls in other files at which this operation is reported."""
+    files = dict.fromkeys(use.file for use in check.callers.uses(function) or () if use.file is not check.file)
+    for other in map(check.of_another, list(files)[:_MOST_LISTED]):
+        for [suspect, *_] in other.shown(exhaustive=False):
+            site = suspect.hazard.node.site
+            if site.definition.file.path == check.file.path and site.span == node.site.span:
+                path = os.path.relpath(other.path, check.file.path.parent)
+                line = other.site_of(suspect.hazard.node).span.line
+                yield "elsewhere", f"it is a finding at {path}:{line}, where {suspect.message}"
 
 
 def _excludes_every_edge(node: Node, value: Value) -> bool:

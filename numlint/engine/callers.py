@@ -9,6 +9,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from numlint.analysis.guards import size_is_tested
+from numlint.analysis.relations import base
 from numlint.analysis.values import NOTHING_SELECTED, Origin, Why
 from numlint.engine.examiner import Examiner, suspect_at
 from numlint.evidence.facts import Facts, Hazard
@@ -37,8 +38,8 @@ from numlint.ir.kinds import (
 from numlint.ir.node import Node
 from numlint.model.finding import SourceError
 from numlint.ops.table import Op
-from numlint.project.call_graph import Use, runs_without_gradient, uses_of
-from numlint.project.files import Symbol
+from numlint.project.files import SourceFile, Symbol
+from numlint.project.uses import Use, calls_at_once, files_naming, runs_without_gradient, uses_of
 from numlint.rule.registry import all_rules
 
 _MOST_CALLERS = 16
@@ -56,9 +57,13 @@ class Effect(Enum):
     REPAIRS = "repairs the result"
     NO_EVENT = "passes values that do not bring the event"
     PASSES_ON = "passes on what its own callers make harmless"
-    UNSEEN = "passes values that numlint cannot see into"
+    TRUSTED = "passes a mask from code that numlint does not see, and which it trusts to keep something"
+    UNSEEN = "shows neither a guard nor the event"
     EXPOSES = "can bring the event"
     UNKNOWN = "uses it in a way that numlint does not follow"
+
+
+_HARMLESS = (Effect.NO_EVENT, Effect.NO_GRADIENT, Effect.PASSES_ON, Effect.TRUSTED)
 
 
 class CallSite(NamedTuple):
@@ -82,7 +87,33 @@ class Callers:
 
     def uses_outside_tests(self, function: Symbol) -> list[Use] | None:
         uses = self.uses(function)
-        return uses and [use for use in uses if not _is_trial(use, function)]
+        return uses and [use for use in uses if not self._is_trial(use, function)]
+
+    def _uses_that_count(self, function: Symbol) -> list[Use] | None:
+        """Those that can expose a hazard: the typical ones, and any other that takes a gradient and is no test."""
+        uses = self.uses(function)
+        return uses and [
+            use
+            for use in uses
+            if not self._is_trial(use, function)
+            or (use.file.contents_of(use.block).mentions("backward", "grad") and not is_test(use.file, use.block))
+        ]
+
+    def _is_trial(self, use: Use, function: Symbol) -> bool:
+        """Whether a use is a test or a demonstration, whose inputs say nothing of the usual ones."""
+        if not use.only_calls and not is_test(use.file, use.block):
+            return False  # it may hand the function to code that does the real work
+        if use.block is None:
+            return not is_internal(function)
+        apart = set(use.file.path.with_suffix("").parts) - set(function.file.path.with_suffix("").parts)
+        return suggests(use.block.name, Hint.TEST) or any(suggests(name, Hint.DEMO) for name in apart)
+
+    def is_imported(self, file: SourceFile) -> bool:
+        """Whether another file could import this one, and so read its top-level variables."""
+        name = file.path.parent.name if file.path.stem == "__init__" else file.path.stem
+        files = files_naming(self.project, file, name)
+        imported = (dotted for other in files or () if other is not file for _, dotted in other.every_import)
+        return files is None or any(name in dotted.split(".") for dotted in imported)
 
     def facts_of(self, use: Use, names: Iterable[str] = ()) -> Facts:
         """A caller, with its calls of the function and of `names` lowered into it. Raises `SourceError`."""
@@ -119,7 +150,7 @@ class Callers:
         self, hazard: Hazard, entry: Symbol, names: frozenset[str] = frozenset(), level: int = 0
     ) -> bool:
         """Whether some caller is seen to call `backward` on what the operation gives."""
-        for use in (self.uses_outside_tests(entry) or [])[:_MOST_CALLERS] if level < _MOST_LEVELS else ():
+        for use in (self._uses_that_count(entry) or [])[:_MOST_CALLERS] if level < _MOST_LEVELS else ():
             may_train = use.file.contents.mentions("backward", "grad")
             for _, facts, node in self.call_sites(hazard, use, names) if may_train else ():
                 if node is not None and facts.shows_gradient(node):
@@ -134,16 +165,18 @@ class Callers:
 
     def dismiss(self, hazard: Hazard, entry: Symbol, names: frozenset[str] = frozenset(), level: int = 0) -> bool:
         """Whether the project calls `entry`, in whose graph the hazard was found, and no call of it does harm."""
-        uses = self.uses_outside_tests(entry) if level < _MOST_LEVELS else None
-        if not uses or len(uses) > _MOST_CALLERS:
+        uses = self._uses_that_count(entry) if level < _MOST_LEVELS else None
+        if not uses or len(uses) > _MOST_CALLERS or not self.uses_outside_tests(entry):
             return False
         effects = set()
         for use in uses:
             effects.add(effect := self.effect(hazard, entry, use, names, level))
             if effect in (Effect.EXPOSES, Effect.UNKNOWN):
                 return False
-        # The calls of an internal function are alike, so those that can be read speak for those that cannot.
-        return Effect.UNSEEN not in effects or (is_internal(entry) and len(effects) > 1)
+        if Effect.GUARDS in effects and Effect.TRUSTED in effects:
+            return False  # a caller that needs a guard shows that the event happens
+        # The calls of an internal function are alike, so the harmless ones speak for those that cannot be read.
+        return Effect.UNSEEN not in effects or (is_internal(entry) and not effects.isdisjoint(_HARMLESS))
 
     def effect(
         self, hazard: Hazard, entry: Symbol, use: Use, names: frozenset[str] = frozenset(), level: int = 0
@@ -164,14 +197,16 @@ class Callers:
         if _is_guarded(hazard, facts, node):
             return Effect.GUARDS
         if hazard.phase == "gradient" and not facts.is_trained(node, *node.operands):
-            return Effect.NO_GRADIENT
+            is_made_up = facts.of(node).origin is Origin.FIXED and not node.context.no_grad
+            return Effect.UNSEEN if is_made_up and not is_internal(entry) else Effect.NO_GRADIENT
         facts.keeps_candidates = True
         suspect = suspect_at(all_rules().values(), facts, node)
         if suspect is not None and Objection.NO_EVENT not in suspect.hazard.objections:
             if Objection.MEASURES in suspect.hazard.objections:
                 return Effect.NO_GRADIENT
             if _is_brought(hazard) and not _ABOUT_ARGUMENTS.isdisjoint(suspect.hazard.objections):
-                return Effect.NO_EVENT
+                is_unseen = isinstance(base(suspect.hazard.point.source.node), Unknown)
+                return Effect.TRUSTED if is_unseen else Effect.NO_EVENT
             is_passed_on = use.block and self.dismiss(suspect.hazard, Symbol(use.file, use.block), names, level + 1)
             return Effect.PASSES_ON if is_passed_on else Effect.EXPOSES
         fate = facts.fate(node, math.nan)
@@ -184,27 +219,13 @@ class Callers:
         """Whether a caller's syntax puts its uses under `no_grad`, or all its own callers' does. Nothing is lowered."""
         if runs_without_gradient(use):
             return True
-        if (
-            use.block is None
-            or level >= _MOST_LEVELS
-            or use.file.contents_of(use.block).mentions("backward", "grad", "enable_grad")
-        ):
+        if use.block is None or level >= _MOST_LEVELS or not calls_at_once(use):
             return False
-        above = self.uses_outside_tests(Symbol(use.file, use.block))
-        return (
-            bool(above)
-            and len(above or ()) <= _MOST_CALLERS
-            and all(self._takes_no_gradient(each, level + 1) for each in above or ())
-        )
-
-
-def _is_trial(use: Use, function: Symbol) -> bool:
-    """Whether a use is a test, or a demonstration at the foot of the function's own file. Neither is typical."""
-    if use.block is not None and suggests(use.block.name, Hint.TEST):
-        return True
-    if use.file is function.file:
-        return use.block is None and use.only_calls and not is_internal(function)
-    return suggests(use.file.path.stem, Hint.TEST_MODULE)
+        caller = Symbol(use.file, use.block)
+        if caller.contents.mentions("backward", "grad") or not self.uses_outside_tests(caller):
+            return False
+        above = self._uses_that_count(caller) or []
+        return len(above) <= _MOST_CALLERS and all(self._takes_no_gradient(each, level + 1) for each in above)
 
 
 def is_internal(function: Symbol) -> bool:
@@ -224,7 +245,9 @@ def _needs_what_is_not_passed(hazard: Hazard, entry: Symbol, facts: Facts, node:
     if not (is_internal(entry) or (is_selection and is_method)):
         return False
     # Unseen code can give any value, but a mask that it makes shows by its name if it can be empty.
-    return _is_brought(hazard) and (facts.of(node).origin is not Origin.OPAQUE or is_selection)
+    return _is_brought(hazard) and (
+        facts.of(_twin_operand(hazard, node) or node).origin is not Origin.OPAQUE or is_selection
+    )
 
 
 def _is_brought(hazard: Hazard) -> bool:
@@ -244,7 +267,16 @@ def _is_guarded(hazard: Hazard, facts: Facts, node: Node) -> bool:
     """Whether a caller keeps the operand, here that of `node`, from the hazard's value."""
     if hazard.cause.why is Why.SINGLE:
         return size_is_tested(node, node[0])
-    if hazard.operand not in hazard.node.operands or hazard.cause.text == NOTHING_SELECTED:
+    operand = _twin_operand(hazard, node)
+    if operand is None or hazard.cause.text == NOTHING_SELECTED:
         return False
-    value = facts.of(node.operands[hazard.node.operands.index(hazard.operand)])
-    return not value.low <= hazard.point.value <= value.high
+    value = facts.of(operand)
+    events = [point for point in value.points if point.value == hazard.point.value and point.events]
+    is_tested = bool(events) and not any(facts.can_happen(node, point) for point in events)
+    return is_tested or not value.low <= hazard.point.value <= value.high
+
+
+def _twin_operand(hazard: Hazard, node: Node) -> Node | None:
+    """The hazard's operand as it is in `node`, which is the same operation in a caller."""
+    operands = hazard.node.operands
+    return node.operands[operands.index(hazard.operand)] if hazard.operand in operands else None

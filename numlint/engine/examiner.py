@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from numlint.analysis.relations import family
+from numlint.analysis.values import Why
 from numlint.engine.triage import triage_of
 from numlint.evidence import vocabulary
 from numlint.evidence.facts import Facts, Hazard
@@ -70,7 +71,7 @@ class Examination(NamedTuple):
 
 class Summary(NamedTuple):
     latent: Opening = Opening()  # what a caller has to lower to get to the latent hazards; empty if there are none
-    reported: frozenset[tuple[str, Span]] = frozenset()  # the rules and operations that are findings whoever calls it
+    reported: frozenset[tuple[Why, Span]] = frozenset()  # the causes and operations of its own findings
     excused: frozenset[Span] = frozenset()  # the operations that would be, but for the function's name
 
 
@@ -231,7 +232,7 @@ class Examiner:
         places = frozenset(place_of(site.definition.file, site.definition.block) for site in sites)
         names = frozenset((site.callee or "").rpartition(".")[2] for node in latent for site in node.site.calls())
         shown = [suspect for suspect in suspects if not suspect.hazard.objections]
-        reported = frozenset((each.rule.name, each.hazard.node.site.span) for each in shown)
+        reported = frozenset((each.hazard.cause.why, each.hazard.node.site.span) for each in shown)
         excused = frozenset(each.hazard.node.site.span for each in suspects if _only_names_object(each))
         return Summary(Opening(names, places), reported, excused)
 

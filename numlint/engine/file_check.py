@@ -18,7 +18,7 @@ from numlint.ir.control import conditions
 from numlint.ir.graph import Graph, upstream
 from numlint.ir.node import Node
 from numlint.model.finding import Analysis, Finding, Fix, Options
-from numlint.project.files import Symbol, entry_name, source_file
+from numlint.project.files import SourceFile, Symbol, entry_name, source_file
 from numlint.project.filesystem import Disk, FileSystem, Overlay
 from numlint.project.index import Project
 from numlint.project.outline import Block
@@ -41,6 +41,10 @@ class FileCheck:
         self.examiner = Examiner(self.project, self.file, options)
         self.callers = Callers(self.examiner)
         self._variants: list[Project] = []
+
+    def of_another(self, file: SourceFile) -> FileCheck:
+        """A check of another file of the project."""
+        return FileCheck(file.text, file.path, self.options, self._files)
 
     def with_text(self, text: str) -> FileCheck:
         """A check of the same file after an edit."""
@@ -105,8 +109,9 @@ class FileCheck:
         if home.file is self.file or home.block is None or hazard.cause.why is Why.CONSTANT:
             return True
         summary = self.examiner.summary(Symbol(home.file, home.block), ())
-        if (suspect.rule.name, hazard.node.site.span) in summary.reported:
-            return False
+        at_home = {why for why, span in summary.reported if span == hazard.node.site.span}
+        if at_home and (at_home != {Why.ZERO} or hazard.cause.why is Why.ZERO):
+            return False  # unless all that the helper knows is that an input can be zero, and this file knows why
         is_excused = hazard.node.site.span in summary.excused
         if is_excused and hazard.phase == "gradient" and suspect.facts.shows_gradient(hazard.node):
             return False  # the helper's own check sees this caller, and reports it there

@@ -249,7 +249,7 @@ def _is_mostly_numpy(file: SourceFile) -> bool:
 def _uses_numpy(file: SourceFile, block: Block | None) -> bool:
     """Whether a definition calls NumPy, converts to it, or is annotated with its arrays."""
     aliases = [name for name, dotted in file.outline.imports.items() if dotted.partition(".")[0] == "numpy"]
-    if file.contents_of(block).mentions(*aliases, "np", "numpy", "from_numpy", "ndarray"):
+    if not file.contents_of(block).words.isdisjoint((*aliases, "np", "numpy", "from_numpy", "ndarray")):
         return True
     return bool(aliases) and block is not None and not block.annotation_words.isdisjoint((*aliases, "ndarray"))
 

@@ -177,6 +177,7 @@ _HINTS: dict[Hint, Test] = {
     Hint.DENSITY: _whole("log_prob"),
     Hint.DECIBELS: _words("snr psnr"),
     Hint.TEST: _part("^test"),
+    Hint.DEMO: _words("example examples demo demos tutorial tutorials docs benchmark benchmarks test tests"),
     Hint.TEST_MODULE: _part("^test_|_test$|^conftest$"),
 }
 

@@ -105,6 +105,7 @@ class Hint(Enum):
     DENSITY = auto()  # is rightly -inf for no chance
     DECIBELS = auto()  # is rightly infinite for no error
     TEST = auto()  # is collected by a test runner
+    DEMO = auto()  # a file or a folder that only shows how code is used
     TEST_MODULE = auto()  # is searched by a test runner
 
     __hash__ = object.__hash__  # Enum's own is written in Python

@@ -33,6 +33,7 @@ from numlint.ir.unfollowed import Attribute
 from numlint.lower import calls, expressions, libraries, wrappers
 from numlint.lower.builder import Builder, Frame
 from numlint.lower.syntax import definition_of
+from numlint.model.finding import SourceError
 from numlint.ops.table import Op
 from numlint.project.classes import member
 from numlint.project.contents import ANY_ATTRIBUTE
@@ -181,10 +182,13 @@ def _assigned_value(b: Builder, file: SourceFile, block: Block, syntax: cst.CSTN
     has_its_line = not file.lines[block.first - 1][: block.syntax.col_offset].strip()
     if block.value is None or not has_its_line or file.contents_of(block).size > _LARGEST_VALUE:
         return _once(b, (file, block.name), syntax, "global")
-    definition = definition_of(file, block)
+    try:
+        definition = definition_of(file, block)
+    except SourceError:  # a statement that starts on its last line goes on below
+        return _once(b, (file, block.name), syntax, "global")
     match definition.body[0]:
         case cst.SimpleStatementLine(
-            body=[cst.Assign(targets=[cst.AssignTarget(target=cst.Name())]) | cst.AnnAssign() as assignment]
+            body=[cst.Assign(targets=[cst.AssignTarget(target=cst.Name())]) | cst.AnnAssign() as assignment, *_]
         ) if assignment.value is not None:
             b.frame = Frame(definition, b.frame.depth + 1, None, assignment, call=b.site(syntax))
             b.path, b.loop, b.context = None, None, Context()

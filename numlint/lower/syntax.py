@@ -21,13 +21,17 @@ _LONGEST_QUOTE = 60
 
 def _worth_parsing(file: SourceFile, block: Block | None) -> dict[int, str]:
     """A definition's lines by number, without blank ones, comments and the docstring's inside, which only cost time."""
-    statements = file.outline.script if block is None else [block.syntax]
-    spans = [(block.first, block.last)] if block else [(each.lineno, each.end_lineno or 0) for each in statements]
+    spans = [(block.first, block.last)] if block else _script_spans(file)
     lines = {number: file.lines[number - 1] for first, last in spans for number in range(first, last + 1)}
+    for _, last in spans:
+        if lines[last].endswith("\\") and last < len(file.lines):  # it is continued by an empty line
+            lines.setdefault(last + 1, file.lines[last])
     if block is not None and block.docstring is not None:
         first, last = block.docstring
-        if lines[first].count('"""') == lines[last].count('"""') == 1:
-            lines = {number: line for number, line in lines.items() if not first < number < last}
+        inside = range(first + 1, last)
+        is_one_string = lines[first].count('"""') == lines[last].count('"""') == 1
+        if is_one_string and not any('"""' in lines[number] for number in inside):
+            lines = {number: line for number, line in lines.items() if number not in inside}
     for statement in file.contents_of(block).raises:
         _shorten(statement, lines)
     # What looks like a comment can be the end of a string, and a blank line can end a continuation.
@@ -39,6 +43,19 @@ def _worth_parsing(file: SourceFile, block: Block | None) -> dict[int, str]:
         or "'''" in line
         or lines.get(number - 1, "").endswith("\\")
     }
+
+
+def _script_spans(file: SourceFile) -> list[tuple[int, int]]:
+    """The first and last lines of the top-level statements that compute something, with any that share a line."""
+    script = set(file.outline.script)
+    runs: list[tuple[int, int, bool]] = []
+    for statement in file.outline.body:
+        first, is_wanted = statement.lineno, statement in script
+        if runs and runs[-1][1] == first:
+            first, _, was_wanted = runs.pop()
+            is_wanted |= was_wanted
+        runs.append((first, statement.end_lineno or first, is_wanted))
+    return [(first, last) for first, last, is_wanted in runs if is_wanted]
 
 
 def _shorten(statement: ast.Raise, lines: dict[int, str]) -> None:

@@ -7,7 +7,6 @@ import ast
 from numlint.project.files import Symbol
 from numlint.project.index import Project
 
-_DEEPEST_BASE = 6
 _PLAIN_BASES = (
     "torch.nn.Module",
     "torch.nn.modules.Module",
@@ -24,16 +23,17 @@ def as_class(meaning: object) -> Symbol | None:
     return meaning if isinstance(meaning, Symbol) and meaning.block.kind == "class" else None
 
 
-def ancestry(project: Project, owner: Symbol, depth: int = 0) -> list[Symbol]:
+def ancestry(project: Project, owner: Symbol) -> list[Symbol]:
     """A class, then those of its bases that are in the project, in the order in which Python searches them."""
     if owner not in project.ancestries:
+        project.ancestries[owner] = [owner]  # what a class that inherits from itself sees
         bases: list[Symbol] = []
-        for written in owner.block.bases if depth < _DEEPEST_BASE else ():
+        for written in owner.block.bases:
             if (base := as_class(project.resolve(owner.file, written))) and base != owner:
-                bases += ancestry(project, base, depth + 1)
+                bases += ancestry(project, base)
         # A base that several share comes after them all.
-        last = [base for position, base in enumerate(bases) if base not in bases[position + 1 :]]
-        project.ancestries[owner] = [owner, *last]
+        last = reversed(dict.fromkeys(reversed(bases)))
+        project.ancestries[owner] = [owner, *(base for base in last if base != owner)]
     return project.ancestries[owner]
 
 

@@ -60,6 +60,16 @@ class SourceFile:
         """What the whole file contains."""
         return Contents.of_all(map(self.contents_of, (*self.outline.functions, *self.outline.fields, None)))
 
+    def exports(self, name: str) -> bool:
+        """Whether `import *` could take a name from this file."""
+        listed = self.outline.names.get("__all__")
+        if listed is None:
+            return not name.startswith("_")
+        is_plain = isinstance(listed.value, (ast.List, ast.Tuple)) and not self.contents_of(listed).variables - {
+            "__all__"
+        }
+        return name in self.contents_of(None).constants or not is_plain
+
     def imports_library(self, library: str) -> bool:
         """Whether the file imports the library, or anything from it, at its top or inside a function."""
         return library in self._libraries
@@ -71,6 +81,29 @@ class SourceFile:
             if not self.contents_of(block).kinds.isdisjoint((ast.Import, ast.ImportFrom)):
                 dotted += imports_in(block.syntax).values()
         return {name.partition(".")[0] for name in dotted}
+
+    @cached_property
+    def every_import(self) -> list[tuple[str, str]]:
+        """Each name that an import binds anywhere in the file, with its dotted name."""
+        return [
+            each
+            for statement in self._statements
+            if isinstance(statement, (ast.Import, ast.ImportFrom))
+            for each in imports_in(statement).items()
+        ]
+
+    @cached_property
+    def classes(self) -> list[ast.ClassDef]:
+        """Each class, however deeply it is nested."""
+        return [statement for statement in self._statements if isinstance(statement, ast.ClassDef)]
+
+    @cached_property
+    def _statements(self) -> list[ast.AST]:
+        found: list[ast.AST] = [*self.outline.body]
+        for node in found:
+            for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+                found += getattr(node, field, ())
+        return found
 
     def changing_attributes(self, owner: Block) -> frozenset[str]:
         """The attributes that a class writes after it has been built."""

@@ -6,7 +6,7 @@ import ast
 import builtins
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -57,6 +57,7 @@ class Project:
         self._parsed: dict[str, SourceFile | None] = {str(file.path): file for file in known}
         self._modules: dict[tuple[str, str], SourceFile | None] = {}
         self._packages: dict[str, list[str]] = {}
+        self._roots: dict[str, str | None] = {}
         self._meanings: dict[tuple[SourceFile, str, str | None], Meaning | None] = {}
         self.ancestries: dict[Symbol, list[Symbol]] = {}  # for `classes.ancestry`
 
@@ -101,14 +102,33 @@ class Project:
 
     def root_of(self, file: SourceFile) -> str:
         """The folder below which code that uses `file` is looked for."""
-        depth = len(self.packages_of(file))
-        above = [*takewhile(lambda folder: not is_shared_folder(folder), file.folders[depth:])]
-        for folder in above:
-            if any(self._has(os.path.join(folder, marker)) for marker in _ROOT_MARKERS):
-                return folder
+        if (marked := self._marked_root(file)) is not None:
+            return marked
+        above = self._above_its_package(file)
         if not above:
-            return file.folders[max(depth - 1, 0)]
+            return file.folders[max(len(self.packages_of(file)) - 1, 0)]
         return [above[0], *takewhile(self._holds_python, above[1:_IMPORT_ROOTS])][-1]
+
+    def _above_its_package(self, file: SourceFile) -> list[str]:
+        return [*takewhile(lambda folder: not is_shared_folder(folder), file.folders[len(self.packages_of(file)) :])]
+
+    def _marked_root(self, file: SourceFile) -> str | None:
+        if file.folders[0] not in self._roots:
+            above = self._above_its_package(file)
+            marked = (each for each in above if any(self._has(os.path.join(each, name)) for name in _ROOT_MARKERS))
+            self._roots[file.folders[0]] = next(marked, None)
+        return self._roots[file.folders[0]]
+
+    def _import_roots(self, file: SourceFile) -> Iterator[str]:
+        """The folders from which a file's absolute imports may start, the nearest first."""
+        nearest, *further = file.folders[len(self.packages_of(file)) :][:_IMPORT_ROOTS]
+        yield nearest
+        root = self._marked_root(file)
+        if root is None:
+            yield from further
+        else:
+            yield from (folder for folder in further if len(folder) > len(root))
+            yield from (root, os.path.join(root, "src"))
 
     def _has(self, path: str) -> bool:
         self.consulted.add(presence_query(path))
@@ -133,14 +153,14 @@ class Project:
     def _find(self, dotted: str, importer: SourceFile) -> SourceFile | None:
         parts = [part for part in dotted.split(".") if part]
         if level := len(dotted) - len(dotted.lstrip(".")):
-            roots = importer.folders[level - 1 : level]
+            roots: Iterable[str] = importer.folders[level - 1 : level]
         elif parts and may_be_in_project(dotted):
-            roots = importer.folders[len(self.packages_of(importer)) :][:_IMPORT_ROOTS]
+            roots = self._import_roots(importer)
         else:
             return None
         for root in roots:
             place = os.path.join(root, *parts)
-            if found := (parts and self.file(place + ".py")) or self.file(os.path.join(place, "__init__.py")):
+            if found := self.file(os.path.join(place, "__init__.py")) or (self.file(place + ".py") if parts else None):
                 return found
         return None
 
@@ -157,8 +177,12 @@ class Project:
         if name in outline.imports:
             return self.imported(file, outline.imports[name], hops)
         if len(outline.star_imports) <= _MOST_STAR_IMPORTS and not hasattr(builtins, name):
-            for package in outline.star_imports:
-                if (module := self.module(package, file)) and (found := self.lookup(module, name, hops)):
+            for package in reversed(outline.star_imports):
+                if (
+                    (module := self.module(package, file))
+                    and module.exports(name)
+                    and (found := self.lookup(module, name, hops))
+                ):
                     return found
         hops.pop()
         return None

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TypedDict
 
 MOST_ENTRIES = 50_000  # files and folders of any kind
-MOST_BYTES = 200_000_000  # of Python
+MOST_BYTES = 200_000_000  # of Python and notebooks
 _NOT_SOURCE = frozenset({"__pycache__", "node_modules", "site-packages", "dist-packages"})
 _CLOCK_TICK_NS = 2 * 10**9  # the coarsest that a file system records
 
@@ -60,13 +60,13 @@ class MentionIndex:
 
 
 def _stamps_below(root: str) -> dict[str, str] | None:
-    """For each Python file, a text that changes when it does. It is empty for one that has only just changed."""
+    """For each Python file and notebook, a text that changes when it does; empty if it has only just changed."""
     stamps, size, settled_before = {}, 0, time.time_ns() - _CLOCK_TICK_NS
     for count, path in enumerate(_paths_below(root)):
         if count > MOST_ENTRIES or size > MOST_BYTES:
             return None
         try:
-            status = os.stat(path) if path.endswith(".py") else None
+            status = os.stat(path) if path.endswith((".py", ".ipynb")) else None
         except OSError:
             continue
         if status is not None and stat.S_ISREG(status.st_mode):

@@ -90,6 +90,7 @@ def outline_of(text: str) -> Outline:
     body = statements_of(text)
     outline = Outline(body)
     _index(body, outline, None)
+    _find_decorators(outline.functions, text)
     in_opening = True
     for statement in body:
         last = statement.end_lineno or statement.lineno
@@ -100,6 +101,15 @@ def outline_of(text: str) -> Outline:
         if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             outline.script.append(statement)
     return outline
+
+
+def _find_decorators(functions: list[Block], text: str) -> None:
+    """Start each decorated function at its `@`, which can stand on an earlier line than the decorator does."""
+    decorated = [block for block in functions if block.wrappers]
+    lines = text.split("\n") if decorated else []
+    for block in decorated:
+        while block.first > 1 and not lines[block.first - 1].lstrip().startswith("@"):
+            block.first -= 1
 
 
 def statements_of(text: str) -> list[ast.stmt]:

@@ -37,8 +37,8 @@ from numlint.ir.unfollowed import Gap, Scope
 from numlint.model.finding import SourceError
 from numlint.ops.operation import Family
 from numlint.ops.table import Op
-from numlint.project.call_graph import Use
-from numlint.project.files import Symbol
+from numlint.project.files import SourceFile, Symbol
+from numlint.project.uses import Use
 
 _MOST_LEVELS = 3
 _MOST_CALLERS = 8
@@ -184,6 +184,9 @@ class CallerGraphs(Protocol):
     def facts_of(self, use: Use, names: Iterable[str] = ()) -> Facts:
         """A caller, with its calls of the function and of `names` lowered into it."""
 
+    def is_imported(self, file: SourceFile) -> bool:
+        """Whether another file could read this one's top-level variables."""
+
 
 class Uses:
     """The uses of an operation's result: in its own function, and in all of the project's that call it."""
@@ -199,7 +202,9 @@ class Uses:
         return self._in_graph(self._node, list(self._saved))[0]
 
     def in_callers(self) -> Reliance:
-        if self._function is None or not follow(self._node)[1]:
+        if self._function is None:
+            return Reliance.POSSIBLE if self._callers.is_imported(self._node.site.definition.file) else Reliance.NONE
+        if not follow(self._node)[1]:
             return Reliance.NONE
         return self._above(self._function, frozenset(), 1)
 
@@ -249,7 +254,8 @@ class Uses:
         if facts is None or not twins:
             return Reliance.POSSIBLE
         is_hidden = any(node.called in names for node in facts.graph.nodes if node.called)
-        worst = Reliance.POSSIBLE if is_hidden else Reliance.NONE
+        is_exported = use.block is None and self._callers.is_imported(use.file)
+        worst = Reliance.POSSIBLE if is_hidden or is_exported else Reliance.NONE
         for twin in twins:
             if gap_around(twin, with_hooks=True) is not None:
                 worst = max(worst, Reliance.POSSIBLE)

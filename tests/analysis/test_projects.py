@@ -20,7 +20,13 @@ def files_in(body):
     return {name: PRELUDE + text for name, text in zip(parts[::2], parts[1::2], strict=True)}
 
 
-PROJECTS = {title: files_in(body) for title, body in sections(Path(__file__).with_name("projects.txt"))}
+def projects_in(name):
+    return {title: files_in(body) for title, body in sections(Path(__file__).with_name(name))}
+
+
+PROJECTS = projects_in("projects.txt")
+RELYING = projects_in("relying_callers.txt")  # each gets at the first file's function in a way that is easy to miss
+SAFE_AFTER_ALL = projects_in("safe_projects.txt")
 
 
 def reported(files, name, **options):
@@ -41,6 +47,7 @@ def test_findings_are_the_marked_ones(title):
 
 def written(files, folder):
     for name, text in (files | {"pyproject.toml": ""}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
 
 
@@ -63,6 +70,22 @@ def test_a_caller_in_another_file_that_relies_on_the_nan_prevents_a_plain_fix(us
     )
     [finding] = reported(files, "loss.py")
     assert any(fix.equivalent for fix in finding.fixes) == is_plain
+
+
+@pytest.mark.parametrize("title", RELYING)
+def test_a_use_that_is_not_followed_prevents_a_plain_fix(title):
+    files = RELYING[title]
+    helper = next(iter(files))
+    for project, is_plain in (({helper: files[helper]}, True), (files, False)):
+        [finding] = reported(project, helper)
+        assert any(fix.equivalent for fix in finding.fixes) == is_plain
+
+
+@pytest.mark.parametrize("title", SAFE_AFTER_ALL)
+def test_what_another_file_makes_safe_is_not_confirmed(title, tmp_path):
+    files = SAFE_AFTER_ALL[title]
+    written(files, tmp_path)
+    assert "confirmed" not in [finding.outcome.verdict for finding in confirmed(files["u.py"], tmp_path / "u.py")]
 
 
 def test_too_many_callers_excuse_nothing():

@@ -25,7 +25,7 @@ def test_a_finding_has_its_range_event_guards_callers_and_score(project):
     assert "lies in [-inf, inf], and in [0, inf] if names and defaults are right" in text
     assert "`mask.sum()` is 0 when nothing is counted" in text
     assert "no test lies on the way" in text
-    assert "`step` (train.py:2) can bring the event" in text
+    assert "`step` (train.py:3) can bring the event" in text
     assert "0 objections" in text
     assert "reported, and not run" in text
 
@@ -57,9 +57,15 @@ def test_a_guard_in_another_file_is_named(project):
     caller = "import torch\nfrom loss import mean\ndef step(x):\n    return mean(x, torch.ones(3) + 1)\n"
     write(project, {"loss.py": HEAD + "def mean(x, counts):\n    return x / counts\n", "train.py": caller})
     text = why(project, "loss.py:3")
-    assert "`step` (train.py:3) keeps the operand from the bad value" in text
+    assert "`step` (train.py:4) keeps the operand from the bad value" in text
     assert "1 objection;" in text
     assert "reported, and not run" in why(project, "loss.py:3", "--strict")
+
+
+def test_a_helper_names_the_call_at_which_it_is_reported(project):
+    caller = HEAD + "from maths import ratio\ndef mean(x, mask):\n    return ratio(x.sum(), mask.sum())\n"
+    write(project, {"maths.py": "def ratio(a, b):\n    return a / b\n", "loss.py": caller})
+    assert "it is a finding at loss.py:4" in why(project, "maths.py:2")
 
 
 def test_settings_and_the_baseline_are_named(project):

@@ -13,6 +13,7 @@ from numlint.confirm.doubts.backward import about_backward
 from numlint.confirm.doubts.call_sites import about_callers, about_closures
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.doubts.gaps import about_gaps
+from numlint.confirm.doubts.other_files import about_other_files
 from numlint.confirm.doubts.refusals import about_refusals
 from numlint.confirm.doubts.stand_ins import about_objects, about_stand_ins
 from numlint.confirm.doubts.writes import about_writes
@@ -39,6 +40,7 @@ def doubts(check: FileCheck, witness: Replay, control: Replay) -> Iterator[str]:
         yield from switches_at_top(check.file)
     yield from about_refusals(exposure, witness, control)
     yield from about_backward(exposure, witness)
+    yield from about_other_files(check.project, exposure)
     yield from about_callers(check, witness.part)
 
 
