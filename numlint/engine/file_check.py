@@ -16,6 +16,7 @@ from numlint.evidence.judgement import Objection, is_shown
 from numlint.evidence.purpose import is_test, promises_nan
 from numlint.ir.control import conditions
 from numlint.ir.graph import Graph, upstream
+from numlint.ir.kinds import LayerCall
 from numlint.ir.node import Node
 from numlint.model.finding import Analysis, Finding, Fix, Options
 from numlint.project.files import SourceFile, Symbol, entry_name, source_file
@@ -116,7 +117,7 @@ class FileCheck:
         if is_excused and hazard.phase == "gradient" and suspect.facts.shows_gradient(hazard.node):
             return False  # the helper's own check sees this caller, and reports it there
         zeros = [step for step in upstream(hazard.operand, most=_NEAR) if step.literal() == 0]
-        brought = [*upstream(hazard.point.source.node, most=_NEAR), *zeros]
+        brought = [*upstream(hazard.point.source.node, most=_NEAR), *zeros, *_layers_behind(hazard.node)]
         return is_excused or any(step.site.definition.file is self.file for step in brought)
 
     def shown(self, exhaustive: bool) -> list[list[Suspect]]:
@@ -164,6 +165,13 @@ class FileCheck:
         editor = Editor(suspect.facts, suspect.hazard, self.callers)
         fixes = tuple(dict.fromkeys(fix for fix in suspect.rule.repairs(editor) if fix))
         return () if fixes and editor.is_filtered_by_callers() else fixes
+
+
+def _layers_behind(operation: Node) -> list[Node]:
+    """The `torch.nn` object whose call the operation is, if any. The file that makes it decides what the call does."""
+    if isinstance(operation, LayerCall):
+        return operation.raw[:1]
+    return [call.owner for call in operation.graph.unfollowed.calls if call.value is operation]
 
 
 def _most_telling_first(suspect: Suspect) -> tuple[bool, int]:
