@@ -73,6 +73,7 @@ class Summary(NamedTuple):
     latent: Opening = Opening()  # what a caller has to lower to get to the latent hazards; empty if there are none
     reported: frozenset[tuple[Why, Span]] = frozenset()  # the causes and operations of its own findings
     excused: frozenset[Span] = frozenset()  # the operations that would be, but for the function's name
+    is_direct: bool = False  # whether a latent hazard is in its own code, and not only in its helpers'
 
 
 # For helpers in other files, by `_summary_key`: the summary, and a hash of each file that it rests on.
@@ -175,8 +176,14 @@ class Examiner:
         is_wanted = for_callers or _brings_something_new(file.contents_of(block), callee)
         if not (is_wanted or function.file is file or function.contents.size <= _ONE_OPERATION):
             return Opening()
-        latent = self.summary(function, rules).latent
-        return itself | latent if latent.places and (is_wanted or len(latent.places) == 1) else Opening()
+        # Only an entry point that brings something looks through a helper to the helpers behind it.
+        looks_through = is_wanted and not for_callers
+        if not looks_through and not self._shows_operation(function, rules):
+            return Opening()
+        summary = self.summary(function, rules)
+        if looks_through and summary.latent.places:
+            return itself | summary.latent
+        return itself if summary.is_direct and (for_callers or len(summary.latent.places) == 1) else Opening()
 
     def _shows_operation(self, function: Symbol, inherited: tuple[Rule, ...]) -> bool:
         rules = self.rules_for(function.file, function.contents, inherited)
@@ -234,7 +241,8 @@ class Examiner:
         shown = [suspect for suspect in suspects if not suspect.hazard.objections]
         reported = frozenset((each.hazard.cause.why, each.hazard.node.site.span) for each in shown)
         excused = frozenset(each.hazard.node.site.span for each in suspects if _only_names_object(each))
-        return Summary(Opening(names, places), reported, excused)
+        is_direct = any(node.site.definition.block is function.block for node in latent)
+        return Summary(Opening(names, places), reported, excused, is_direct)
 
     def examine(self, file: SourceFile, block: Block | None) -> Examination:
         rules = self.rules_for(file, file.contents_of(block))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib import import_module
@@ -41,15 +42,17 @@ def _scan_in_workers(pending: list[Document], store: _ScanStore, jobs: int) -> d
 
     from numlint.runner.workers import FORKS, Failure, Pool, Task
 
-    pending.sort(key=lambda document: -len(document.data))  # so that no worker starts a large file last
     size = min(jobs, len(pending), sum(len(document.data) for document in pending) // _BYTES_PER_WORKER + 1)
     if FORKS:
         import_module("numlint.runner.scanner")
         if size > 1:
             import_module("libcst")
-    tasks = [[Task(document, (document.path, document.data, document.settings.options))] for document in pending]
+    tasks = [
+        [Task(document, (document.path, document.data, document.settings.options)) for document in neighbours]
+        for neighbours in _by_folder(pending)
+    ]
     with Pool(size, _SECONDS_PER_FILE) as pool:
-        for document, result in with_progress(pool.run(_scan, tasks), len(tasks), "Checking", "file"):
+        for document, result in with_progress(pool.run(_scan, tasks), len(pending), "Checking", "file"):
             if isinstance(result, Failure):
                 failure = INTERNAL_ERROR.at(document.path, f"the check failed: {result.reason}")
                 scans[document] = Scan([Flagged(failure)])
@@ -57,6 +60,14 @@ def _scan_in_workers(pending: list[Document], store: _ScanStore, jobs: int) -> d
                 scans[document] = result
                 store.put(document, result)
     return scans
+
+
+def _by_folder(documents: list[Document]) -> list[list[Document]]:
+    """Neighbours share helpers, which one worker then parses once. The largest come first, so none is started last."""
+    folders = defaultdict(list)
+    for document in sorted(documents, key=lambda document: -len(document.data)):
+        folders[os.path.dirname(document.path)].append(document)
+    return sorted(folders.values(), key=lambda group: -sum(len(document.data) for document in group))
 
 
 def _scan(path: str, data: bytes, options: Options) -> Scan:
