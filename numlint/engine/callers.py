@@ -228,6 +228,13 @@ class Callers:
         return len(above) <= _MOST_CALLERS and all(self._takes_no_gradient(each, level + 1) for each in above)
 
 
+def shows_event(facts: Facts, node: Node) -> bool:
+    """Whether some rule sees an event that breaks the operation, however unlikely it is."""
+    facts.keeps_candidates = True
+    suspect = suspect_at(all_rules().values(), facts, node)
+    return suspect is not None and Objection.NO_EVENT not in suspect.hazard.objections
+
+
 def is_internal(function: Symbol) -> bool:
     """Whether the project's own calls are the only ones meant: the name is private, or `__all__` leaves it out."""
     file, block = function

@@ -137,7 +137,7 @@ def test_fixes_reach_pasted_cells_and_written_files_beside_a_broken_cell(project
     project.write("nb.ipynb", notebook(*cells(LOG_SIGMOID)))
     assert "Fixed 1 finding." in project.check("--fix").stdout
     # The notebook can import the file that it writes, and rely on the result there.
-    assert "Fixed 1 finding." in project.check("--fix", "--unsafe-fixes").stdout
+    assert "Fixed 1 finding." in project.check("--fix", "--unsafe-fixes", confirm=True).stdout
     assert project.read("nb.ipynb") == notebook(*cells(with_sigmoid_fixed(LOG_SIGMOID)))
 
 

@@ -6,19 +6,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from numlint.analysis.reach import reads_only_form
+from numlint.analysis.relations import family
 from numlint.analysis.values import Kind, Point
 from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.doubts.gaps import about_gaps
 from numlint.confirm.doubts.writes import about_writes
 from numlint.confirm.slicing import Slice, is_leaf
-from numlint.engine.callers import is_internal
+from numlint.engine.callers import is_internal, shows_event
 from numlint.engine.file_check import FileCheck
 from numlint.evidence.facts import Facts, Hazard
 from numlint.ir.control import conditions
 from numlint.ir.graph import upstream
-from numlint.ir.kinds import Exit, FunctionRef, LayerCall, Sink
+from numlint.ir.kinds import Apply, Exit, FunctionRef, LayerCall, Sink
 from numlint.ir.node import Node
+from numlint.ops.operation import Family
 from numlint.project.files import Symbol
+
+_KEEP_THE_EVENT = (Family.VIEW, Family.CAST, Family.SIZE, Family.COMPARISON, Family.LOGIC)
 
 
 def about_closures(exposure: Exposure) -> Iterator[str]:
@@ -52,6 +56,15 @@ def about_callers(check: FileCheck, part: Slice) -> Iterator[str]:
         yield f"each call of `{entry.name}` has code around it that could guard it"
 
 
+def _is_reworked(steps: list[Node], hazard: Hazard) -> bool:
+    """Whether a caller gets the operand by some arithmetic that the helper alone does not have."""
+    own = {step.site.syntax for step in upstream(hazard.operand)}
+    return any(
+        isinstance(step, Apply) and family(step) not in _KEEP_THE_EVENT and step.site.syntax not in own
+        for step in steps
+    )
+
+
 def _may_be_guarded(facts: Facts, hazard: Hazard, node: Node) -> bool:
     """Whether anything tests or could touch the operand of `node`, which is the hazard's operation in a caller."""
     facts.graph.complete()
@@ -63,6 +76,8 @@ def _may_be_guarded(facts: Facts, hazard: Hazard, node: Node) -> bool:
         for step in steps
         if (is_leaf(step) or isinstance(step, LayerCall)) and facts.of(step).kind is not Kind.NUMBER
     ]
+    if _is_reworked(steps, hazard) and not shows_event(facts, node):
+        return True
     twin = replace(hazard, node=node, operand=operand, point=Point(hazard.point.value, operand))
     exposure = Exposure(Slice(facts, twin), data, cuts=[step for step in data if isinstance(step, LayerCall)])
     paths = [node.path, *(place.path for place in facts.graph.unfollowed.raises if exposure.is_on_the_way(place))]
