@@ -93,7 +93,11 @@ def lower_call(b: Builder, syntax: cst.Call, for_effect: bool = False) -> Node:
     if isinstance(receiver, (Name, ModuleRef, ClassRef, Object)) or (receiver, name) in b.heap:
         return _plain_call(b, names.attribute(b, receiver, name, function), syntax, name, for_effect)
     args, named = lower_arguments(b, syntax)
-    return _method_call(b, receiver, name, args, named, syntax, function.value)
+    result = _method_call(b, receiver, name, args, named, syntax, function.value)
+    if for_effect and isinstance(result, Apply) and not result.is_in_place:
+        # Nobody calls a tensor's method for nothing, so this is a namesake that writes, such as NumPy's `fill`.
+        b.gap(syntax, [receiver, *args, *named.values()])
+    return result
 
 
 def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effect: bool) -> Node:

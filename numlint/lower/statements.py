@@ -247,14 +247,31 @@ def _match(b: Builder, statement: cst.Match) -> None:
         match pattern := rest[0].pattern:
             case cst.MatchValue(value=value) | cst.MatchSingleton(value=value) if rest[0].guard is None:
                 test = expressions.binary(b, cst.Equal(), subject, expressions.lower(b, value), pattern)
-            case cst.MatchAs(pattern=None) if rest[0].guard is None:
+            case cst.MatchAs(pattern=None, name=name) if rest[0].guard is None:
                 test = b.const(True, pattern)
+                if name is not None:
+                    assign(b, name, subject)
             case _:
                 test = b.unknown(pattern, what="a match pattern")
-                b.gap(pattern, [subject, *b.frame.variables.values()])  # its guard and its captures are not lowered
+                b.gap(pattern, [subject, *b.frame.variables.values()])  # its guard is not lowered
+                for target in _captures(pattern, *filter(None, [rest[0].guard])):
+                    assign(b, target, b.unknown(target, [subject]))
         branch(b, test, lambda: run(b, rest[0].body.body), lambda: cases(rest[1:]))
 
     cases(statement.cases)
+
+
+def _captures(*parts: cst.CSTNode) -> list[cst.CSTNode]:
+    """The names that a `case` binds. They can stay bound even if it is not taken."""
+    found: list[cst.CSTNode] = []
+    for part in parts:
+        match part:
+            case cst.MatchAs(name=cst.Name() as name) | cst.MatchStar(name=cst.Name() as name):
+                found.append(name)
+            case cst.MatchMapping(rest=cst.Name() as name) | cst.NamedExpr(target=cst.Name() as name):
+                found.append(name)
+        found += _captures(*part.children)
+    return found
 
 
 def _delete(b: Builder, statement: cst.Del) -> None:
