@@ -290,7 +290,8 @@ def call(b: Builder, callee: Node, args: list[Node], named: Keywords, syntax: cs
         case Deferred():
             return call(b, callee.settled(), args, named, syntax, name)
         case FunctionRef(function=function):
-            if function.block is None or name in b.eager or function.changes_its_arguments:
+            is_urgent = function.block is None or name in b.eager or names.overwrites(b, function.file, function.block)
+            if is_urgent or function.changes_its_arguments:
                 return inlining.inline(b, function, args, named, syntax, with_effects=True)
             return b.defer(syntax, everything, lambda: inlining.inline(b, function, args, named, syntax))
         case ClassRef():

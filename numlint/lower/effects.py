@@ -143,10 +143,11 @@ def merged_heaps(b: Builder, test: Node, then: Heap, otherwise: Heap) -> Heap:
     """The attributes after a branch. One that only one side stores keeps its earlier value on the other."""
     if then is otherwise or b.is_constructing:  # in a constructor there is no earlier value
         return b.merged(test, then, otherwise)
-    return b.merged(test, _completed(b, then, otherwise), _completed(b, otherwise, then))
+    return b.merged(test, completed(b, then, otherwise), completed(b, otherwise, then))
 
 
-def _completed(b: Builder, heap: Heap, other: Heap) -> Heap:
+def completed(b: Builder, heap: Heap, other: Heap) -> Heap:
+    """`heap`, with the earlier value of each attribute that only `other` has."""
     syntax, earlier = b.frame.statement, {}
 
     def read(owner: Node, name: str) -> Node:

@@ -108,22 +108,28 @@ def _one_pass(b: Builder, syntax: cst.CSTNode, loop: Loop, body: Callable[[], No
     b.path = start.path
 
 
-def _repeat(b: Builder, syntax: cst.CSTNode, loop: Loop, body: Callable[[], None]) -> None:
-    before, graph = b.snapshot(), b.graph
+def _writes(b: Builder, syntax: cst.CSTNode, loop: Loop, body: Callable[[], None]) -> tuple[list[str], list[str]]:
+    """The variables and the attributes that the body writes, as a trial pass shows. Its nodes are dropped."""
+    before, size, closures = b.snapshot(), len(b.graph.nodes), len(b.closures)
     b.loop = loop
-    if syntax not in b.loop_writes:
-        # A trial pass shows what the body writes. Its nodes are dropped.
-        size, closures = len(graph.nodes), len(b.closures)
-        _one_pass(b, syntax, loop, body)
-        b.loop_writes[syntax] = (
-            [name for name, node in before.variables.items() if b.frame.variables.get(name) is not node],
-            [name for (owner, name), node in b.heap.items() if before.heap.get((owner, name), node) is not node],
-        )
-        for node in graph.nodes[size:]:
-            node.discarded = node.loop is not None
-        del b.closures[closures:]
-        b.restore(before)
-    written, attributes = b.loop_writes[syntax]
+    _one_pass(b, syntax, loop, body)
+    variables = [name for name, node in before.variables.items() if b.frame.variables.get(name) is not node]
+    attributes = [key[1] for key, node in b.heap.items() if before.heap.get(key, node) is not node]
+    first_stored = {key: node for key, node in b.heap.items() if key not in before.heap and key[0].id < size}
+    for node in b.graph.nodes[size:]:
+        node.discarded = node.loop is not None
+    del b.closures[closures:]
+    b.restore(before)
+    b.loop = loop.outer
+    if first_stored and not b.is_constructing:  # each has an earlier value, which the first pass sees
+        b.heap = effects.completed(b, b.heap, first_stored)
+        return variables, [*attributes, *(name for _, name in first_stored)]
+    return b.loop_writes.setdefault(syntax, (variables, attributes))
+
+
+def _repeat(b: Builder, syntax: cst.CSTNode, loop: Loop, body: Callable[[], None]) -> None:
+    written, attributes = b.loop_writes.get(syntax) or _writes(b, syntax, loop, body)
+    before, b.loop = b.snapshot(), loop
 
     def carried(initial: Node) -> Node:
         node = b.add(Carried([initial], of=loop), syntax)

@@ -236,10 +236,16 @@ def _attribute(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:
                 return bind(b, Symbol(instance.file, own), owner, syntax)
             node = b.defer(syntax, [], partial(_stored, b, owner, name, syntax))
             node.label = name
-            return node.settled() if name in b.eager else node
+            method = member(b.project, instance.symbol, name) if b.heap and not b.is_constructing else None
+            return node.settled() if name in b.eager or (method and overwrites(b, *method)) else node
         case Builtin(function=Py.FINFO):
             return b.add(Finfo(owner.raw, limit=name), syntax)
     return _attribute_of_a_value(b, owner, name, syntax)
+
+
+def overwrites(b: Builder, file: SourceFile, function: Block) -> bool:
+    """Whether a function may store an attribute whose value lowering holds, so that its call cannot be put off."""
+    return any(name in file.contents_of(function).attributes_written for _, name in b.heap)
 
 
 def _attribute_of_a_value(b: Builder, owner: Node, name: str, syntax: cst.CSTNode) -> Node:

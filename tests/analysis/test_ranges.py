@@ -207,3 +207,24 @@ def test_a_loop_keeps_a_sign_only_if_each_pass_does(step, is_proved):
 @given(st.floats(allow_nan=False, width=32), st.sampled_from(DTYPES))
 def test_rounding_is_torchs(value, dtype):
     assert rounded(value, dtype) == torch.tensor(value).to(getattr(torch, dtype)).item()
+
+
+LOWERS = "class Base:\n    def lower(self):\n        self.level = self.level - 2\n        return 1\n"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "for _ in range(n): held['k'] = a.abs()",
+        "for _ in range(n): self.other = a.abs()\n        held['k'] = self.other",
+        "self.lower(); held['k'] = self.level",
+        "n = self.lower(); held['k'] = self.level",
+    ],
+)
+def test_no_range_outlasts_a_store_that_may_or_may_not_happen(step):
+    body = f"held, self.level = dict(k=a), a.abs()\n        {step}\n        return held['k'].log1p()"
+    text = f"{PRELUDE}{LOWERS}class Model(Base):\n    def f(self, a, n):\n        {body}\n"
+    check = FileCheck(text, NOWHERE, Options())
+    facts = check.examine(check.entry("Model.f")).facts
+    operand = next(node for node in facts.graph.nodes if node.op is Op.log1p and not node.discarded)[0]
+    assert facts.of(operand).low < 0

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from numlint.analysis.reach import reads_only_form
+from torch import Tensor
+
+from numlint.analysis.reach import Dependents, reads_only_form
 from numlint.analysis.relations import family
 from numlint.analysis.values import Kind
 from numlint.confirm.bench import Illegal, Stuck
 from numlint.confirm.doubts.exposure import Exposure
+from numlint.confirm.purity import is_container
 from numlint.confirm.replay import Replay
 from numlint.confirm.slicing import is_leaf
 from numlint.ir.control import Condition, conditions
 from numlint.ir.graph import upstream
-from numlint.ir.kinds import Apply, Branch, Builtin, GetItem, Input, LayerCall, Py, Store, Unknown
+from numlint.ir.kinds import Apply, Branch, Builtin, Entries, GetItem, Input, LayerCall, Py, Store, Unknown
 from numlint.ir.node import Node
 from numlint.ops.operation import Family
 from numlint.ops.table import Op
@@ -56,8 +59,10 @@ def about_refusals(exposure: Exposure, witness: Replay, control: Replay) -> Iter
     if not plan.follows_result:
         yield from _about_later_tests(exposure)
     spare, ordinary = witness.again(), control.again()
+    tensors = [witness.bench.leaves[name] for name, value in witness.inputs.items() if isinstance(value, Tensor)]
+    given = Dependents(exposure.graph, tensors, (), exposure.computed)
     for place in part.facts.graph.unfollowed.raises:
-        if exposure.is_on_the_way(place) and _may_reach(exposure, spare, place):
+        if exposure.is_on_the_way(place) and _may_reach(exposure, spare, place, given):
             yield f"the code may refuse the input that fails, with `{place.site.statement_quote}`"
     for node in sorted(exposure.dependents.all, key=lambda node: node.id):
         if node in witness.done or not exposure.is_on_the_way(node) or not _can_raise(exposure, node):
@@ -82,10 +87,15 @@ def _about_later_tests(exposure: Exposure) -> Iterator[str]:
             yield f"the code after the operation cannot be run, and `{test.site.quote}` may drop its result"
 
 
-def _may_reach(exposure: Exposure, replay: Replay, place: Node) -> bool:
+def _bears_on_witness(exposure: Exposure, link: Condition, given: Dependents) -> bool:
+    """Whether a test looks at the witness's values. Even its ordinary ones, such as a full mask, can be refused."""
+    return exposure.tests_special(link.test) or _tests_a_setting(exposure, link) or link.test.settled() in given.all
+
+
+def _may_reach(exposure: Exposure, replay: Replay, place: Node, given: Dependents) -> bool:
     own = set(conditions(exposure.part.target.path))
     links = [link for link in conditions(place.path) if link not in own]
-    if not any(exposure.tests_special(link.test) or _tests_a_setting(exposure, link) for link in links):
+    if not any(_bears_on_witness(exposure, link, given) for link in links):
         return False
     if place.loop is None:
         return not any(_is_unmet(exposure, replay, link) for link in links)
@@ -123,7 +133,12 @@ def _is_python_arithmetic(exposure: Exposure, node: Node) -> bool:
 
 def _always_checks(exposure: Exposure, node: Node) -> bool:
     is_emptied = node.op in _NEED_AN_ELEMENT and node[0] in exposure.dependents.resized
-    return node.op in _CHECK_VALUES or is_emptied or _is_python_arithmetic(exposure, node)
+    is_lookup = isinstance(node, GetItem) and node[1] in exposure.dependents.all and _is_a_dict(node[0])
+    return node.op in _CHECK_VALUES or is_emptied or is_lookup or _is_python_arithmetic(exposure, node)
+
+
+def _is_a_dict(node: Node) -> bool:
+    return isinstance(node, Entries) or is_container(node)
 
 
 def _can_raise(exposure: Exposure, node: Node) -> bool:
