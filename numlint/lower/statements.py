@@ -44,7 +44,8 @@ def run(b: Builder, body: Sequence[cst.CSTNode]) -> None:
 def assign(b: Builder, target: cst.CSTNode, value: Node) -> None:
     match target:
         case cst.Name(value=name) if name in b.frame.declared_global:
-            b.add(Sink([value], way=Exit.STORED), target)  # any call may replace it, so it is not kept
+            b.add(Sink([value], way=Exit.STORED), target)
+            b.gap(target, [value])  # any call may replace or mend it, so it is not kept
         case cst.Name(value=name):
             value.name_as(name)
             b.frame.variables[name] = value

@@ -27,8 +27,9 @@ def doubts(check: FileCheck, witness: Replay, control: Replay) -> Iterator[str]:
     """Every reason to doubt the witness, the cheapest to find first."""
     leaves, special = witness.bench.leaves, differences(witness, control)
     resized = [name for name in special if _shape(witness.inputs[name]) != _shape(control.inputs.get(name))]
+    given = [leaves[name] for name, value in witness.inputs.items() if isinstance(value, Tensor)]
     exposure = Exposure(
-        witness.part, [leaves[name] for name in special], [leaves[name] for name in resized], witness.plan.cuts
+        witness.part, [leaves[name] for name in special], [leaves[name] for name in resized], witness.plan.cuts, given
     )
     yield from about_gaps(exposure)
     yield from about_writes(exposure)

@@ -21,15 +21,25 @@ from numlint.project.index import may_be_in_project
 
 
 class Exposure:
-    """`special` are the inputs in which the witness differs from the ordinary run; `resized` do so in shape."""
+    """`special` are the inputs in which the witness differs from the ordinary run; `resized` do so in shape.
+
+    `given` are all the tensors that it supplies.
+    """
 
     def __init__(
-        self, part: Slice, special: Iterable[Node], resized: Iterable[Node] = (), cuts: Iterable[Node] = ()
+        self,
+        part: Slice,
+        special: Iterable[Node],
+        resized: Iterable[Node] = (),
+        cuts: Iterable[Node] = (),
+        given: Iterable[Node] = (),
     ) -> None:
         self.part, self.facts, self.graph = part, part.facts, part.facts.graph
         self.special, self.cuts = set(special), set(cuts)
         self.computed = {gap.node for gap in self.graph.unfollowed.gaps if only_computes(gap)}
         self.dependents = Dependents(self.graph, self.special, resized, self.computed)
+        # Even an ordinary value, such as a full mask, can be refused by a check.
+        self.from_given = Dependents(self.graph, given, (), self.computed).all
         self._callees = {gap.node: gap.callee for gap in self.graph.unfollowed.gaps if gap.callee is not None}
 
     def is_on_the_way(self, node: Node) -> bool:

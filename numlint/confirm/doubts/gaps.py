@@ -39,6 +39,8 @@ def _touches(exposure: Exposure, gap: Gap) -> bool:
         return not (is_late and is_outside and gap.node.called in _COLLECTING)
     if is_late:
         return False
+    if not is_outside and gap.node.site.is_discarded and not reach.isdisjoint(exposure.from_given):
+        return True
     # A number cannot be changed in place, but an object's own code can set another. Weights are learned anyway.
     settings = set() if is_outside else reach.difference(node.settled() for node in gap.reach)
     tensors = [

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torch import Tensor
-
-from numlint.analysis.reach import Dependents, reads_only_form
+from numlint.analysis.reach import reads_only_form
 from numlint.analysis.relations import family
 from numlint.analysis.values import Kind
 from numlint.confirm.bench import Illegal, Stuck
@@ -59,10 +57,8 @@ def about_refusals(exposure: Exposure, witness: Replay, control: Replay) -> Iter
     if not plan.follows_result:
         yield from _about_later_tests(exposure)
     spare, ordinary = witness.again(), control.again()
-    tensors = [witness.bench.leaves[name] for name, value in witness.inputs.items() if isinstance(value, Tensor)]
-    given = Dependents(exposure.graph, tensors, (), exposure.computed)
     for place in part.facts.graph.unfollowed.raises:
-        if exposure.is_on_the_way(place) and _may_reach(exposure, spare, place, given):
+        if exposure.is_on_the_way(place) and _may_reach(exposure, spare, place):
             yield f"the code may refuse the input that fails, with `{place.site.statement_quote}`"
     for node in sorted(exposure.dependents.all, key=lambda node: node.id):
         if node in witness.done or not exposure.is_on_the_way(node) or not _can_raise(exposure, node):
@@ -87,15 +83,19 @@ def _about_later_tests(exposure: Exposure) -> Iterator[str]:
             yield f"the code after the operation cannot be run, and `{test.site.quote}` may drop its result"
 
 
-def _bears_on_witness(exposure: Exposure, link: Condition, given: Dependents) -> bool:
-    """Whether a test looks at the witness's values. Even its ordinary ones, such as a full mask, can be refused."""
-    return exposure.tests_special(link.test) or _tests_a_setting(exposure, link) or link.test.settled() in given.all
+def _bears_on_witness(exposure: Exposure, link: Condition) -> bool:
+    """Whether a test looks at the witness's values."""
+    return (
+        exposure.tests_special(link.test)
+        or _tests_a_setting(exposure, link)
+        or link.test.settled() in exposure.from_given
+    )
 
 
-def _may_reach(exposure: Exposure, replay: Replay, place: Node, given: Dependents) -> bool:
+def _may_reach(exposure: Exposure, replay: Replay, place: Node) -> bool:
     own = set(conditions(exposure.part.target.path))
     links = [link for link in conditions(place.path) if link not in own]
-    if not any(_bears_on_witness(exposure, link, given) for link in links):
+    if not any(_bears_on_witness(exposure, link) for link in links):
         return False
     if place.loop is None:
         return not any(_is_unmet(exposure, replay, link) for link in links)
