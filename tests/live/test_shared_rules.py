@@ -14,7 +14,7 @@ import numlint
 from numlint.confirm.releases import INSTALLED
 from numlint.model.finding import Finding
 from numlint.model.live_rules import LIVE_RULES
-from numlint.model.versions import ATAN2_CHANGE
+from numlint.model.versions import ATAN2_CHANGE, CLAMP_CHANGE
 from numlint.rule.registry import all_rules
 
 from ..support import confirmed, findings
@@ -35,6 +35,7 @@ for _ in range(2):
     f(ARGS[0].requires_grad_(), ARGS[1]).backward()
     print("step")
 """
+MENDED_IN = {"angle-at-origin": ATAN2_CHANGE, "inverse-trig-edge": CLAMP_CHANGE}
 # The neighbours that a run may name instead. A comment with the example's own rule silences them too.
 NAMED_OTHERWISE = {
     "division-by-zero": "nan-masked-too-late",  # the example masks its NaN
@@ -78,7 +79,7 @@ def ignoring(rule, body=MEAN):
 @pytest.mark.filterwarnings("ignore:std")
 @pytest.mark.parametrize("rule", all_rules().values(), ids=all_rules())
 def test_watch_names_a_rules_own_example_and_its_comment_silences_that(rule, project):
-    if rule.name == "angle-at-origin" and INSTALLED >= ATAN2_CHANGE:
+    if rule.name in MENDED_IN and MENDED_IN[rule.name] <= INSTALLED:
         pytest.skip("this torch has mended it")
     assert watched(project, rule.bad).findings[0].rule in (rule.name, NAMED_OTHERWISE.get(rule.name))
     lines = inspect.cleandoc(rule.bad).split("\n")
