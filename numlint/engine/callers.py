@@ -11,7 +11,7 @@ from typing import NamedTuple
 from numlint.analysis.guards import size_is_tested
 from numlint.analysis.relations import base
 from numlint.analysis.values import NOTHING_SELECTED, Origin, Why
-from numlint.engine.examiner import Examiner, suspect_at
+from numlint.engine.examiner import Examiner, Suspect, suspect_at
 from numlint.evidence.facts import Facts, Hazard
 from numlint.evidence.judgement import Objection
 from numlint.evidence.purpose import is_test
@@ -199,9 +199,7 @@ class Callers:
         if hazard.phase == "gradient" and not facts.is_trained(node, *node.operands):
             is_made_up = facts.of(node).origin is Origin.FIXED and not node.context.no_grad
             return Effect.UNSEEN if is_made_up and not is_internal(entry) else Effect.NO_GRADIENT
-        facts.keeps_candidates = True
-        suspect = suspect_at(all_rules().values(), facts, node)
-        if suspect is not None and Objection.NO_EVENT not in suspect.hazard.objections:
+        if suspect := suspect_with_event(facts, node):
             if Objection.MEASURES in suspect.hazard.objections:
                 return Effect.NO_GRADIENT
             if _is_brought(hazard) and not _ABOUT_ARGUMENTS.isdisjoint(suspect.hazard.objections):
@@ -228,11 +226,11 @@ class Callers:
         return len(above) <= _MOST_CALLERS and all(self._takes_no_gradient(each, level + 1) for each in above)
 
 
-def shows_event(facts: Facts, node: Node) -> bool:
-    """Whether some rule sees an event that breaks the operation, however unlikely it is."""
+def suspect_with_event(facts: Facts, node: Node) -> Suspect | None:
+    """What a rule finds at the operation, if it sees an event that breaks it, however unlikely that is."""
     facts.keeps_candidates = True
     suspect = suspect_at(all_rules().values(), facts, node)
-    return suspect is not None and Objection.NO_EVENT not in suspect.hazard.objections
+    return suspect if suspect and Objection.NO_EVENT not in suspect.hazard.objections else None
 
 
 def is_internal(function: Symbol) -> bool:

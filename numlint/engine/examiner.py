@@ -76,7 +76,7 @@ class Summary(NamedTuple):
     is_direct: bool = False  # whether a latent hazard is in its own code, and not only in its helpers'
 
 
-# For helpers in other files, by `_summary_key`: the summary, and a hash of each file that it rests on.
+# For helpers in other files, by the key in `Examiner.summary`: the summary, and a hash of each file that it rests on.
 _kept_summaries: dict[object, tuple[Summary, dict[str, int]]] = {}
 
 

@@ -12,7 +12,7 @@ from numlint.confirm.doubts.exposure import Exposure
 from numlint.confirm.doubts.gaps import about_gaps
 from numlint.confirm.doubts.writes import about_writes
 from numlint.confirm.slicing import Slice, is_leaf
-from numlint.engine.callers import is_internal, shows_event
+from numlint.engine.callers import is_internal, suspect_with_event
 from numlint.engine.file_check import FileCheck
 from numlint.evidence.facts import Facts, Hazard
 from numlint.ir.control import conditions
@@ -76,7 +76,7 @@ def _may_be_guarded(facts: Facts, hazard: Hazard, node: Node) -> bool:
         for step in steps
         if (is_leaf(step) or isinstance(step, LayerCall)) and facts.of(step).kind is not Kind.NUMBER
     ]
-    if _is_reworked(steps, hazard) and not shows_event(facts, node):
+    if _is_reworked(steps, hazard) and not suspect_with_event(facts, node):
         return True
     twin = replace(hazard, node=node, operand=operand, point=Point(hazard.point.value, operand))
     exposure = Exposure(Slice(facts, twin), data, cuts=[step for step in data if isinstance(step, LayerCall)])
