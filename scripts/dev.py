@@ -52,7 +52,9 @@ def main() -> None:
         environment.run("ruff", "check", ".")
         environment.run("mypy")
         environment.run("lint-imports", "--no-cache")
-    environment.run("pytest", "--numprocesses", "auto", "--maxprocesses", "4", *arguments.options)
+    # `worksteal` keeps neighbouring tests in one process, where they share what they have cached.
+    workers = ("--numprocesses", "auto", "--maxprocesses", "4", "--dist", "worksteal")
+    environment.run("pytest", *workers, *arguments.options)
 
 
 if __name__ == "__main__":

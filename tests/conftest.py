@@ -15,6 +15,13 @@ from numlint.evidence.judgement import Objection
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 sys.setrecursionlimit(10_000)  # the command raises it for its workers, and some tests call the passes directly
+# On tensors this small, threads only wait for one another, and for long on a busy machine.
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="run the slow enumerations whole")
 
 
 def pytest_collection_finish():
@@ -44,8 +51,15 @@ def no_safe_path_left_behind():
     os.environ.pop("PYTHONSAFEPATH", None)
 
 
-def pytest_collection_modifyitems(items):
-    if not torch.cuda.is_available():
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+@pytest.fixture
+def sample(pytestconfig):
+    """A function that gives every `stride`th of some items, or with --thorough, all of them."""
+    return lambda items, stride: items if pytestconfig.getoption("thorough") else items[::stride]
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+        if item.get_closest_marker("thorough") and not config.getoption("thorough"):
+            item.add_marker(pytest.mark.skip(reason="needs --thorough"))

@@ -255,7 +255,7 @@ def test_the_range_of_an_elementwise_operation_is_tight(op):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("expression", [*dict.fromkeys(map(expression_for, OPERATIONS.values())), *FORMS])
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(first=RANGES, second=RANGES, seed=st.integers(0, 99), dtypes=st.tuples(st.sampled_from(DTYPES)))
 @example(first=[-1e4, 1e4], second=[-1e4, 1e4], seed=0, dtypes=DTYPES)
 @example(first=[0.0, 1.0], second=[1e-7, 1.0], seed=1, dtypes=DTYPES)

@@ -99,6 +99,7 @@ def test_a_layer_has_torchs_parameters_and_passes_them_to_its_function(name):
         assert any(set(layer.params) <= set(each) for each in overloads)
 
 
+@pytest.mark.thorough
 def test_aliases_are_torchs():
     different = []
     for dotted, entry in torch_api.database():
@@ -133,12 +134,14 @@ def test_an_alias_computes_what_its_operation_does(op):
         torch.testing.assert_close(results(alias), results(op.name), equal_nan=True, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_what_is_listed_as_harmless_gives_no_nan_or_inf_at_the_edges():
     listed = {dotted: ways for dotted, ways in failures().items() if operation_of(dotted) is None}
     assert len(listed) > 100
     assert {dotted: ways for dotted, ways in listed.items() if ways & {"value", "gradient"}} == {}
 
 
+@pytest.mark.thorough
 def test_a_rule_covers_each_operation_that_fails_at_the_edges():
     covered = {op for rule in all_rules().values() if rule is not SECOND_ORDER for op in rule.operations}
     failing = {operation_of(dotted) for dotted, ways in failures().items() if ways & {"value", "gradient"}}
@@ -146,6 +149,7 @@ def test_a_rule_covers_each_operation_that_fails_at_the_edges():
     assert failing - covered - {None} == set()
 
 
+@pytest.mark.thorough
 def test_the_table_has_each_second_derivative_that_is_the_first_to_fail():
     ways = {dotted: ways for dotted, ways in failures().items() if ways - {"raises"} == {"second derivative"}}
     assert Op.norm in map(operation_of, ways)

@@ -2,11 +2,14 @@
 
 from functools import cache
 
-from ..programs import PROGRAMS
 from ..support import confirmed
 
 
-@cache
-def confirmed_programs(device):
+def confirmed_programs(programs, device):
     """Each finding with its outcome, after the text of its program."""
-    return tuple((each.text, finding) for each in PROGRAMS for finding in confirmed(each.text, device=device))
+    return [(each.text, finding) for each in programs for finding in _confirmed(each.text, device)]
+
+
+@cache
+def _confirmed(text, device):
+    return confirmed(text, device=device)

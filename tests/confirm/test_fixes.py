@@ -8,7 +8,7 @@ from numlint.confirm.session import confirm
 from numlint.engine.file_check import FileCheck
 from numlint.model.finding import Edit, Fix, Options, Span
 
-from ..programs import PRELUDE, sections
+from ..programs import PRELUDE, PROGRAMS, sections
 from ..support import NOWHERE, confirmed, findings, fixed, source
 from .marked import confirmed_programs
 
@@ -175,7 +175,7 @@ def test_other_hazards_cost_a_finding_nothing():
 
 
 def test_each_tested_fix_compiles_and_removes_its_finding():
-    tested = [(text, finding) for text, finding in confirmed_programs("cpu") if finding.fix and finding.fix.tested]
+    tested = [(text, each) for text, each in confirmed_programs(PROGRAMS, "cpu") if each.fix and each.fix.tested]
     assert len(tested) > 40
     for text, finding in tested:
         after = fixed(text, finding)

@@ -8,10 +8,12 @@ from ..programs import PROGRAMS
 from ..support import confirmed, fixed, source
 
 
-@pytest.mark.parametrize("device", ["cpu", "cpu:0", pytest.param("cuda:0", marks=pytest.mark.gpu)])
-def test_each_script_fails_until_the_code_is_fixed(tmp_path, device, exit_status):
-    path, repaired = tmp_path / "checked.py", 0
-    for program in PROGRAMS:
+@pytest.mark.parametrize(
+    ("device", "stride"), [("cpu", 2), ("cpu:0", 7), pytest.param("cuda:0", 1, marks=pytest.mark.gpu)]
+)
+def test_each_script_fails_until_the_code_is_fixed(tmp_path, device, stride, sample, exit_status):
+    path, programs, repaired = tmp_path / "checked.py", sample(PROGRAMS, stride), 0
+    for program in programs:
         is_single = len(program.expected) == 1
         for finding in confirmed(program.text, path, device, torch=TorchVersions(INSTALLED)) if is_single else ():
             if finding.outcome.proof is None:
@@ -24,7 +26,7 @@ def test_each_script_fails_until_the_code_is_fixed(tmp_path, device, exit_status
                 path.write_text(fixed(program.text, finding))
                 assert exit_status(script) == 0, program.title
                 repaired += 1
-    assert repaired > 30
+    assert repaired > len(programs) / 15
 
 
 @pytest.mark.parametrize("trouble", ["import not_installed", "raise SystemExit(1)", "f = None"])

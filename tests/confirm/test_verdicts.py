@@ -19,7 +19,7 @@ def outcome(body, **options):
 
 
 def test_nearly_every_marked_program_is_confirmed_and_none_is_hidden():
-    outcomes = [finding.outcome for _, finding in confirmed_programs("cpu")]
+    outcomes = [finding.outcome for _, finding in confirmed_programs(PROGRAMS, "cpu")]
     verdicts = [each.verdict for each in outcomes if each.reason != RAISES]  # an exception is never a proof
     assert "not-reproduced" not in verdicts
     assert verdicts.count("confirmed") >= 0.9 * len(verdicts)
@@ -127,8 +127,8 @@ def test_nothing_outside_the_table_is_called(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_no_tensor_is_made_without_a_device():
-    texts = [program.text for program in PROGRAMS if program.expected][::3]
+def test_no_tensor_is_made_without_a_device(sample):
+    texts = sample([program.text for program in PROGRAMS if program.expected], 7)
     expected = [confirmed(text) for text in texts]
     with torch.device("meta"):
         assert [confirmed(text) for text in texts] == expected
@@ -156,9 +156,12 @@ def test_auto_leaves_a_full_gpu_alone(monkeypatch):
 
 
 # "cpu:0" takes the path for a second device, with no GPU needed.
-@pytest.mark.parametrize("second", ["cpu:0", pytest.param("cuda:0", marks=pytest.mark.gpu)])
-def test_a_second_device_gives_the_cpus_verdicts_and_is_named(second):
-    on_cpu, on_second = ([finding.outcome for _, finding in confirmed_programs(device)] for device in ("cpu", second))
+@pytest.mark.parametrize(("second", "stride"), [("cpu:0", 5), pytest.param("cuda:0", 1, marks=pytest.mark.gpu)])
+def test_a_second_device_gives_the_cpus_verdicts_and_is_named(second, stride, sample):
+    on_cpu, on_second = (
+        [finding.outcome for _, finding in confirmed_programs(sample(PROGRAMS, stride), device)]
+        for device in ("cpu", second)
+    )
     assert [result.verdict for result in on_second] == [result.verdict for result in on_cpu]
     devices = [result.proof.device for result in on_second if result.proof]
     assert devices.count(second) >= 0.95 * len(devices)

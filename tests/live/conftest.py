@@ -4,7 +4,6 @@ import sys
 import textwrap
 
 import pytest
-import torch
 
 from numlint.live.run import main
 
@@ -19,15 +18,6 @@ model.to(device)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 data = torch.randn(8, 6, 4, device=device)
 """
-
-
-@pytest.fixture(autouse=True, scope="package")
-def one_thread():
-    """On tensors this small, threads only wait for one another, and for long on a busy machine."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 @pytest.fixture(autouse=True)

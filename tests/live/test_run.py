@@ -313,7 +313,7 @@ def test_under_torchrun_the_report_names_the_guilty_rank(wrapper, script):
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     command = [sys.executable, *launcher, "-m", "numlint", "run", script(body), "cpu"]
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    environment = {**os.environ, "PYTHONUNBUFFERED": "1", "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
+    environment = {**os.environ, "PYTHONUNBUFFERED": "1", "GLOO_SOCKET_IFNAME": loopback}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=240)
     guilty = done.stderr[done.stderr.index("error[root-at-zero]") :]
     assert (done.returncode, sorted(done.stdout), first_finding(guilty)) == (1, list("001122"), "root-at-zero")

@@ -43,7 +43,6 @@ def run_pytest(folder, *arguments, files=FILES):
         (folder / name).write_text(text)
     environment = os.environ | {
         "NUMLINT_CACHE_DIR": str(folder / ".cache"),
-        "OMP_NUM_THREADS": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
     command = [sys.executable, "-m", "pytest", "-p", "numlint", "-q", "--basetemp", folder / ".temp", *arguments]

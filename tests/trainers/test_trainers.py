@@ -21,7 +21,7 @@ def launch(tmp_path):
 
     def launch(*command):
         loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-        variables = {"NUMLINT_DEBUG": "1", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback}
+        variables = {"NUMLINT_DEBUG": "1", "GLOO_SOCKET_IFNAME": loopback}
         options = {"cwd": tmp_path, "env": os.environ | variables, "timeout": 300}
         done = subprocess.run(command, capture_output=True, text=True, **options)
         assert (tmp_path / "report.json").exists(), done.stderr
