@@ -19,11 +19,14 @@ class Environment:
         self.folder = ROOT / (".venv" if torch == TORCH else f".venv-{torch}")
         self.programs = self.folder / ("Scripts" if os.name == "nt" else "bin")
 
-    def run(self, program: str, *arguments: str) -> None:
+    def start(self, program: str, *arguments: str) -> subprocess.Popen[bytes]:
         print("$", program, *arguments, flush=True)
         variables = {**os.environ, "PATH": f"{self.programs}{os.pathsep}{os.environ.get('PATH', '')}"}
         variables.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process would compile torch again
-        if status := subprocess.call([self.programs / program, *arguments], cwd=ROOT, env=variables):
+        return subprocess.Popen([self.programs / program, *arguments], cwd=ROOT, env=variables)
+
+    def run(self, program: str, *arguments: str) -> None:
+        if status := self.start(program, *arguments).wait():
             sys.exit(status)
 
     def install(self, project: str) -> None:
@@ -48,13 +51,16 @@ def main() -> None:
         environment.run("numlint", "check", "--exit-zero", "examples/", *arguments.options)
         return
     environment.install(".[dev]")
+    checks = {}
     if arguments.torch == TORCH:  # mypy reads torch's own annotations, which differ between versions
         environment.run("ruff", "check", ".")
-        environment.run("mypy")
         environment.run("lint-imports", "--no-cache")
+        checks["mypy"] = environment.start("mypy")  # it is slow and uses one core, so the tests do not wait for it
     # `worksteal` keeps neighbouring tests in one process, where they share what they have cached.
     workers = ("--numprocesses", "auto", "--maxprocesses", "4", "--dist", "worksteal")
-    environment.run("pytest", *workers, *arguments.options)
+    checks["pytest"] = environment.start("pytest", *workers, *arguments.options)
+    if failed := [name for name, check in checks.items() if check.wait()]:
+        sys.exit(f"{' and '.join(failed)} failed")
 
 
 if __name__ == "__main__":

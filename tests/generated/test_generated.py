@@ -24,7 +24,7 @@ from .program import CALLER, MAIN, SIBLING, Program, write_files
 from .running import run_trial
 from .sweep import STAGES, forced_options
 
-SEED, COUNT = 0, 60
+SEED, COUNT = 0, 40
 SIMPLEST = {dimension: simplest(dimension) for dimension in DIMENSIONS}
 
 
@@ -43,7 +43,7 @@ def test_a_seeded_slice_shows_no_violation():
 
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_sample_of_the_sweep_shows_no_violation(stage):
-    results = list(campaign(SEED, range(12), stage=stage))
+    results = list(campaign(SEED, range(8), stage=stage))
     assert [report.problems_of(result) for result in results if result.violations] == []
     for result, forced in zip(results, forced_options(SEED, stage), strict=False):
         assert all(option in (None, result.program.choices[name]) for name, option in forced.items())

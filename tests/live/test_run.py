@@ -269,7 +269,8 @@ def test_bad_usage_exits_2(arguments, message, run, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_the_script_sets_up_its_environment_before_torch_is_imported(script):
+def test_the_script_sets_up_its_environment_before_torch_is_imported(script, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
     body = """
         import os, sys
         assert "torch" not in sys.modules

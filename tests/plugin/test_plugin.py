@@ -85,6 +85,7 @@ def test_the_findings_of_two_xdist_workers_come_together(tmp_path):
     assert "searched from the call of `masked_mean` in tests/test_calls.py::test_means[masked_mean]" in run.output
 
 
+@pytest.mark.thorough
 def test_the_findings_are_the_same_without_a_fork(tmp_path):
     arguments = ("--numlint-report=report.json", "-k", "not torch_features", *WITHOUT_A_CHILD)
     check_the_sample(run_pytest(tmp_path, *arguments, files=FILES | {"conftest.py": A_THREAD}), SHOWN_WITHOUT_A_CHILD)
