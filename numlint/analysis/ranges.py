@@ -24,6 +24,7 @@ from numlint.analysis.values import Kind, Origin, Point, Value, Why, pruned
 from numlint.ir.densities import Evaluation, Made
 from numlint.ir.hints import Hint, Role
 from numlint.ir.kinds import (
+    CHANGED,
     After,
     And,
     Apply,
@@ -218,6 +219,14 @@ def _leaf(ranges: Ranges, node: Node) -> Value:
     return ranges.assumptions.leaf(ranges, node)
 
 
+def _unknown(ranges: Ranges, node: Unknown) -> Value:
+    """A tensor that was changed in a way that cannot be followed still has its precision."""
+    value = _leaf(ranges, node)
+    if node.called == CHANGED and node.raw and (earlier := ranges.of(node.raw[0]).dtype) in FLOATS:
+        return replace(value, dtype=earlier)
+    return value
+
+
 def _foreign(_ranges: Ranges, _node: Node) -> Value:
     return Value(kind=Kind.FOREIGN)
 
@@ -331,7 +340,7 @@ _STRUCTURES: dict[type[Node], Callable[[Ranges, Any], Value]] = {
     Name: _name,
     Finfo: _finfo,
     Input: _leaf,
-    Unknown: _leaf,
+    Unknown: _unknown,
     Made: _leaf,
     Parameter: _leaf,
     Refilled: lambda ranges, _: Value(kind=Kind.TENSOR, dtype=ranges.dtype),

@@ -47,8 +47,10 @@ class Frame:
     arguments: list[Node] = field(default_factory=list)
     mutated: dict[Node, Node] = field(default_factory=dict)  # the arguments changed in place, and what they became
     declared_global: set[str] = field(default_factory=set)
+    declared_nonlocal: dict[str, Frame] = field(default_factory=dict)  # each with the frame that holds it
     # For a variable's value after a branch that binds it on one side only: the test, and its outcome on the other.
     unbound: dict[tuple[str, Node], tuple[Node, bool]] = field(default_factory=dict)
+    deleted: set[Node] = field(default_factory=set)  # what variables hold after `del`
     assigned: list[str] = field(default_factory=list)  # the name in each assignment so far
     loop_checks: list[Node] = field(default_factory=list)  # tests that raise inside the loop being lowered
 

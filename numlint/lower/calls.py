@@ -61,7 +61,6 @@ _NOT_METHODS = frozenset(
     {Op.shape, Op.ndim, Op.len, Op.range, Op.tensor, Op.rearrange, Op.empty, Op.full, Op.linear, Op.pad}
 )
 _RANDOM_FILLS = frozenset({"uniform_", "normal_", "bernoulli_", "exponential_", "random_", "cauchy_"})
-_AUGMENTED = frozenset({"iadd", "isub", "imul", "itruediv", "ipow", "imod", "ifloordiv", "iand", "ior", "setitem"})
 _EXITS = frozenset({"exit", "quit", "sys.exit", "os._exit", "os.abort"})
 
 
@@ -123,9 +122,9 @@ def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effec
     first = syntax.args[0].value if args and not syntax.args[0].star else None
     is_initialiser = isinstance(callee, Name) and callee.dotted.startswith("torch.nn.init.") and "calculate" not in name
     in_place = is_initialiser or (name.endswith("_") and not name.startswith("__"))
-    if args and isinstance(callee, Name) and callee.dotted.removeprefix("operator.") in _AUGMENTED:
+    if args and isinstance(callee, Name) and callee.dotted.removeprefix("operator.") in effects.AUGMENTED:
         effects.disturb(b, args[0], syntax)
-    elif isinstance(callee, Input) and isinstance(callee.owner, Apply) and _writes_to_its_receiver(callee.name):
+    elif isinstance(callee, Input) and isinstance(callee.owner, Apply) and effects.is_in_place(callee.name):
         effects.disturb(b, callee.owner, syntax)  # a tensor's method that was kept in a variable
     if first is not None and isinstance(args[0], Items) and in_place:
         effects.disturb(b, args[0], syntax)
@@ -283,7 +282,7 @@ def _value_method(
             result = libraries.operation(b, op, ("torch", "where"), [args[0], receiver, *args[1:]], named, syntax)
         else:
             result = libraries.operation(b, op, ("method", name), [receiver, *args], named, syntax)
-    elif _writes_to_its_receiver(name):
+    elif effects.is_in_place(name):
         result = b.unknown(syntax, everything, CHANGED)
     else:
 
@@ -300,13 +299,9 @@ def _value_method(
         if isinstance(receiver, Deferred) and name not in b.eager:
             return b.defer(syntax, everything, resolve)
         return resolve()
-    if _writes_to_its_receiver(name):
+    if effects.is_in_place(name):
         effects.write_back(b, written, result)
     return result
-
-
-def _writes_to_its_receiver(method: str) -> bool:
-    return method.strip("_") in _AUGMENTED if method.startswith("__") else method.endswith("_")
 
 
 def _fits(op: Operation, args: list[Node], named: Keywords) -> bool:

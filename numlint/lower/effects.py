@@ -24,6 +24,7 @@ from numlint.ir.kinds import (
     Input,
     Items,
     Mark,
+    Name,
     Object,
     Or,
     Parameter,
@@ -42,7 +43,11 @@ from numlint.ops.operation import Family
 from numlint.ops.table import Op
 from numlint.project.files import Symbol
 
-_SAME_MEMORY = (CHANGED, "numpy", "as_strided", "untyped_storage")
+AUGMENTED = frozenset({"iadd", "isub", "imul", "itruediv", "ipow", "imod", "ifloordiv", "iand", "ior", "setitem"})
+_SAME_MEMORY = frozenset(
+    {CHANGED, "numpy", "as_strided", "as_subclass", "untyped_storage", "torch.as_strided", "torch.from_dlpack"}
+    | {"copy.copy", "iter", "next", "max", "min"}
+)
 _HOLDERS = frozenset({Items, Entries, Star, Deferred, Carried, After, Builtin, Or})
 
 
@@ -69,7 +74,7 @@ def _memory(node: Node, found: set[Node]) -> set[Node]:
             sources = node.raw[1:] if isinstance(node, Branch) else node.raw
     elif isinstance(node, Element):
         sources = [node.iterable]
-    elif node.traits.shares_memory:
+    elif node.traits.shares_memory or (node.op is Op.einsum and len(node.raw) == 2):  # of one tensor, it may be a view
         sources = node.raw
     elif isinstance(node, Apply):
         is_view = (node.op.family is Family.VIEW and not node.op.copies) or node.op in (Op.real, Op.imag)
@@ -78,7 +83,7 @@ def _memory(node: Node, found: set[Node]) -> set[Node]:
     elif isinstance(node, GetItem):
         if node.raw[0].op not in (Op.shape, Op.size) and not _is_advanced(node.raw[1]):
             sources = node.raw[:1]
-    elif isinstance(node, (Store, Checked, Refilled)) or node.called in _SAME_MEMORY:
+    elif isinstance(node, (Store, Checked, Refilled, Parameter)) or node.called in _SAME_MEMORY:
         sources = node.raw[:1]
     for source in sources:
         _memory(source, found)
@@ -136,11 +141,27 @@ def disturb(b: Builder, changed: Node, syntax: cst.CSTNode, exact: Node | None =
 def note_callback(b: Builder, handed: list[Node], syntax: cst.CSTNode) -> None:
     """Unseen code that is handed values, and a function that writes to its arguments, may apply it to them."""
     given = [looked_up(b, node) for node in handed] if len(handed) > 1 else []
-    functions = [node.function for node in given if isinstance(node, FunctionRef)]
-    if any(each.block is not None and may_write(b, Symbol(each.file, each.block)) for each in functions):
+    if any(_writes_when_called(b, node) for node in given):
         for node in given:
-            if not isinstance(node, (FunctionRef, Const, Object)):
+            if isinstance(node, Input) and node.owner is not None and _writes_when_called(b, node):
+                disturb(b, node.owner, syntax)
+            elif not isinstance(node, (FunctionRef, Name, Const, Object)):
                 disturb(b, node, syntax)
+
+
+def _writes_when_called(b: Builder, node: Node) -> bool:
+    """Whether it is a function in view that changes its arguments, or one of torch's that works in place."""
+    if isinstance(node, FunctionRef):
+        function = node.function
+        return function.block is not None and may_write(b, Symbol(function.file, function.block))
+    if isinstance(node, Name):
+        return node.dotted.startswith("torch.") and is_in_place(node.dotted.rpartition(".")[2])
+    return isinstance(node, Input) and isinstance(node.owner, Apply) and is_in_place(node.name)
+
+
+def is_in_place(method: str) -> bool:
+    """Whether a tensor's method of this name writes to the tensor."""
+    return method.strip("_") in AUGMENTED if method.startswith("__") else method.endswith("_")
 
 
 def looked_up(b: Builder, node: Node) -> Node:
@@ -181,6 +202,8 @@ def write_back(b: Builder, target: cst.CSTNode, new: Node) -> None:
             write_back(b, tensor, new)
         case cst.Call() if new.raw:
             disturb(b, new.raw[0], target, new)
+        case cst.UnaryOperation(operator=cst.Plus(), expression=tensor):
+            write_back(b, tensor, new)
         case cst.BinaryOperation() | cst.UnaryOperation() | cst.Comparison():
             pass  # a fresh tensor, which nothing else refers to
         case _:

@@ -23,7 +23,7 @@ from numlint.ir.kinds import (
 )
 from numlint.ir.node import Node
 from numlint.ir.unfollowed import Scope
-from numlint.lower import calls, expressions, mappings, names, probabilistic, statements
+from numlint.lower import calls, effects, expressions, mappings, names, probabilistic, statements
 from numlint.lower.builder import Builder
 from numlint.ops.dtypes import DTYPES
 from numlint.ops.layers import LAYERS
@@ -254,6 +254,8 @@ def _builtin_call(b: Builder, name: str, args: list[Node], named: dict[str, Node
         if len(args) > 2:  # the attribute may be missing
             b.gap(syntax, [found, args[2]])
         return found
+    if name == "map":
+        effects.note_callback(b, args, syntax)
     if name == "map" and len(args) == 2 and isinstance(args[1], Items):
         return b.add(Items([calls.call(b, first, [item], {}, syntax, "") for item in args[1].raw]), syntax)
     if name == "map" and len(args) == 2 and (count := b.site(syntax).unpacked_into):

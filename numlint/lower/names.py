@@ -30,7 +30,7 @@ from numlint.ir.kinds import (
     Supplier,
 )
 from numlint.ir.node import Node
-from numlint.ir.unfollowed import Attribute
+from numlint.ir.unfollowed import Attribute, Scope
 from numlint.lower import calls, effects, expressions, libraries, outsiders, probabilistic, wrappers
 from numlint.lower.builder import Builder, Frame
 from numlint.lower.syntax import definition_of
@@ -102,6 +102,8 @@ def lookup(b: Builder, name: str, syntax: cst.CSTNode) -> Node:
             if frame.unbound and (name, value) in frame.unbound:
                 with b.back_on(Condition(*frame.unbound[name, value], False, b.path)):
                     b.unfollowed.raises.append(b.add(Mark(), syntax))
+            if value in frame.deleted:
+                b.gap(syntax, scope=Scope.EVERYTHING, what=f"del {name}")
             return value
         frame = frame.outer
     if name in _KEYWORDS:

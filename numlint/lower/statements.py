@@ -58,6 +58,9 @@ def assign(b: Builder, target: cst.CSTNode, value: Node) -> None:
             b.frame.variables[name] = value
             b.frame.assigned.append(name)
             b.frame.unbound.pop((name, value), None)
+            if (holder := b.frame.declared_nonlocal.get(name)) and name in holder.variables:
+                either = b.select(b.unknown(target), value, holder.variables[name])  # this line may not be reached
+                holder.variables[name] = b.unknown(target, [either], CHANGED)
         case cst.Tuple(elements=elements) | cst.List(elements=elements):
             _unpack(b, elements, value)
         case cst.Attribute(value=tensor, attr=cst.Name(value="data")):
@@ -204,7 +207,7 @@ def _nonlocal(b: Builder, statement: cst.Nonlocal) -> None:
         while frame is not None and name not in frame.variables:
             frame = frame.outer
         if frame is not None:
-            b.frame.variables[name] = frame.variables[name]
+            b.frame.variables[name], b.frame.declared_nonlocal[name] = frame.variables[name], frame
             frame.variables[name] = b.unknown(statement, [frame.variables[name]], CHANGED)
 
 
@@ -318,7 +321,8 @@ def _delete(b: Builder, statement: cst.Del) -> None:
             if isinstance(holder, Items):
                 effects.disturb(b, holder, statement)
         elif isinstance(target, cst.Name):
-            b.frame.variables[target.value] = b.unknown(target)
+            gone = b.frame.variables[target.value] = b.unknown(target)
+            b.frame.deleted.add(gone)
 
 
 def _import(b: Builder, statement: cst.Import | cst.ImportFrom) -> None:

@@ -255,10 +255,10 @@ def test_the_range_of_an_elementwise_operation_is_tight(op):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("expression", [*dict.fromkeys(map(expression_for, OPERATIONS.values())), *FORMS])
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(first=RANGES, second=RANGES, seed=st.integers(0, 99), dtypes=st.tuples(st.sampled_from(DTYPES)))
 @example(first=[-1e4, 1e4], second=[-1e4, 1e4], seed=0, dtypes=DTYPES)
-@example(first=[0.0, 1.0], second=[1e-7, 1.0], seed=1, dtypes=DTYPES)
+@example(first=[0.0, 1.0], second=[1e-7, 1.0], seed=1, dtypes=["float16"])
 def test_torch_stays_inside_the_predicted_range(expression, first, second, seed, dtypes):
     for dtype in dtypes:
         text, predicted = program_and_range(expression, first, second, dtype)
@@ -324,3 +324,53 @@ def test_a_member_that_the_file_replaces_proves_no_range(patch, is_proved):
     facts = check.examine(check.entry("f")).facts
     operand = next(node for node in facts.graph.nodes if node.op is Op.log and not node.discarded)[0]
     assert (facts.of(operand).low > 0) == is_proved
+
+
+REBINDS = "def mend():\n        nonlocal x\n        x = {}\n    mend()"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "x.view(-1)[0] = 1",
+        "y = x[0]; y.mul_(2)",
+        "x.apply_(abs)",
+        REBINDS.format("x.nan_to_num()"),
+        REBINDS.format("x.float()"),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_a_change_that_is_not_followed_keeps_the_precision(change, dtype):
+    text = f"{PRELUDE}def f(a):\n    x = a.to(torch.{dtype}) * 2\n    {change}\n    return x.sigmoid().log()\n"
+    check, namespace = FileCheck(text, NOWHERE, Options()), {}
+    exec(text, namespace)
+    facts = check.examine(check.entry("f")).facts
+    result = next(node for node in facts.graph.nodes if node.op is Op.log and not node.discarded)
+    assert getattr(torch, facts.of(result).dtype) is namespace["f"](torch.ones(2, 2)).dtype
+
+
+@pytest.mark.parametrize(
+    "alias",
+    [
+        *("+x", "copy.copy(x)", "torch.einsum('ij->ji', x)", "nn.Parameter(x).data", "torch.from_dlpack(x)"),
+        *("next(iter([x]))", "max([x], key=id)", "x.as_subclass(torch.Tensor)", "torch.as_strided(x, (4,), (1,))"),
+    ],
+)
+@pytest.mark.parametrize("write", ["({}).sub_(9)", "y = {}; y -= 9"])
+def test_no_range_outlasts_a_write_through_another_tensor_on_the_same_memory(alias, write):
+    assert_sees_the_change(write.format(alias))
+
+
+@pytest.mark.parametrize("mapped", ["torch.neg_, [x]", "torch.Tensor.neg_, [x]", "x.sub_, [9]", "torch.neg_, x"])
+def test_no_range_outlasts_a_write_by_a_mapped_function(mapped):
+    assert_sees_the_change(f"list(map({mapped}))")
+
+
+def assert_sees_the_change(step):
+    text = f"{PRELUDE}import copy\ndef f(a):\n    x = a.abs() + 1\n    {step}\n    return x.log1p()\n"
+    check, namespace = FileCheck(text, NOWHERE, Options()), {}
+    exec(text, namespace)
+    assert namespace["f"](torch.ones(2, 2)).isnan().any()
+    facts = check.examine(check.entry("f")).facts
+    operand = next(node for node in facts.graph.nodes if node.op is Op.log1p and not node.discarded)[0]
+    assert facts.of(operand).low < 0

@@ -119,8 +119,8 @@ class _Composer:
         self.around = guard.get("around") or self.around
         return route.get("value") or name
 
-    def hazard(self):
-        """Add the hazard's statements. Returns its last expression."""
+    def hazard(self, terms):
+        """Add the hazard's statements. Returns its last expression, to which `terms` will be added."""
         self.draft.define_all(self.part("hazard"))
         dangers = [danger for danger, _ in sites(self.formula)] if self.choices["guard"] != "none" else []
         guarded = dangers[0 if self.choices["site"] == "innermost" else -1] if dangers else None
@@ -136,7 +136,7 @@ class _Composer:
             guard=self.guard,
         )
         last = self.around.replace("$out", operand(speller.spell(self.formula)))
-        self.add_between(between, speller.names, last)
+        self.add_between(between, speller.names, " + ".join([last, *terms]))
         return ast.parse(last, mode="eval").body
 
     def add_between(self, between, steps, last):
@@ -157,7 +157,7 @@ class _Composer:
 
     def hazard_and_consumer(self, terms):
         """The code from the hazard's first step to the end of the function."""
-        last = self.hazard()
+        last = self.hazard(terms)
         if terms:
             last = ast.parse(" + ".join([operand(last), *terms]), mode="eval").body
         context, consumer = self.part("context"), self.part("consumer")
