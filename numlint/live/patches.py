@@ -12,14 +12,15 @@ Function = Callable[..., Any]
 Wrap = Callable[[Function], Function]
 
 _lock = threading.RLock()
-_patched: dict[tuple[object, str], tuple[Function, list[Wrap]]] = {}  # the original, and what is around it
+# The original, which is None if it is inherited, and what is around it.
+_patched: dict[tuple[object, str], tuple[Function | None, list[Wrap]]] = {}
 
 
 @contextmanager
 def wrapping(owner: object, name: str, wrap: Wrap) -> Iterator[None]:
     """Inside the block, `owner.name` is `wrap(what it was)`."""
     with _lock:
-        _, wraps = _patched.setdefault((owner, name), (vars(owner)[name], []))
+        _, wraps = _patched.setdefault((owner, name), (vars(owner).get(name), []))
         wraps.append(wrap)
         _install(owner, name)
     try:
@@ -31,9 +32,13 @@ def wrapping(owner: object, name: str, wrap: Wrap) -> Iterator[None]:
 
 
 def _install(owner: object, name: str) -> None:
-    function, wraps = _patched[owner, name]
-    for wrap in dict.fromkeys(wraps):
-        function = functools.wraps(function)(wrap(function))
-    setattr(owner, name, function)
+    original, wraps = _patched[owner, name]
     if not wraps:
         del _patched[owner, name]
+    if original is None and name in vars(owner):
+        delattr(owner, name)
+    if original is not None or wraps:
+        function = original or getattr(owner, name)
+        for wrap in dict.fromkeys(wraps):
+            function = functools.wraps(function)(wrap(function))
+        setattr(owner, name, function)

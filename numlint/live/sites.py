@@ -106,8 +106,22 @@ def _installed_in(folder: str) -> frozenset[str]:
     return frozenset(row[0] for record in records for row in csv.reader(record.splitlines()) if row)
 
 
+_Stack = tuple[tuple[Position, ...], Position | None]  # the user's calls, the innermost first, and the library's
+
+
+class _ModuleCall:
+    """A call of a module that is under way. The stack above it stands still, so it is read at most once."""
+
+    __slots__ = ("above", "frame", "modules", "outer")
+
+    def __init__(self, modules: Modules, outer: _ModuleCall | None, frame: int) -> None:
+        self.modules, self.outer = modules, outer
+        self.frame = frame  # its id, since the frame holds this object
+        self.above: _Stack | None = None
+
+
 class _Running(threading.local):
-    modules: Modules = None
+    call = _ModuleCall(None, None, 0)
 
 
 _owners = _Owners()
@@ -139,13 +153,13 @@ def following_modules(
                 return call(module, *args, **kwargs)
             if on_call is not None and threading.get_ident() == thread:
                 on_call(module)
-            outer = _running.modules
-            _running.modules = (weakref.ref(module), outer)
+            outer = _running.call
+            _running.call = _ModuleCall((weakref.ref(module), outer.modules), outer, id(sys._getframe()))
             try:
                 output = call(module, *args, **kwargs)
             finally:
-                _running.modules = outer
-            if outer is None and on_output is not None and threading.get_ident() == thread:
+                _running.call = outer
+            if outer.modules is None and on_output is not None and threading.get_ident() == thread:
                 on_output(ModelCall(module, args, kwargs, output))
             return output
 
@@ -156,8 +170,17 @@ def following_modules(
 
 def _site_at(frame: FrameType | None, operator: Operator | None) -> RunSite:
     """The site of the code that runs in `frame`. With none of the user's code on the stack, a library's stands in."""
+    call = _running.call
+    users, library = _stack_from(frame, call)
+    if not users:
+        return RunSite(library, None, call.modules, operator)
+    return RunSite(users[0], library, call.modules, operator, None, False, users[1:])
+
+
+def _stack_from(frame: FrameType | None, call: _ModuleCall) -> _Stack:
+    """The user's frames from `frame` outwards, and the innermost frame of a library that lies inside all of them."""
+    users: list[Position] = []
     library = None
-    users = []
     while frame is not None:
         code = frame.f_code
         if owner := _owners[code.co_filename]:
@@ -167,10 +190,11 @@ def _site_at(frame: FrameType | None, operator: Operator | None) -> RunSite:
                 break
             elif not (library or users):
                 library = code, frame.f_lasti
+        elif id(frame) == call.frame and call.outer is not None:
+            call.above = call.above or _stack_from(frame.f_back, call.outer)
+            return ((*users, *call.above[0]), library) if users else (call.above[0], library or call.above[1])
         frame = frame.f_back
-    if not users:
-        return RunSite(library, None, _running.modules, operator)
-    return RunSite(users[0], library, _running.modules, operator, None, False, tuple(users[1:]))
+    return tuple(users), library
 
 
 def calling_site() -> RunSite:

@@ -61,6 +61,7 @@ class StepTape:
         self._borrowed: set[StorageCell] = set()  # sources that are the user's own storage, not a copy
         self._written: list[tuple[weakref.ref[UntypedStorage], torch.dtype]] = []  # outside backward passes
         self._unweighed_bytes = 0
+        self.made_bytes = 0  # of all results outside backward passes, whether or not they are still in use
 
     def past_of(self, cell: StorageCell) -> Past:
         """How the storage came by what it held when this step began."""
@@ -139,6 +140,7 @@ class StepTape:
         storage._numlint_cell = cell = StorageCell(self._step, "earlier", site)
         if site.node is None:
             self._written.append((weakref.ref(storage), tensor.dtype))
+            self.made_bytes += storage.nbytes()
         return cell
 
     def _borrow(self, tensor: Tensor, kind: OriginKind, site: RunSite) -> StorageCell | None:
@@ -211,7 +213,12 @@ def _copy(storage: UntypedStorage) -> UntypedStorage:
 
 
 def _generator(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Generator | None:
+    device = kwargs.get("device")
     for value in (*args, *kwargs.values()):
-        if isinstance(value, torch.Generator):
+        if type(value) in _SCALARS:
+            continue
+        if isinstance(value, Tensor):
+            device = device or value.device
+        elif isinstance(value, torch.Generator):
             return value
-    return default_generator(torch.device(kwargs.get("device") or next((t.device for t in tensors_in(args)), "cpu")))
+    return default_generator(device or torch.device("cpu"))

@@ -36,6 +36,17 @@ class BadTensor(NamedTuple):
     sink: HarmSink
 
 
+class BackwardCall(NamedTuple):
+    """A call of autograd's engine that is about to be made."""
+
+    run: Function
+    roots: Sequence[Any]
+    args: tuple[Any, ...]  # the roots' gradients, `retain_graph`, `create_graph` and `inputs`
+    kwargs: dict[str, Any]
+    nodes: set[Node]
+    leaves: list[Tensor]
+
+
 class BackwardPass(NamedTuple):
     """What one backward pass left. Its numbers include the loss scale."""
 
@@ -72,6 +83,10 @@ class TrainingObserver(Observer):
 
     def before_backward(self) -> None:
         """A backward pass is about to start."""
+
+    def run_unobserved(self, call: BackwardCall) -> BackwardPass | None:
+        """What a healthy pass left, if it could be run out of sight. None if it is still to be run."""
+        return None
 
     def after_model(self, call: ModelCall) -> None:
         """An outermost module has returned."""
@@ -182,6 +197,7 @@ class TrainingObserver(Observer):
             nested = torch._C._current_autograd_node() is not None  # as a reentrant checkpoint's is
             if not (nested or (self.on_own_thread and not self.aside)):
                 return run(roots, *args, **kwargs)
+            call = done = result = None
             with ExitStack() as stack:
                 with self.contained():
                     if not nested:
@@ -191,14 +207,19 @@ class TrainingObserver(Observer):
                     with unobserved():
                         nodes = nodes_below(tensors_in(roots))
                     self._leaves += leaves_of(nodes)
-                    stack.enter_context(usual_rounding(nodes, self))
-                result = run(roots, *args, **kwargs)
+                    call = BackwardCall(run, roots, args, kwargs, nodes, self._leaves)
+                if call and not nested:
+                    done = self.run_unobserved(call)
+                if done is None:
+                    with self.contained():
+                        stack.enter_context(usual_rounding(call.nodes if call else (), self))
+                    result = run(roots, *args, **kwargs)
                 leaves = self._leaves
             # Inside torch.func, tensors are wrappers with no values of their own.
             if not nested and torch._C._functorch.peek_interpreter_stack() is None:
                 with self.contained():
                     accumulated = leaves if kwargs.get("accumulate_grad") else None
-                    self.after_backward(_measured(roots, accumulated, result, graph_kept=bool(args[1])))
+                    self.after_backward(done or measured(roots, accumulated, result, graph_kept=bool(args[1])))
                     if self.meter is not None:
                         self.meter.end("backward pass")
             return result
@@ -218,7 +239,7 @@ class TrainingObserver(Observer):
         self.before_backward()
 
 
-def _measured(roots: Sequence[Any], leaves: list[Tensor] | None, result: Any, graph_kept: bool) -> BackwardPass:
+def measured(roots: Sequence[Any], leaves: list[Tensor] | None, result: Any, graph_kept: bool) -> BackwardPass:
     """The gradients are in `leaves` if they were accumulated, or else in `result`."""
     with unobserved():
         owned: list[tuple[Tensor | None, Tensor | None]]

@@ -4,6 +4,7 @@ import sys
 import textwrap
 
 import pytest
+from torch.utils.hooks import RemovableHandle
 
 from numlint.live.run import main
 
@@ -24,6 +25,12 @@ data = torch.randn(8, 6, 4, device=device)
 def no_lapse_is_forgiven(monkeypatch):
     """A failure of numlint's own bookkeeping, which a user's program never feels, fails the test."""
     monkeypatch.setenv("NUMLINT_DEBUG", "1")
+
+
+@pytest.fixture(autouse=True)
+def no_hook_so_far(monkeypatch):
+    """As in a new process. After any hook, `run` would never take its shortcut again."""
+    monkeypatch.setattr(RemovableHandle, "next_id", 0)
 
 
 @pytest.fixture

@@ -21,8 +21,8 @@ from .support import blamed, exactly, first_finding
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch calls many of these features prototypes, or deprecated
 
 
-def supervised():
-    options = JobOptions(save_replay="never written", margins=True)
+def supervised(margins=True):
+    options = JobOptions(save_replay="never written", margins=margins)
     return Supervisor(options, Logbook(options))
 
 
@@ -35,11 +35,13 @@ def outcome(program):
 def test_a_working_program_gives_the_same_bits(name, capsys):
     if name.startswith("jit") and not hasattr(torch.jit, "trace"):
         pytest.skip("this torch has no TorchScript")
+    with supervised(margins=False):
+        under_run = outcome(PROGRAMS[name])
     with numlint.watch() as watched:
         under_watch = outcome(PROGRAMS[name])
     with supervised():
-        under_run = outcome(PROGRAMS[name])
-    assert under_watch == under_run == outcome(PROGRAMS[name])
+        with_margins = outcome(PROGRAMS[name])
+    assert under_watch == under_run == with_margins == outcome(PROGRAMS[name])
     assert watched.findings == []
     assert "numlint" not in capsys.readouterr().err
     assert torch._C._len_torch_dispatch_stack() == 0

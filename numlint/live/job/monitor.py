@@ -18,6 +18,7 @@ from torch._C import DisableTorchFunction, _DisableTorchDispatch
 from numlint.live.aten import Operator, tensors_in
 from numlint.live.job.history import History
 from numlint.live.job.logbook import Logbook
+from numlint.live.job.shortcut import MOST_KEPT_BYTES, Shortcut
 from numlint.live.nesting import named_leaves
 from numlint.live.origins import HarmSink, NanOrigin
 from numlint.live.rerun import cells_written, replay, sinks_of
@@ -26,7 +27,7 @@ from numlint.live.step_tape import StepTape, TapeEntry, views_read
 from numlint.live.storage_cells import Batch, Held, StorageCell, attach, cell_of
 from numlint.live.tensors import can_be_non_finite, checked_parts, holds_nan, non_finite, norms, unobserved
 from numlint.live.tracker import Harm, OperatorCall, Tracker
-from numlint.live.training import BackwardPass, BadTensor, TrainingObserver
+from numlint.live.training import BackwardCall, BackwardPass, BadTensor, TrainingObserver
 
 if TYPE_CHECKING:
     from numlint.live.job.updates import Update
@@ -57,6 +58,7 @@ class Monitor(TrainingObserver):
         self.report, self.logbook = report, logbook
         self.tape = StepTape(when_full=self.review)
         self.history = History()
+        self.shortcut = Shortcut(self)
         self.first_step = 0  # the number of the first optimizer step that this process sees
         self.last_batch: Batch | None = None
         self.is_examining_pass = False  # the history's last reading is the one that failed
@@ -80,7 +82,7 @@ class Monitor(TrainingObserver):
 
     @contextmanager
     def hooks(self) -> Iterator[None]:
-        with super().hooks(), _skipping_profiler_marks():
+        with super().hooks(), self.shortcut.hooks(), _skipping_profiler_marks():
             yield
 
     def trace(self, failures: Sequence[BadTensor], *, excuse_scaling: bool = True) -> list[Harm] | None:
@@ -104,6 +106,11 @@ class Monitor(TrainingObserver):
 
     def before_backward(self) -> None:
         self.history.clearing.before_backward()
+
+    def run_unobserved(self, call: BackwardCall) -> BackwardPass | None:
+        if self.meter is not None or self.bad_pass or self.tape.made_bytes > MOST_KEPT_BYTES:
+            return None
+        return self.shortcut.take(call)
 
     def after_backward(self, done: BackwardPass) -> None:
         ledger = self.logbook.ledger
@@ -261,6 +268,9 @@ class CloseMonitor(Monitor):
 
     def records(self, optimizer_is_users: bool) -> bool:
         return True
+
+    def run_unobserved(self, call: BackwardCall) -> None:
+        return None
 
     def take_as_input(self, storage: UntypedStorage, site: RunSite) -> StorageCell:
         self._tracker.forget(storage)

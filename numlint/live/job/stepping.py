@@ -42,7 +42,9 @@ class Stepping:
 
     @contextmanager
     def hooks(self) -> Iterator[None]:
-        with register_optimizer_step_pre_hook(self._before), register_optimizer_step_post_hook(self._after):
+        before, after = register_optimizer_step_pre_hook(self._before), register_optimizer_step_post_hook(self._after)
+        self._monitor.shortcut.excuse(before, after)
+        with before, after:
             yield
 
     def _before(
