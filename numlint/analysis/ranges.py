@@ -25,6 +25,7 @@ from numlint.ir.densities import Evaluation, Made
 from numlint.ir.hints import Hint, Role
 from numlint.ir.kinds import (
     CHANGED,
+    IMAGINARY,
     After,
     And,
     Apply,
@@ -50,10 +51,10 @@ from numlint.ir.kinds import (
     Unknown,
 )
 from numlint.ir.node import Node
-from numlint.ops.dtypes import DTYPES, FLOATS, HALVES, NARROW_INTEGERS, casts_to_half, promoted, wrapped
+from numlint.ops.dtypes import DTYPES, FLOATS, HALVES, NARROW_INTEGERS, WHOLE, casts_to_half, promoted, wrapped
 from numlint.ops.layers import LAYERS
 from numlint.ops.operation import Family
-from numlint.ops.table import SHARED_METHODS
+from numlint.ops.table import MAKE_COMPLEX, MAKE_REAL, SHARED_METHODS, Op
 
 Transfer = Callable[["Ranges", Apply], Value]
 
@@ -86,6 +87,8 @@ class Ranges:
             value = _FAMILIES[node.op.family](self, node)
             if value.dtype in NARROW_INTEGERS:
                 value = _wrapped_round(node, value, value.dtype)
+            elif value.is_complex:
+                value = replace(value, low=-inf, high=inf)
         else:
             value = _STRUCTURES.get(type(node), _foreign)(self, node)
         if node.label:
@@ -106,11 +109,12 @@ class Ranges:
     def result(self, node: Node, operands: Sequence[Value], points: Sequence[Point | None] = ()) -> Value:
         """What follows for a table operation from its operands alone. Its family then narrows the range."""
         op = node.traits
-        kind, origin, has_gradient, empty = Kind.NUMBER, Origin.FIXED, False, None
+        kind, origin, has_gradient, empty, is_complex = Kind.NUMBER, Origin.FIXED, False, None, False
         dtype, is_scalar = _common_dtype(operands)
         for operand in operands:
             kind, origin = max(kind, operand.kind), max(origin, operand.origin)
             has_gradient, empty = has_gradient or operand.has_gradient, empty or operand.empty
+            is_complex = is_complex or operand.is_complex
         namespace = node.namespace
         if namespace == "math":
             kind, dtype, has_gradient = Kind.NUMBER, None, False
@@ -123,7 +127,11 @@ class Ranges:
             dtype = self._dtype(node, op.dtype, dtype)
         has_gradient = has_gradient and not node.context.no_grad and dtype in FLOATS
         is_scalar = is_scalar and op.family in _ELEMENTWISE
-        return Value(op.low, op.high, pruned(points), kind, dtype, origin, has_gradient, "", empty, is_scalar)
+        if is_complex or op in MAKE_COMPLEX:
+            is_complex = _gives_complex(node, dtype)
+        return Value(
+            op.low, op.high, pruned(points), kind, dtype, origin, has_gradient, "", empty, is_scalar, is_complex
+        )
 
     def _dtype(self, node: Node, rule: str | None, operands: str | None) -> str:
         if node.spelling.startswith("float_power"):
@@ -167,6 +175,7 @@ class Ranges:
             any(value.has_gradient for value in values),
             values[0].form if len({value.form for value in values}) == 1 else "",
             next((value.empty for value in values if value.empty), None),
+            is_complex=any(value.is_complex for value in values),
         )
 
 
@@ -203,6 +212,13 @@ def _common_dtype(operands: Sequence[Value]) -> tuple[str | None, bool]:
     return without if changes_category else with_dimensions, False
 
 
+def _gives_complex(node: Node, dtype: str | None) -> bool:
+    """For an operation that makes complex numbers or is given some: whether its result is complex."""
+    if node.op is Op.stft:  # or else it has a last axis for the two parts
+        return "return_complex" in node.named and node.named["return_complex"].literal() is True
+    return node.op not in MAKE_REAL and dtype not in WHOLE and node.traits.family is not Family.SIZE
+
+
 def _wrapped_round(node: Node, value: Value, dtype: str) -> Value:
     low, high = NARROW_INTEGERS[dtype]
     if low <= value.low and value.high <= high:
@@ -220,8 +236,10 @@ def _leaf(ranges: Ranges, node: Node) -> Value:
 
 
 def _unknown(ranges: Ranges, node: Unknown) -> Value:
-    """A tensor that was changed in a way that cannot be followed still has its precision."""
+    """What is assumed of it. A tensor that was changed in a way that cannot be followed still has its precision."""
     value = _leaf(ranges, node)
+    if node.called == IMAGINARY:
+        return replace(value, is_complex=True)
     if node.called == CHANGED and node.raw and (earlier := ranges.of(node.raw[0]).dtype) in FLOATS:
         return replace(value, dtype=earlier)
     return value

@@ -137,6 +137,7 @@ class Value:
     form: Form = ""
     empty: Point | None = None  # the event that leaves it without elements
     is_scalar: bool = False  # a tensor that is known to have no dimensions
+    is_complex: bool = False  # the code shows that it is, and so it has no range
 
     @property
     def constant(self) -> float | None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from numlint.project.outline import Block
 
 EXCEPTION = "an exception"  # what the `Unknown` test is called that is true if a statement raised
+IMAGINARY = "an imaginary number"  # what the `Unknown` for a literal such as `1j` is called
 CHANGED = "a change in place"  # what an `Unknown` is called that was written to in a way that cannot be followed
 LOOP_CHECK = "a check in a loop"  # what the `Unknown` test is called that is true if a loop did not raise
 _CONSUMING = ("next", "pop", "popleft", "popitem")  # Python's own ways to get another item on each call

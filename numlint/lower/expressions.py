@@ -12,6 +12,7 @@ import libcst as cst
 
 from numlint.ir.constants import truth
 from numlint.ir.kinds import (
+    IMAGINARY,
     And,
     Apply,
     Bounds,
@@ -70,7 +71,7 @@ def lower(b: Builder, expression: cst.CSTNode) -> Node:
     handler = _HANDLERS.get(type(expression))
     if handler is not None:
         return handler(b, expression)
-    return b.unknown(expression, [] if isinstance(expression, cst.Imaginary) else list(b.frame.variables.values()))
+    return b.unknown(expression, list(b.frame.variables.values()))
 
 
 def binary(b: Builder, symbol: cst.CSTNode, left: Node, right: Node, syntax: cst.CSTNode) -> Node:
@@ -318,6 +319,7 @@ _HANDLERS: dict[type, Callable[[Builder, Any], Node]] = {
     cst.Await: lambda b, e: lower(b, e.expression),
     cst.Integer: _number,
     cst.Float: _number,
+    cst.Imaginary: lambda b, e: b.unknown(e, what=IMAGINARY),
     cst.SimpleString: _string,
     cst.ConcatenatedString: lambda b, e: b.add(Builtin(function=Py.FORMAT), e),
     cst.FormattedString: _formatted,

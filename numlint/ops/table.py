@@ -695,6 +695,15 @@ CONVOLUTIONS, DROPOUTS, POOLS = _named("conv"), _named("dropout"), _named("avg_p
 FILLED, RANDOM, UNWRITTEN = _named("full"), _named("rand"), _named("empty")  # ways to make a tensor
 LOGARITHMS = tuple(entry for entry in OPERATIONS.values() if entry.is_logarithm)
 LOSSES = tuple(entry for entry in OPERATIONS.values() if entry.is_loss)
+MAKE_COMPLEX = frozenset(
+    {Op.fft, Op.fft2, Op.fftn, Op.ifft, Op.ifft2, Op.ifftn, Op.rfft, Op.rfft2, Op.rfftn, Op.stft}
+    | {Op.complex, Op.polar, Op.view_as_complex, Op.eig, Op.eigvals}
+)
+MAKE_REAL = frozenset(  # of complex operands
+    {Op.abs, Op.real, Op.imag, Op.angle, Op.view_as_real, Op.irfft, Op.irfft2, Op.irfftn}
+    | {Op.norm, Op.vector_norm, Op.matrix_norm, Op.dist, Op.var, Op.std, Op.svdvals, Op.eigvalsh}
+    | {Op.half, Op.bfloat16, Op.float, Op.double}
+)
 ACTIVATIONS = (Op.gelu, Op.silu, Op.mish, Op.leaky_relu, Op.hardswish)  # those that are near `relu`
 _BY_SPELLING = {spelling: entry for entry in OPERATIONS.values() for spelling in entry.spellings}
 

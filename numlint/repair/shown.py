@@ -11,6 +11,7 @@ from numlint.analysis.relations import family
 from numlint.ir.control import conditions
 from numlint.ir.graph import upstream
 from numlint.ir.kinds import (
+    IMAGINARY,
     Apply,
     Branch,
     Checked,
@@ -28,7 +29,7 @@ from numlint.ir.kinds import (
 from numlint.ir.node import Node
 from numlint.ops.dtypes import DTYPES, FLOATS, INTEGERS
 from numlint.ops.operation import Family
-from numlint.ops.table import SHARED_METHODS, Op
+from numlint.ops.table import MAKE_COMPLEX, MAKE_REAL, SHARED_METHODS, Op
 from numlint.project.bindings import bindings_of
 
 _TENSOR = re.compile(r"""["']?(Optional\[)?(?P<name>(\w+\.)?(?P<kind>\w*)Tensor)\]?( \| None)?["']?""")
@@ -70,19 +71,6 @@ _KEEP_DTYPE = frozenset(
         Family.NORM,
         Family.SPREAD,
     }
-)
-_MAKE_COMPLEX = re.compile(r"i?r?fft[2n]?|stft|complex|polar|view_as_complex|eig|eigvals")
-_MAKE_REAL = (
-    Op.abs,
-    Op.real,
-    Op.imag,
-    Op.angle,
-    Op.view_as_real,
-    Op.norm,
-    Op.vector_norm,
-    Op.irfft,
-    Op.irfft2,
-    Op.irfftn,
 )
 
 
@@ -259,9 +247,9 @@ def is_count(node: Node) -> bool:
 
 def may_be_complex(node: Node) -> bool:
     """Whether the code plainly makes complex numbers on the way to this value."""
-    for step in upstream(node, stop=lambda step: step.op in _MAKE_REAL or isinstance(step, Unknown), most=40):
+    for step in upstream(node, stop=lambda step: step.op in MAKE_REAL or isinstance(step, Unknown), most=40):
         is_named = isinstance(step, Name) and step.dotted.startswith(("torch.complex", "torch.cfloat", "torch.cdouble"))
-        if is_named or (step.op not in _MAKE_REAL and _MAKE_COMPLEX.fullmatch(step.traits.name)):
+        if is_named or step.op in MAKE_COMPLEX or step.called == IMAGINARY:
             return True
     return False
 

@@ -374,3 +374,21 @@ def assert_sees_the_change(step):
     facts = check.examine(check.entry("f")).facts
     operand = next(node for node in facts.graph.nodes if node.op is Op.log1p and not node.discarded)[0]
     assert facts.of(operand).low < 0
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "made", ["a * (1 + 0.5j)", "torch.fft.fft(a)", "torch.polar(a.abs(), a)", "torch.complex(a, a * 2)[1:].T"]
+)
+@pytest.mark.parametrize(
+    "use", ["z.sigmoid().abs()", "z.sigmoid().log().float()", "(z**2).sum(0).double()", "z.cos().abs()"]
+)
+def test_a_complex_value_does_not_get_the_range_of_a_real_one(made, use):
+    text = f"{PRELUDE}def f(a):\n    z = {made}\n    return {use}\n"
+    check, namespace = FileCheck(text, NOWHERE, Options()), {}
+    exec(text, namespace)
+    facts = check.examiner.facts_of(check.file, check.entry("f"))
+    predicted = facts.of(next(node for node in facts.graph.nodes if isinstance(node, Sink))[0])
+    results = namespace["f"](torch.linspace(-6, 7, 64).view(8, 8))
+    assert predicted.low <= results.min() <= results.max() <= predicted.high
+    assert predicted.low == 0 or "abs" not in use
