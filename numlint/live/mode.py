@@ -32,6 +32,7 @@ class Observer(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.lapses = 0  # failures of numlint's own bookkeeping
         self.first_lapse = ""
+        self.has_met_a_subclass = False  # with a `__torch_dispatch__` of its own
         self._paused_above: int | None = None  # how many modes lay under it
 
     def run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -99,6 +100,7 @@ class Observer(TorchDispatchMode):
                 return func(*args, **(kwargs or {}))
         if types and any(kind not in PLAIN_TYPES for kind in types):
             # A subclass such as DTensor comes back as operations on what it wraps. A fake tensor has no values.
+            self.has_met_a_subclass = True
             wraps = any(hasattr(kind, "__tensor_flatten__") for kind in types)
             return NotImplemented if wraps else func(*args, **(kwargs or {}))
         try:

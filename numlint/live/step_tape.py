@@ -61,6 +61,7 @@ class StepTape:
         self._borrowed: set[StorageCell] = set()  # sources that are the user's own storage, not a copy
         self._written: list[tuple[weakref.ref[UntypedStorage], torch.dtype]] = []  # outside backward passes
         self._unweighed_bytes = 0
+        self.first_node = torch._C._autograd._get_sequence_nr()  # the number of the next that autograd makes
         self.made_bytes = 0  # of all results outside backward passes, whether or not they are still in use
 
     def past_of(self, cell: StorageCell) -> Past:

@@ -10,13 +10,13 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
-from numlint.live.job import monitor
+from numlint.live.job import shortcut
 from numlint.live.job.logbook import Logbook
 from numlint.live.job.options import JobOptions
 from numlint.live.job.supervisor import Supervisor
 
 from ..analysis import torch_api
-from .support import DEVICES, exactly, first_finding
+from .support import DEVICES, exactly, first_finding, marked
 
 
 @contextmanager
@@ -60,10 +60,69 @@ def test_a_bad_pass_is_run_again_in_sight(device, capsys):
 
 
 def test_a_large_pass_is_recorded(monkeypatch):
-    monkeypatch.setattr(monitor, "MOST_KEPT_BYTES", 1000)
+    monkeypatch.setattr(shortcut, "_MOST_KEPT_BYTES", 1000)
     with recorded_nodes() as nodes:
         torch.ones(1000, requires_grad=True).sin().sum().backward()
     assert "SinBackward0" in nodes
+
+
+def test_a_graph_from_before_the_last_pass_is_of_unknown_size():
+    with recorded_nodes() as nodes:
+        fake = torch.ones(2, requires_grad=True).sin()
+        (fake.detach() * torch.ones(2, requires_grad=True)).sum().backward()
+        fake.sum().backward()
+    assert nodes >= {"SinBackward0"} and "MulBackward0" not in nodes
+
+
+@pytest.mark.parametrize("change", [lambda layer: layer.requires_grad_(False), nn.Module.double])
+def test_the_graph_is_freed_whatever_became_of_its_leaves(change):
+    layer = nn.Linear(2, 2)
+    with recorded_nodes():
+        loss = layer(torch.ones(2, requires_grad=True)).sin().sum()
+        change(layer)
+        loss.backward()
+        with pytest.raises(RuntimeError, match="a second time"):
+            loss.backward()
+
+
+def test_a_nan_that_is_made_of_a_gradient_is_traced_to_its_pass(findings, script):
+    body = """
+        shift = torch.ones(6, 4, requires_grad=True)
+        model(0 * shift + data[0]).sum().backward()  # source
+        attack = shift.grad / shift.grad.norm(dim=1, keepdim=True)  # blame
+        model(data[0] + attack).sum().backward()
+    """
+    [finding] = findings(script(body), "cpu")
+    assert marked(finding)
+    assert any(marked(note, "# source") for note in finding["notes"])
+
+
+class Loud(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+        cls.heard.append(operator.name())
+        with torch._C._DisableTorchDispatch():
+            return operator(*args, **(kwargs or {}))
+
+
+def with_a_subclass(x, heard):
+    Loud.heard = heard
+    return x * torch.Tensor._make_subclass(Loud, torch.ones(2))
+
+
+def with_hooks_on_one_saved_tensor(x, heard):
+    result = x.sin()
+    result.grad_fn._raw_saved_self.register_hooks(torch.Tensor.detach, lambda saved: heard.append(1) or saved)
+    return result
+
+
+def retained_as_an_input(x, heard):
+    result = x * 2
+    result.sum().backward(inputs=[result], retain_graph=True)
+    heard.append(result)
+    return result
 
 
 class Noisy(torch.autograd.Function):
@@ -131,7 +190,8 @@ LISTENERS = {
     "accumulator hook": hooked(lambda _, result, hook: result.grad_fn.next_functions[0][0].register_hook(hook)),
     "function": lambda x, heard: Noisy.apply(x, heard, False),
     **{each.__name__: each for each in (with_saved_hooks, in_a_checkpoint, with_a_module_hook, in_place_on_a_view)},
-    **{each.__name__: each for each in (retained, accumulated)},
+    **{each.__name__: each for each in (retained, retained_as_an_input, accumulated)},
+    **{each.__name__: each for each in (with_a_subclass, with_hooks_on_one_saved_tensor)},
 }
 
 

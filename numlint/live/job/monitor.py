@@ -18,7 +18,7 @@ from torch._C import DisableTorchFunction, _DisableTorchDispatch
 from numlint.live.aten import Operator, tensors_in
 from numlint.live.job.history import History
 from numlint.live.job.logbook import Logbook
-from numlint.live.job.shortcut import MOST_KEPT_BYTES, Shortcut
+from numlint.live.job.shortcut import Shortcut
 from numlint.live.nesting import named_leaves
 from numlint.live.origins import HarmSink, NanOrigin
 from numlint.live.rerun import cells_written, replay, sinks_of
@@ -58,7 +58,7 @@ class Monitor(TrainingObserver):
         self.report, self.logbook = report, logbook
         self.tape = StepTape(when_full=self.review)
         self.history = History()
-        self.shortcut = Shortcut(self)
+        self.shortcut = Shortcut(self, self.tape)
         self.first_step = 0  # the number of the first optimizer step that this process sees
         self.last_batch: Batch | None = None
         self.is_examining_pass = False  # the history's last reading is the one that failed
@@ -108,9 +108,7 @@ class Monitor(TrainingObserver):
         self.history.clearing.before_backward()
 
     def run_unobserved(self, call: BackwardCall) -> BackwardPass | None:
-        if self.meter is not None or self.bad_pass or self.tape.made_bytes > MOST_KEPT_BYTES:
-            return None
-        return self.shortcut.take(call)
+        return self.shortcut.take(call, is_wanted=self.meter is None and not self.bad_pass)
 
     def after_backward(self, done: BackwardPass) -> None:
         ledger = self.logbook.ledger
