@@ -3,6 +3,7 @@ from collections.abc import Iterator
 
 from numlint.rule import (
     LEGAL_MAGNITUDE,
+    Branch,
     Claim,
     Editor,
     Facts,
@@ -12,7 +13,6 @@ from numlint.rule import (
     Hazard,
     Hint,
     Hit,
-    Kind,
     Node,
     Op,
     Point,
@@ -25,6 +25,7 @@ from numlint.rule import (
     event,
     explain,
     family,
+    is_a_tempered_cosine,
     onward,
     operations_with,
     relations,
@@ -35,7 +36,6 @@ from numlint.rule import (
 # Just short of the overflow, with some room left to compute with the result.
 _CEILING, _CEILINGS = "75.0", {"float16": "10.0", "float64": "700.0"}
 
-_LARGEST_COSINE = 1.1  # with room for rounding
 
 _SCALED = {Op.i0: "i0e", Op.i1: "i1e"}
 
@@ -86,20 +86,15 @@ def _shown_by_formula(facts: Facts, node: Node) -> str:
     """The event that the code around the operation shows; empty if there is none."""
     if _is_log_cosh(node):
         return "is an error that nothing bounds"
-    is_raw = _is_normalised(node) and not _is_shifted(node[0]) and not _is_a_tempered_cosine(facts, node[0])
+    is_raw = _is_normalised(node) and not _is_shifted(node[0]) and not is_a_tempered_cosine(facts.ranges, node[0])
     return "is not shifted by its maximum" if is_raw else ""
-
-
-def _is_a_tempered_cosine(facts: Facts, scores: Node) -> bool:
-    """Whether these are cosines over a setting. In float32 that overflows only below 0.012, which few settings are."""
-    if scores.op is not Op.div or facts.of(scores).dtype == "float16":
-        return False
-    return facts.of(scores[0]).high < _LARGEST_COSINE and facts.of(scores[1]).kind is Kind.NUMBER
 
 
 def _is_shifted(scores: Node) -> bool:
     """Whether a maximum has been subtracted, perhaps before a temperature was applied."""
     scores = base(scores)
+    if isinstance(scores, Branch):
+        return all(not isinstance(base(option), Branch) and _is_shifted(option) for option in scores.args[1:])
     terms = map(base, scores.args) if scores.op in (Op.mul, Op.div) else [scores]
     return any(term.op is Op.sub and relations.shift(term) == "max" for term in terms)
 

@@ -86,7 +86,7 @@ def _absorbing(node: Node, op: Operation, left: Value, right: Value) -> Iterator
             elif (op is Op.mul or position == 0) and (
                 point.value == 0 or (is_large and other.low >= 0 and other.high > 1)
             ):
-                if op is Op.div and any(p.value == 0 and p.events == point.events for p in other.points):
+                if op is Op.div and any(p.value == 0 and p.events and p.events <= point.events for p in other.points):
                     continue  # 0/0, which is the division's own finding
                 # Multiplying by a fixed pattern can remove the elements that kept a row from being all zero.
                 clears = other.origin is Origin.FIXED and other.dtype == "bool"

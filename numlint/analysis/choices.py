@@ -60,6 +60,8 @@ def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
         return decisive if decisive in found else next(iter(found), None)
     if isinstance(test, Checked):
         return outcome(ranges, test.raw[0], point)
+    if isinstance(test, In) and _is_equal_nowhere(point, test):
+        return False
     if isinstance(test, In) and (sought := ranges.of(test.raw[0]).constant) is not None:
         held = (other for other in ranges.of(test.raw[1]).points if not other.events.isdisjoint(point.events))
         return next((other.value == sought for other in held), None)
@@ -75,6 +77,14 @@ def outcome(ranges: Ranges, test: Node, point: Point) -> bool | None:
     related = [other for other in ranges.of(test).points if not other.events.isdisjoint(point.events)]
     closest = max(related, key=lambda other: other.events <= point.events, default=None)
     return None if closest is None else bool(closest.value)
+
+
+def _is_equal_nowhere(point: Point, membership: Node) -> bool:
+    """For `item in tensor`: whether the point's event is that `tensor == item` holds nowhere."""
+    source = point.source
+    if source.node.op not in (Op.eq, Op.ne) or source.value != (source.node.op is Op.ne):
+        return False
+    return {*map(Node.identity, source.node.operands)} == {*map(Node.identity, membership.operands)}
 
 
 def _are_equal_in(point: Point, comparison: Node) -> bool:
@@ -159,9 +169,10 @@ def _masked(ranges: Ranges, node: Node, mask: Node, where_set: Node, elsewhere: 
             if math.isfinite(filled):
                 # Clearing what falls below a threshold is not meant to clear everything.
                 taken = [point for point in taken if point.source.node.op not in _THRESHOLDS]
-            points += [p.moved(node, filled) for p in taken] or [
+            fills = [p.moved(node, filled) for p in taken] or [
                 fill.moved(node, filled, partial=True) if math.isfinite(filled) else event(node, filled, partial=True)
             ]
+            points += [replace(point, choices=point.choices | fill.choices) for point in fills]
         # Filling in a non-zero number is how authors guard a zero, even where the mask's link to it is out of view.
         guard = other.typical
         is_guarded = (

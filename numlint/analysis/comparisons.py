@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
 
 
+_ORDERS = (Op.lt, Op.le, Op.gt, Op.ge)
 _OPPOSITE_TESTS = {Op.ne: Op.eq, Op.ge: Op.lt, Op.le: Op.gt}
 
 
@@ -28,7 +30,7 @@ def _comparison(ranges: Ranges, node: Apply) -> Value:
     value, test = ranges.result(node, [left, right]), node.op.function
     assert test is not None
     points = list(pairs(node, left, right, test, None))
-    if node.op in (Op.lt, Op.le, Op.gt, Op.ge):
+    if node.op in _ORDERS:
         for own, other, order in ((left, right, 1), (right, left, -1)):
             for extreme in own.points if other.typical is None else ():
                 answers = {test(*(extreme.value, end)[::order]) for end in (other.low, other.high)}
@@ -51,7 +53,7 @@ def _comparison(ranges: Ranges, node: Apply) -> Value:
         operands = tuple(operand.identity() for operand in node.operands)
         key = node.graph.number((_OPPOSITE_TESTS.get(node.op, node.op), operands))
         is_inevitable = relations.always_matches_somewhere(node)
-        for outcome in {0.0, 1.0} - decided:
+        for outcome in _possible_outcomes(node, left, right) - decided:
             cause = Cause(Why.EMPTY, node, f"can be {bool(outcome)} everywhere")
             events = frozenset({(key, float(flipped != bool(outcome)))})
             # Where an all-zero operand gives this outcome too, a guard against that one covers both.
@@ -62,8 +64,30 @@ def _comparison(ranges: Ranges, node: Apply) -> Value:
     return value
 
 
+def _possible_outcomes(node: Apply, left: Value, right: Value) -> set[float]:
+    """0 and 1, less the one that the operands' ranges rule out."""
+    test = node.op.function
+    if test is None or node.op not in _ORDERS or left.low > left.high or right.low > right.high:
+        return {0.0, 1.0}
+    return {float(test(left.low, right.high)), float(test(left.high, right.low))}
+
+
 def _is_plain_zero(point: Point) -> bool:
     return point.value == 0 and not point.partial and len(point.events) == 1 and point.cause is None
+
+
+def bounds_set_by(ranges: Ranges, mask: Node, tensor: Node, holds: bool = True) -> Iterator[tuple[bool, float]]:
+    """Each constant that bounds the tensor's elements where the mask is `holds`, after whether it is a floor."""
+    if mask.op is Op.logical_not and ranges.of(mask).dtype == "bool":
+        yield from bounds_set_by(ranges, mask[0], tensor, not holds)
+    elif mask.op is (Op.logical_and if holds else Op.logical_or):
+        for part in mask.args:
+            yield from bounds_set_by(ranges, part, tensor, holds)
+    elif mask.op in _ORDERS and len(mask.raw) == 2:
+        for position, (subject, limit) in enumerate((mask.args, mask.args[::-1])):
+            if subject.identity() == tensor.identity() and (bound := ranges.of(limit).constant) is not None:
+                is_greater = mask.op in (Op.gt, Op.ge)
+                yield (is_greater == holds) == (position == 0), bound
 
 
 def _is_integer(ranges: Ranges, operand: Node) -> bool:

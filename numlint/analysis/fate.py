@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from numlint.analysis import shaping
+from numlint.analysis import rows, shaping
 from numlint.analysis.ranges import Ranges
 from numlint.analysis.relations import base, family, picks_by_content
+from numlint.analysis.values import Point
 from numlint.ir.control import conditions
 from numlint.ir.densities import Evaluation, Made
 from numlint.ir.graph import upstream
@@ -58,7 +59,7 @@ class Fate:
     mask: Node | None = None  # with which the code drops, or tries to drop, some of the result
     kept_if: bool = True  # the mask's value where the result is kept
     is_expected: bool = False  # the code tests the result for NaN or Inf, and does more than raise
-    choices: list[tuple[Node, bool]] = field(default_factory=list)  # tests that must give this for it to be kept
+    is_dropped: bool = False  # its only use is on a branch that the event does not take
 
 
 def is_exit(node: Node) -> bool:
@@ -77,6 +78,8 @@ def carries_value(user: Node, operand: Node) -> bool:
         return user.op in FILLED and user.get("fill_value") is operand
     if kind is Family.OVERWRITE:
         return user[0] is not operand
+    if shaping.is_positions(user):
+        return False
     if kind is Family.CAST or user.traits.name.endswith("_as") or isinstance(user, (GetItem, Checked, After)):
         return user[0] is operand
     if user.op in (Branch, Op.where):
@@ -124,7 +127,7 @@ def passed_through(ranges: Ranges, user: Node, operand: Node, bad: float) -> flo
         math.isnan(bad) and kind in (Family.SUM, Family.MEAN) and user.spelling.startswith("nan")
     ):
         return 0.0
-    if kind is Family.CAST and ranges.of(user).dtype in INTEGERS:
+    if (kind is Family.CAST and ranges.of(user).dtype in INTEGERS) or _is_pythons_int(user):
         return 0.0
     if math.isnan(bad):
         return 0.0 if kind is Family.BOUND and user.spelling in ("fmax", "fmin") else bad
@@ -144,7 +147,12 @@ def passed_through(ranges: Ranges, user: Node, operand: Node, bad: float) -> flo
     return bad
 
 
-def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
+def _is_pythons_int(node: Node) -> bool:
+    return isinstance(node, Builtin) and node.function is Py.INT
+
+
+def fate_of(ranges: Ranges, node: Node, bad: float, point: Point | None = None) -> Fate:
+    """What becomes of the node's bad value. With the `point` that makes it, only on the branches that it takes."""
     fate, pending, seen = Fate(), [(node, bad)], {node}
     while pending:
         current, value = pending.pop()
@@ -153,12 +161,17 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
         for user in onward(current):
             if user in seen or _is_tested_away(ranges, user, current, value):
                 continue
+            if point is not None and _is_not_taken(ranges, user, current, point):
+                fate.is_dropped |= current is node and onward(node) == [user]
+                continue
             seen.add(user)
             if value == -math.inf and _skips_masked_scores(user):
                 fate.enters_softmax, fate.masked_by = True, fate.masked_by or user
             elif is_exit(user):
                 fate.escapes |= not _is_skipped_when_bad(user, seen)
-            elif (isinstance(user, Branch) and _tests_finiteness(user[0], seen)) or _is_read_by_content(user):
+            elif isinstance(user, Branch) and _tests_finiteness(user[0], seen):
+                continue  # unlike `where`, an `if` leaves no gradient to the side that it drops
+            elif _is_read_by_content(user):
                 fate.masked_by = fate.masked_by or user
             elif (mask := mask_of(ranges, user)) is not None and not (
                 isinstance(user, Store) and user[2] is current and isinstance(user[0], Store)
@@ -170,13 +183,19 @@ def fate_of(ranges: Ranges, node: Node, bad: float) -> Fate:
                 fate.is_expected |= family(user) in (Family.REPAIR, Family.SUM, Family.MEAN)
             else:
                 pending.append((user, after))
-                if isinstance(user, Branch) and onward(current) == [user] and current is node:
-                    fate.choices.append((user[0], user[1] is current))
                 factors = [other for other in user.args if other is not current] if user.op is Op.mul else []
                 fate.mask = fate.mask or next(
                     (other for other in factors if family(base(other)) is Family.COMPARISON), None
                 )
     return fate
+
+
+def _is_not_taken(ranges: Ranges, user: Node, operand: Node, point: Point) -> bool:
+    """Whether the point's event rules out the branch on which `user` reads `operand`."""
+    if isinstance(user, Branch) and user[1] is not user[2]:
+        return rows.excludes(ranges, user[0], user[1] is operand, point)
+    links = conditions(user.path, operand.path) if is_exit(user) and user.path is not operand.path else ()
+    return any(not link.is_check and rows.excludes(ranges, link.test, link.holds, point) for link in links)
 
 
 def _skips_masked_scores(user: Node) -> bool:

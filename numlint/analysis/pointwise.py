@@ -12,7 +12,7 @@ from numlint.analysis import relations
 from numlint.analysis.values import Cause, Kind, Origin, Point, Value, Why, event, pruned
 from numlint.ir.graph import upstream
 from numlint.ir.hints import LEGAL_MAGNITUDE
-from numlint.ir.kinds import Apply, GetItem, Unknown
+from numlint.ir.kinds import Apply, Branch, GetItem, Unknown
 from numlint.ir.node import Node
 from numlint.ops import scalar
 from numlint.ops.dtypes import FLOATS, rounded
@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
 
 _MIXING = frozenset({Op.matmul, Op.bmm, Op.cross, Op.einsum, Op.sum, Unknown})
-_LINEAR = (Family.ARITHMETIC, Family.CONTRACTION, Family.VIEW, Family.CAST, GetItem)
+_LINEAR = (Family.ARITHMETIC, Family.CONTRACTION, Family.VIEW, Family.CAST, GetItem, Branch)
 _MOST_TERMS = 10
+_LARGEST_COSINE = 1.1  # with room for rounding
 
 
 def set_range(value: Value, ends: list[float], slack: int = 0) -> None:
@@ -126,9 +127,20 @@ def _underflow(ranges: Ranges, node: Node, source: Value, value: Value, points: 
     )
     if any(step.op is Op.cumsum for step in terms):
         return [event(node, 0.0, Why.SATURATED, "underflows to exactly 0 once the decay has added up", partial=True)]
-    if not ranges.assumptions.admits_rare_events:
+    if not ranges.assumptions.admits_rare_events or _is_bounded_both_ways(ranges, node[0]):
         return []
     return [event(node, 0.0, Why.SATURATED, "underflows to exactly 0 for a very negative input", partial=is_shifted)]
+
+
+def is_a_tempered_cosine(ranges: Ranges, scores: Node) -> bool:
+    """Whether these are cosines over a setting. In float32 their `exp` fails only for one below 0.012."""
+    if scores.op is not Op.div or ranges.of(scores).dtype == "float16":
+        return False
+    return ranges.of(scores[0]).high < _LARGEST_COSINE and ranges.of(scores[1]).kind is Kind.NUMBER
+
+
+def _is_bounded_both_ways(ranges: Ranges, scores: Node) -> bool:
+    return is_a_tempered_cosine(ranges, scores) and ranges.of(scores[0]).low > -_LARGEST_COSINE
 
 
 def _saturation(

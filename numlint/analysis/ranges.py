@@ -58,6 +58,7 @@ from numlint.ops.table import MAKE_COMPLEX, MAKE_REAL, SHARED_METHODS, Op
 
 Transfer = Callable[["Ranges", Apply], Value]
 
+_FROM_OTHER_MEMORY = ("torch.from_numpy", "torch.frombuffer", "torch.from_dlpack")
 _AUTOCAST_INPUTS = (*HALVES, "float32")
 _ELEMENTWISE = frozenset({Family.POINTWISE, Family.EVEN, Family.ARITHMETIC, Family.POWER, Family.BOUND, Family.CAST})
 
@@ -242,6 +243,8 @@ def _unknown(ranges: Ranges, node: Unknown) -> Value:
         return replace(value, is_complex=True)
     if node.called == CHANGED and node.raw and (earlier := ranges.of(node.raw[0]).dtype) in FLOATS:
         return replace(value, dtype=earlier)
+    if node.called != CHANGED and (node.context.no_grad or node.called in _FROM_OTHER_MEMORY):
+        return replace(value, has_gradient=False)
     return value
 
 

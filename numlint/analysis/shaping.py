@@ -7,7 +7,7 @@ from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
 
-from numlint.analysis import counting, pointwise, reductions, stock_values, tables
+from numlint.analysis import comparisons, counting, pointwise, reductions, stock_values, tables
 from numlint.analysis.relations import family, picks_by_content
 from numlint.analysis.values import NOTHING_SELECTED, Kind, Origin, Point, Value, Why, event, pruned
 from numlint.ir.hints import Hint, Role
@@ -31,6 +31,8 @@ from numlint.ops.table import DROPOUTS, FILLED, RANDOM, Op
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
+
+_WITH_POSITIONS = (Op.max, Op.min, Op.sort, Op.topk, Op.median, Op.kthvalue)
 
 
 def _like(ranges: Ranges, node: Node, source: Value) -> Value:
@@ -144,6 +146,11 @@ def _walked_by(variable: Node) -> Node | None:
     return walker[0] if _is_a_walker(walker, Py.ENUMERATE) and position else None
 
 
+def is_positions(node: Node) -> bool:
+    """Whether it is the indices that `max`, `sort` or their like give beside the values."""
+    return isinstance(node, GetItem) and node[0].op in _WITH_POSITIONS and node[1].literal() == 1
+
+
 def getitem(ranges: Ranges, node: Node) -> Value:
     container, index = node[0], node[1]
     if (walked := _walked_by(node)) is not None:
@@ -152,7 +159,7 @@ def getitem(ranges: Ranges, node: Node) -> Value:
         return stock_values.number(node, stock_values.TYPICAL_SIZE, 0)
     if container.op in (Op.var_mean, Op.std_mean) and index.literal() == 0:
         return reductions.spread(ranges, container)
-    if container.op in (Op.max, Op.min, Op.sort, Op.topk, Op.median, Op.kthvalue) and index.literal() == 1:
+    if is_positions(node):
         return Value(0, inf, (), Kind.TENSOR, "int64", ranges.of(container).origin)
     if container.op is Op.eigh and index.literal() == 1:
         return replace(ranges.of(container), points=())
@@ -180,7 +187,18 @@ def getitem(ranges: Ranges, node: Node) -> Value:
             value = replace(value, points=kept, empty=empty.moved(node).because(Why.EMPTY, NOTHING_SELECTED))
         elif ranges.of(part).kind is not Kind.NUMBER:
             value = replace(value, points=tuple(p for p in value.points if not is_unused_count(p)))
-    return value
+    return _narrowed_by(ranges, value, container, index)
+
+
+def _narrowed_by(ranges: Ranges, value: Value, container: Node, mask: Node) -> Value:
+    """The value of `container[mask]`, within the bounds that the mask sets on the container itself."""
+    low, high = value.low, value.high
+    for is_floor, limit in comparisons.bounds_set_by(ranges, mask, container):
+        limits = (limit, rounded(limit, "float32"), rounded(limit, value.dtype))
+        low, high = (max(low, min(limits)), high) if is_floor else (low, min(high, max(limits)))
+    if low > high or (low, high) == (value.low, value.high):
+        return value
+    return replace(value, low=low, high=high, points=tuple(p for p in value.points if low <= p.value <= high))
 
 
 def _selected_against(ranges: Ranges, indices: Node, point: Point) -> bool:
@@ -207,8 +225,7 @@ def _join(ranges: Ranges, node: Apply) -> Value:
     value = _like(ranges, node, ranges.of(listing))
     if isinstance(listing, Items) and len(listing.raw) > 1:
         parts = [ranges.of(part) for part in listing.raw]
-        everywhere = set.intersection(*({p.value for p in part.points if not p.partial} for part in parts))
-        value.points = tuple(p.moved(node, partial=p.partial or p.value not in everywhere) for p in value.points)
+        value.points = _side_by_side(node, value, parts)
         value.empty = value.empty if all(part.empty for part in parts) else None
         added = _added_ends(node, value, parts[0].constant, parts[-1].constant) if node.op is Op.cat else []
         value.points = pruned([*tables.without_ends(value.points), *added])
@@ -219,6 +236,12 @@ def _join(ranges: Ranges, node: Apply) -> Value:
         value.points = tuple(p.moved(node, partial=True) if _is_one_of_several(p) else p for p in value.points)
     value.form = value.form if value.form != "unit" else ""
     return value
+
+
+def _side_by_side(node: Node, whole: Value, parts: list[Value]) -> tuple[Point, ...]:
+    """The points of a tensor that is made of `parts`. One fills it only if every part can take that value."""
+    everywhere = set.intersection(*({p.value for p in part.points if not p.partial} for part in parts))
+    return tuple(p.moved(node, partial=p.partial or p.value not in everywhere) for p in whole.points)
 
 
 def _added_ends(node: Node, table: Value, first: float | None, last: float | None) -> list[Point]:
@@ -307,6 +330,8 @@ def _cast(ranges: Ranges, node: Apply) -> Value:
     value = _converted(ranges, node, source, dtype or source.dtype or "float32")
     if node.op in (Op.tensor, Op.new_tensor):
         value.has_gradient = False
+    if isinstance(given, Items) and len(given.raw) > 1 and value.origin is not Origin.FIXED:
+        value.points = _side_by_side(node, value, [ranges.of(item) for item in given.raw])
     value.is_scalar = source.is_scalar or (source.kind is Kind.NUMBER and isinstance(given, (Const, Input, Finfo)))
     if source.kind is Kind.FOREIGN:
         value.origin = Origin.OPAQUE

@@ -198,7 +198,7 @@ class Callers:
             return Effect.SKIPS if is_internal(entry) else Effect.UNSEEN  # others may choose that option
         if _is_guarded(hazard, facts, node):
             return Effect.GUARDS
-        if hazard.phase == "gradient" and not facts.is_trained(node, *node.operands):
+        if hazard.phase == "gradient" and not facts.is_trained(node, *_twins_trained(hazard, node)):
             is_made_up = facts.of(node).origin is Origin.FIXED and not node.context.no_grad
             return Effect.UNSEEN if is_made_up and not is_internal(entry) else Effect.NO_GRADIENT
         if suspect := suspect_with_event(facts, node):
@@ -281,6 +281,13 @@ def _is_guarded(hazard: Hazard, facts: Facts, node: Node) -> bool:
     events = [point for point in value.points if point.value == hazard.point.value and point.events]
     is_tested = bool(events) and not any(facts.can_happen(node, point) for point in events)
     return is_tested or not value.low <= hazard.point.value <= value.high
+
+
+def _twins_trained(hazard: Hazard, node: Node) -> list[Node]:
+    """The operands of `node`, the same operation in a caller, whose gradient fails. All of them if that is not told."""
+    pairs = zip(hazard.node.operands, node.operands, strict=False)
+    twins = [twin for own, twin in pairs if own in hazard.trained]
+    return twins if twins and len(twins) >= len(hazard.trained) else node.operands
 
 
 def _twin_operand(hazard: Hazard, node: Node) -> Node | None:

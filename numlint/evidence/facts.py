@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from numlint.analysis import guards, rows
+from numlint.analysis import guards
 from numlint.analysis.assumptions import Assumptions
 from numlint.analysis.fate import Fate, fate_of, gradient_returns, onward, reaches_backward
 from numlint.analysis.ranges import Ranges
@@ -51,6 +51,7 @@ class Hazard:
     masked_by: Node | None = None  # hides the bad value afterwards, but not its gradient
     ends_with: Release | None = None  # the release of torch from which it no longer fails
     objections: tuple[Objection, ...] = ()
+    trained: tuple[Node, ...] = ()  # the operands whose gradient fails
 
     @property
     def doubtfulness(self) -> tuple[bool, ...]:
@@ -186,14 +187,14 @@ class Facts:
             points = [point for point in points if narrowed.low <= point.value <= narrowed.high]
         return sorted(points, key=lambda point: point.cause is None)
 
-    def fate(self, node: Node, bad: float) -> Fate:
-        return fate_of(self.ranges, node, bad)
+    def fate(self, node: Node, bad: float, point: Point | None = None) -> Fate:
+        return fate_of(self.ranges, node, bad, point)
 
     def value_hazard(self, node: Node, operand: Node, point: Point | None, *objections: Objection) -> Hazard | None:
         """A hazard for an operation that gives NaN and whose gradient is harmless, so that repairing it is enough."""
         if point is None or point.cause is None or not self.is_torch(node) or not self.can_happen(node, point):
             return None
-        fate = self.fate(node, math.nan)
+        fate = self.fate(node, math.nan, point)
         if not fate.escapes or fate.is_expected:
             return None
         return Hazard(node, operand, point, point.cause, "value", objections=objections + self.objections(node, point))
@@ -222,8 +223,8 @@ class Facts:
 
     def _harm(self, node: Node, operand: Node, point: Point, bad: float, trained: tuple[Node, ...]) -> Hazard | None:
         objections = self.objections(node, point)
-        fate = self.fate(node, bad if not math.isfinite(bad) else math.nan)
-        if any(rows.excludes(self.ranges, test, kept_if, point) for test, kept_if in fate.choices):
+        fate = self.fate(node, bad if not math.isfinite(bad) else math.nan, point)
+        if fate.is_dropped:
             return None
         cause = point.cause or Cause(Why.ZERO if point.value == 0 else Why.SIGNED, operand, _describe(point.value))
         if point.cause is None and not self._is_shown_by_masking(node, point, fate):
@@ -242,7 +243,7 @@ class Facts:
             return None
         masked_by = None if math.isfinite(bad) else fate.masked_by
         objections += self.gradient_objections(node, point)
-        return Hazard(node, operand, point, cause, "gradient", masked_by, ends_with, objections)
+        return Hazard(node, operand, point, cause, "gradient", masked_by, ends_with, objections, trained)
 
     def _is_shown_by_masking(self, node: Node, point: Point, fate: Fate) -> bool:
         """Whether the author masks or repairs this very value afterwards, which shows that it happens."""

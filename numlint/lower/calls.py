@@ -147,8 +147,17 @@ def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effec
         effects.note_write(b, args[0], syntax, result)
     for argument in syntax.args:
         if argument.keyword is not None and argument.keyword.value == "out":
-            effects.write_back(b, argument.value, b.unknown(syntax, [named["out"], *args], CHANGED))
+            _write_out(b, argument.value, named["out"], args, syntax)
     return result
+
+
+def _write_out(b: Builder, written: cst.BaseExpression, out: Node, args: list[Node], syntax: cst.Call) -> None:
+    """Record what a call does to its `out`, which is one tensor or, as for `max`, several."""
+    if isinstance(written, cst.Tuple | cst.List) and isinstance(out, Items) and len(out.raw) == len(written.elements):
+        for element, tensor in zip(written.elements, out.raw, strict=True):
+            _write_out(b, element.value, tensor, args, syntax)
+    else:
+        effects.write_back(b, written, b.unknown(syntax, [out, *args], CHANGED))
 
 
 def _works_in_place(callee: Name, result: Node) -> bool:

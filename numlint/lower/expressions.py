@@ -64,6 +64,7 @@ _OPERATORS = {
 }
 _FOLDED = frozenset({"add", "sub", "mul", "truediv", "floordiv", "pow"})
 _LONGEST_SEQUENCE = 64
+_MOST_OPTIONS = 16
 _LARGEST_FOLDED = 2**63
 
 
@@ -175,6 +176,8 @@ def _conditional(b: Builder, expression: cst.IfExp) -> Node:
 
 def spread(b: Builder, value: Node, syntax: cst.CSTNode) -> list[Node]:
     """What `*value` stands for."""
+    if value.is_pending and value.site.callee is not None and isinstance(value.settled(), Items):
+        value = value.settled()
     return (
         value.raw
         if isinstance(value, Items) and len(value.raw) <= _LONGEST_SEQUENCE
@@ -233,7 +236,7 @@ def element(b: Builder, container: Node, index: Node, syntax: cst.CSTNode, lengt
             return container.raw[index.value]
         if isinstance(container, Entries) and index.value in container.keys:
             return container.raw[list(container.keys).index(index.value)]
-        if isinstance(container, Branch) and isinstance(container[1], (Items, Entries)):
+        if isinstance(container, Branch) and _chooses_a_display(container):
             if container[2].is_none:
                 with b.preserved():
                     b.assume(container.raw[0], False)
@@ -249,6 +252,18 @@ def element(b: Builder, container: Node, index: Node, syntax: cst.CSTNode, lengt
     elif isinstance(container, Entries) and any(owner is container for owner, _ in b.heap):
         return b.unknown(syntax, [container, index])  # it may be an entry that was stored later
     return b.add(GetItem([container, index], unpacked=length), syntax)
+
+
+def _chooses_a_display(branch: Branch) -> bool:
+    """Whether its first option is a tuple, a list or a dict that is written out, or a few branches lead to one."""
+    if not isinstance(branch[1], Branch):
+        return isinstance(branch[1], (Items, Entries))
+    options: list[Node] = [branch]
+    for option in options:
+        if len(options) > _MOST_OPTIONS:  # branches share their options, so their number can double with each
+            return False
+        options += option.args[1:] if isinstance(option, Branch) else []
+    return any(isinstance(option, (Items, Entries)) for option in options)
 
 
 def closure(b: Builder, syntax: cst.Lambda | cst.FunctionDef) -> Node:

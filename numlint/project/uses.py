@@ -19,6 +19,7 @@ from numlint.project.outline import Block
 MOST_MENTIONING_FILES = 60
 _CALL_METHODS = ("forward", "__call__")
 _NO_GRADIENT = ("no_grad", "inference_mode")
+_KEEP_FOR_LATER = ("partial", "partialmethod", "MethodType")
 _ONLY_ASK = ("isinstance", "issubclass", "super")
 _BY_STRING = ("getattr", "attrgetter", "methodcaller", "globals", "vars", "__dict__")
 
@@ -255,10 +256,18 @@ def calls_at_once(use: Use) -> bool:
     """Whether a function makes its calls while it runs, and in the gradient mode that it is run in."""
     if (
         use.block is None
-        or not use.only_calls
+        or not (use.only_calls or _only_maps(use))
         or use.file.contents_of(use.block).mentions("enable_grad", "set_grad_enabled")
     ):
         return False
     later = [node for node in ast.walk(use.block.syntax) if isinstance(node, (ast.Lambda, ast.FunctionDef))]
     inner = use.file.contents_in(node for node in later if node is not use.block.syntax)
     return not inner.mentions(*use.names)
+
+
+def _only_maps(use: Use) -> bool:
+    """Whether each mention is a call, or comes first among several arguments, as in `apply(function, items)`."""
+    calls = use.file.contents_of(use.block).calls
+    applied = {call.args[0] for call in calls if len(call.args) > 1 and last_name(call.func) not in _KEEP_FOR_LATER}
+    reads = _reads(use.file, use.block, use.names)
+    return bool(reads) and applied.union(call.func for call in calls).issuperset(reads)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from numlint.analysis import relations
 from numlint.analysis.fate import carries_value, mask_of, onward
 from numlint.analysis.guards import size_is_tested
+from numlint.analysis.pointwise import is_a_tempered_cosine
 from numlint.analysis.relations import base, family, views
 from numlint.analysis.supports import Extent, extent_of
 from numlint.analysis.values import ALL_OVERWRITTEN, Cause, Kind, Origin, Point, Why, event
@@ -165,6 +166,7 @@ __all__ = [
     "family",
     "finite_mask",
     "gram_matrix",
+    "is_a_tempered_cosine",
     "is_adjustable_power",
     "is_clamped_somewhere",
     "is_differentiated_twice",
