@@ -171,7 +171,7 @@ def float16_autocast_behind(facts: Facts, loss: Node) -> Node | None:
     trained = [step for step in steps if step.raw and not step.context.no_grad]
     for step in (step for step in trained if step.context.autocast and step.context.autocast[1] == "float16"):
         for site in (step.site, *step.site.calls()):
-            switches = CodeScope(facts.project, site.definition.file, site.definition.block).switches()
+            switches = CodeScope(facts.project, site.definition.file, site.definition.block).switches
             if any(mode == "autocast-float16" and site.span.line in lines for _, mode, lines in switches):
                 return step
     return None

@@ -124,7 +124,7 @@ def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effec
     in_place = is_initialiser or (name.endswith("_") and not name.startswith("__"))
     if args and isinstance(callee, Name) and callee.dotted.removeprefix("operator.") in effects.AUGMENTED:
         effects.disturb(b, args[0], syntax)
-    elif isinstance(callee, Input) and isinstance(callee.owner, Apply) and effects.is_in_place(callee.name):
+    elif isinstance(callee, Input) and isinstance(callee.owner, Apply) and effects.writes_to_its_receiver(callee.name):
         effects.disturb(b, callee.owner, syntax)  # a tensor's method that was kept in a variable
     if first is not None and isinstance(args[0], Items) and in_place:
         effects.disturb(b, args[0], syntax)
@@ -291,7 +291,7 @@ def _value_method(
             result = libraries.operation(b, op, ("torch", "where"), [args[0], receiver, *args[1:]], named, syntax)
         else:
             result = libraries.operation(b, op, ("method", name), [receiver, *args], named, syntax)
-    elif effects.is_in_place(name):
+    elif effects.writes_to_its_receiver(name):
         result = b.unknown(syntax, everything, CHANGED)
     else:
 
@@ -308,7 +308,7 @@ def _value_method(
         if isinstance(receiver, Deferred) and name not in b.eager:
             return b.defer(syntax, everything, resolve)
         return resolve()
-    if effects.is_in_place(name):
+    if effects.writes_to_its_receiver(name):
         effects.write_back(b, written, result)
     return result
 

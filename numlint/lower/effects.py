@@ -155,11 +155,11 @@ def _writes_when_called(b: Builder, node: Node) -> bool:
         function = node.function
         return function.block is not None and may_write(b, Symbol(function.file, function.block))
     if isinstance(node, Name):
-        return node.dotted.startswith("torch.") and is_in_place(node.dotted.rpartition(".")[2])
-    return isinstance(node, Input) and isinstance(node.owner, Apply) and is_in_place(node.name)
+        return node.dotted.startswith("torch.") and writes_to_its_receiver(node.dotted.rpartition(".")[2])
+    return isinstance(node, Input) and isinstance(node.owner, Apply) and writes_to_its_receiver(node.name)
 
 
-def is_in_place(method: str) -> bool:
+def writes_to_its_receiver(method: str) -> bool:
     """Whether a tensor's method of this name writes to the tensor."""
     return method.strip("_") in AUGMENTED if method.startswith("__") else method.endswith("_")
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+from functools import cached_property
 
 from numlint.project.call_graph import local_imports
 from numlint.project.contents import dotted_name, last_name
 from numlint.project.files import SourceFile, Symbol
 from numlint.project.index import Project
-from numlint.project.outline import Block
+from numlint.project.outline import Block, nested_statements
 
 UNKNOWN = ""  # among the dtypes that an expression may stand for
 _DTYPES = {"half": "float16", "float": "float32", "double": "float64"}
@@ -56,16 +57,36 @@ class CodeScope:
         meaning = self.resolve(call.func)
         return meaning.partition(".")[0] if isinstance(meaning, str) else ""
 
+    @cached_property
+    def _assigned(self) -> dict[str, list[ast.expr]]:
+        """The values in its assignments, by the dotted name of their target."""
+        assigned: dict[str, list[ast.expr]] = {}
+        for each in self.contents.assignments:
+            for target in each.targets if isinstance(each, ast.Assign) else [each.target]:
+                if each.value is not None:
+                    assigned.setdefault(dotted_name(target), []).append(each.value)
+        return assigned
+
+    @cached_property
+    def calls_by_name(self) -> dict[str, list[ast.Call]]:
+        """Its calls, by the last name of what is called."""
+        calls: dict[str, list[ast.Call]] = {}
+        for call in self.contents.calls:
+            calls.setdefault(dotted_name(call.func).rpartition(".")[2], []).append(call)
+        return calls
+
+    @cached_property
+    def loops(self) -> list[tuple[set[str], ast.expr]]:
+        """For each `for` statement of the function, the names that it binds and what it goes over."""
+        nodes = nested_statements([self.block.syntax]) if self.block else ()
+        return [
+            (set(map(dotted_name, ast.walk(node.target))), node.iter) for node in nodes if isinstance(node, ast.For)
+        ]
+
     def values_of(self, expression: ast.expr) -> list[tuple[CodeScope, ast.expr]]:
         """What is assigned to a variable or an attribute: here, by default, in the constructor or at the top level."""
         name, block = dotted_name(expression), self.block
-        found = [
-            (self, each.value)
-            for each in self.contents.assignments
-            if each.value is not None
-            for target in (each.targets if isinstance(each, ast.Assign) else [each.target])
-            if name and dotted_name(target) == name
-        ]
+        found = [(self, value) for value in self._assigned.get(name, ())] if name else []
         if block is not None and name in block.parameters:
             return found + [(self, default) for default in [block.default_of(name)] if default is not None]
         if found:
@@ -139,13 +160,14 @@ class CodeScope:
         chosen = (_TRAINER_OPTIONS[str(each.arg)].get(v) for each in options for v in self.constants_of(each.value))
         return next(filter(None, chosen), None)
 
+    @cached_property
     def switches(self) -> list[tuple[ast.expr, str, range]]:
         """Each autocast, with its precision and the lines that it covers, the outermost first."""
         if not any(word in self.file.text for word in ("autocast", "custom_fwd")):
             return []
         syntax = [self.block.syntax] if self.block else self.file.outline.script
         found = []
-        for node in (node for statement in syntax for node in ast.walk(statement)):
+        for node in (node for statement in syntax for node in nested_statements([statement])):
             items = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
             for wrapper in items or getattr(node, "decorator_list", []):
                 if isinstance(node, ast.stmt) and (precision := self.autocast_by(wrapper)):

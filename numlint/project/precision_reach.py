@@ -16,7 +16,7 @@ from numlint.project.contents import dotted_name, last_name, names_in_annotation
 from numlint.project.files import SourceFile, Symbol
 from numlint.project.filesystem import FileSystem
 from numlint.project.index import Project
-from numlint.project.outline import Block
+from numlint.project.outline import Block, nested_statements
 from numlint.project.precision import CodeScope
 from numlint.project.uses import MOST_MENTIONING_FILES, uses_of
 
@@ -97,7 +97,7 @@ def _setting(file: SourceFile, syntax: ast.expr, precision: str) -> Setting:
 
 def _settings_in(scope: CodeScope) -> Iterator[tuple[ast.expr, str, Iterable[Symbol]]]:
     """Each setting of a half precision, with the functions that it applies to at first hand."""
-    for switch, precision, lines in scope.switches():
+    for switch, precision, lines in scope.switches:
         if precision != "float32":
             yield switch, precision, _run_by(scope, lines)
     for call in scope.contents.calls:
@@ -157,7 +157,7 @@ def _methods(project: Project, owner: Symbol) -> list[Symbol]:
 
 def _run_by(scope: CodeScope, lines: range | None = None) -> Iterator[Symbol]:
     """The functions that some lines of a definition, or all of it, call in their own precision."""
-    inner = [other for _, _, other in scope.switches() if other != lines and (not lines or other[0] in lines)]
+    inner = [other for _, _, other in scope.switches if other != lines and (not lines or other[0] in lines)]
     calls = [
         call
         for call in scope.contents.calls
@@ -203,7 +203,7 @@ def _classes_of(
             return [made]
         if isinstance(meaning, Symbol) and meaning.block.kind == "function":
             home = scope.at(*meaning)
-            results = (node.value for node in ast.walk(meaning.block.syntax) if isinstance(node, ast.Return))
+            results = (node.value for node in nested_statements([meaning.block.syntax]) if isinstance(node, ast.Return))
             inside = [(home, result) for result in results if result is not None]
         elif receiver is not None and meaning is None and last_name(value.func) in _GIVE_MODULES:
             inside = [(scope, receiver)]
@@ -231,7 +231,8 @@ def _classes_of_a_variable(scope: CodeScope, variable: ast.expr, steps: int, is_
 
 
 def _names_annotating(block: Block, parameter: str) -> tuple[str, ...]:
-    arguments = (node for node in ast.walk(block.syntax) if isinstance(node, ast.arg) and node.arg == parameter)
+    signature = getattr(block.syntax, "args", block.syntax)
+    arguments = (node for node in ast.walk(signature) if isinstance(node, ast.arg) and node.arg == parameter)
     annotation = next(arguments).annotation
     return names_in_annotation(ast.unparse(annotation)) if annotation else ()
 
@@ -250,8 +251,7 @@ def _annotated(scope: CodeScope, block: Block, parameter: str) -> list[Symbol]:
 def _kept_in_containers(scope: CodeScope, method: Block, name: str) -> list[tuple[CodeScope, ast.expr]]:
     """What the constructor appends to an attribute, or for a loop's variable, what the loop goes over."""
     if not name.startswith("self."):
-        loops = (node for node in ast.walk(method.syntax) if isinstance(node, ast.For))
-        return [(scope, loop.iter) for loop in loops if name in map(dotted_name, ast.walk(loop.target))]
+        return [(scope, iterable) for bound, iterable in scope.loops if name in bound]
     if method.owner is None or "__init__" not in method.owner.members:
         return []
     home = scope.at(scope.file, method.owner.members["__init__"])
@@ -269,8 +269,7 @@ def _passed_for(home: CodeScope, function: Symbol, parameter: str) -> list[tuple
     found: list[tuple[CodeScope, ast.expr]] = []
     for use in uses_of(home.project, called) or ():
         scope = home.at(use.file, use.block)
-        for call in scope.contents.calls:
-            if dotted_name(call.func).rpartition(".")[2] in use.names:
-                named = [each.value for each in call.keywords if each.arg == parameter]
-                found += [(scope, each) for each in named or call.args[position : position + 1]]
+        for call in (call for name in sorted(use.names) for call in scope.calls_by_name.get(name, ())):
+            named = [each.value for each in call.keywords if each.arg == parameter]
+            found += [(scope, each) for each in named or call.args[position : position + 1]]
     return found

@@ -14,7 +14,7 @@ from numlint.project.classes import ancestry, kept_values, member
 from numlint.project.contents import add_children, dotted_name, last_name
 from numlint.project.files import SourceFile, Symbol
 from numlint.project.index import Meaning, Project, may_be_in_project
-from numlint.project.outline import Block
+from numlint.project.outline import Block, nested_statements
 
 MOST_MENTIONING_FILES = 60
 _CALL_METHODS = ("forward", "__call__")
@@ -174,14 +174,25 @@ def _reads(file: SourceFile, block: Block | None, words: Collection[str]) -> lis
 
 def _find_reads(file: SourceFile, block: Block | None, words: Collection[str]) -> list[Read]:
     found: list[Read] = []
+    if not file.contents_of(block).mentions(*words):
+        return found
     pending: list[ast.AST] = [*file.outline.script] if block is None else [block.syntax]
-    for node in pending if file.contents_of(block).mentions(*words) else ():
+    for node in pending:
+        if isinstance(node, ast.stmt) and not _may_hold(file, node, words):
+            continue
         if isinstance(node, (ast.Name, ast.Attribute)) and isinstance(node.ctx, ast.Load) and last_name(node) in words:
             found.append(node)
         is_asking = isinstance(node, ast.Call) and last_name(node.func) in _ONLY_ASK
         if not is_asking and (block is not None or not isinstance(node, (ast.FunctionDef, ast.ClassDef))):
             add_children(node, pending)
     return found
+
+
+def _may_hold(file: SourceFile, statement: ast.stmt, words: Collection[str]) -> bool:
+    """Whether one of the words is in a statement's lines. To look there is far quicker than to walk its syntax."""
+    first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
+    text = "".join(file.lines[first - 1 : statement.end_lineno])
+    return not text.isascii() or any(word in text for word in words)  # Python reads some other letters as these
 
 
 def _uses_of_objects(project: Project, owner: Symbol) -> list[Use] | None:
@@ -243,7 +254,7 @@ def runs_without_gradient(use: Use) -> bool:
         return True
     inside = [
         range(node.lineno, (node.end_lineno or 0) + 1)
-        for node in ast.walk(use.block.syntax)
+        for node in nested_statements([use.block.syntax])
         if isinstance(node, ast.With)
         and any(last_name(getattr(item.context_expr, "func", item)) in _NO_GRADIENT for item in node.items)
     ]
