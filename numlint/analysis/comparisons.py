@@ -53,7 +53,7 @@ def _comparison(ranges: Ranges, node: Apply) -> Value:
         operands = tuple(operand.identity() for operand in node.operands)
         key = node.graph.number((_OPPOSITE_TESTS.get(node.op, node.op), operands))
         is_inevitable = relations.always_matches_somewhere(node)
-        for outcome in _possible_outcomes(node, left, right) - decided:
+        for outcome in {0.0, 1.0} - decided:
             cause = Cause(Why.EMPTY, node, f"can be {bool(outcome)} everywhere")
             events = frozenset({(key, float(flipped != bool(outcome)))})
             # Where an all-zero operand gives this outcome too, a guard against that one covers both.
@@ -62,14 +62,6 @@ def _comparison(ranges: Ranges, node: Apply) -> Value:
             points.insert(0, Point(outcome, node, events, cause, partial=is_inevitable))
     value.points = pruned(points)
     return value
-
-
-def _possible_outcomes(node: Apply, left: Value, right: Value) -> set[float]:
-    """0 and 1, less the one that the operands' ranges rule out."""
-    test = node.op.function
-    if test is None or node.op not in _ORDERS or left.low > left.high or right.low > right.high:
-        return {0.0, 1.0}
-    return {float(test(left.low, right.high)), float(test(left.high, right.low))}
 
 
 def _is_plain_zero(point: Point) -> bool:
