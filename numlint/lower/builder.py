@@ -40,6 +40,7 @@ class Frame:
     outer: Frame | None = None  # of the enclosing function
     instance: Node | None = None
     call: Site | None = None  # that this frame is for
+    is_wrapped: bool = False  # its function has a decorator from the project, which is not followed
     variables: dict[str, Node] = field(default_factory=dict)
     returns: list[tuple[State, Node]] = field(default_factory=list)
     raises: list[Node] = field(default_factory=list)

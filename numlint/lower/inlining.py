@@ -215,6 +215,7 @@ def _run_body(b: Builder, function: names.Function, variables: dict[str, Node], 
         frame.call = call
         decorators = syntax.decorators if isinstance(syntax, cst.FunctionDef) else ()
         unknown = [wrapper for decorator in decorators if (wrapper := wrappers.enter(b, decorator.decorator))]
+        frame.is_wrapped = any(wrappers.is_the_projects(b, decorator.decorator) for decorator in decorators if unknown)
         frame.variables, frame.arguments, b.callers = variables, list(variables.values()), (*b.callers, syntax)
         context, start = b.context, len(b.graph.nodes)
         if isinstance(syntax, cst.Lambda):
@@ -278,6 +279,8 @@ def inline(
         taken = b.branch_test(state.path, frame.entry_path)
         result, heap = b.select(taken, value, result), effects.merged_heaps(b, taken, state.heap, heap)
     b.heap = heap
+    if frame.is_wrapped:  # the wrapper may well hand the result on, with its events, but need not
+        result = b.select(b.unknown(syntax), result, b.unknown(syntax, [result], CHANGED))
     for owner in function.bound:
         if owner is not b.graph.instance:  # whatever intercepts this object's calls has these within its reach
             b.unfollowed.calls += [Attribute(owner, function.name, node) for node in (result, *args, *named.values())]

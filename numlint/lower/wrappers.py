@@ -78,6 +78,12 @@ def enter(b: Builder, wrapper: cst.BaseExpression) -> Node | None:
     return manager
 
 
+def is_the_projects(b: Builder, decorator: cst.BaseExpression) -> bool:
+    """Whether a decorator, or what is called to make it, is a function or a class of the project."""
+    written = decorator.func if isinstance(decorator, cst.Call) else decorator
+    return isinstance(effects.looked_up(b, expressions.lower(b, written)), (FunctionRef, ClassRef))
+
+
 def _code_of(manager: Node) -> list[Symbol]:
     """The functions in view that run when a context manager is entered or left."""
     if isinstance(manager, FunctionRef) and manager.function.block is not None:

@@ -392,3 +392,13 @@ def test_a_complex_value_does_not_get_the_range_of_a_real_one(made, use):
     results = namespace["f"](torch.linspace(-6, 7, 64).view(8, 8))
     assert predicted.low <= results.min() <= results.max() <= predicted.high
     assert predicted.low == 0 or "abs" not in use
+
+
+@pytest.mark.parametrize(("decorator", "is_proved"), [("@torch.no_grad()", True), ("@flipped", False)])
+def test_a_decorator_from_another_file_may_change_the_result(decorator, is_proved, tmp_path):
+    (tmp_path / "wrap.py").write_text("def flipped(f):\n    return lambda x: -f(x)\n")
+    body = f"from wrap import *\n{decorator}\ndef size(a):\n    return a.abs()\ndef f(a):\n    return size(a).log1p()\n"
+    check = FileCheck(PRELUDE + body, tmp_path / "main.py", Options())
+    facts = check.examine(check.entry("f")).facts
+    operand = next(node for node in facts.graph.nodes if node.op is Op.log1p and not node.discarded)[0]
+    assert (facts.of(operand).low >= 0) == is_proved

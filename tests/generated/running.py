@@ -206,7 +206,7 @@ def severity(*values):
     """0 if all the tensors and numbers among `values` are finite, 1 if the worst is an infinity, and 2 for NaN."""
     worst = 0
     for value in values:
-        if isinstance(value, torch.Tensor | np.ndarray | np.floating | float):
+        if isinstance(value, torch.Tensor | np.ndarray | np.inexact | float | complex):
             tensor = as_tensor(value)
             if not tensor.isfinite().all():
                 worst = max(worst, 2 if tensor.isnan().any() else 1)
