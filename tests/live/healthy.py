@@ -318,6 +318,7 @@ def export():
 
 @program
 def export_of_cond():
+    torch.compiler.reset()  # an older torch refuses to compile `cond` more than eight times
     class Gate(nn.Linear):
         def forward(self, x):
             return torch.cond(x.sum() > 0, lambda x: x @ self.weight, lambda x: x.cos(), (x,))
