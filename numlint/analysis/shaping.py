@@ -27,12 +27,10 @@ from numlint.ir.kinds import (
 from numlint.ir.node import Node
 from numlint.ops.dtypes import DTYPES, FLOATS, INTEGERS, NARROW_INTEGERS, WHOLE, rounded
 from numlint.ops.operation import Family
-from numlint.ops.table import DROPOUTS, FILLED, RANDOM, Op
+from numlint.ops.table import DROPOUTS, FILLED, RANDOM, WITH_POSITIONS, Op
 
 if TYPE_CHECKING:
     from numlint.analysis.ranges import Ranges, Transfer
-
-_WITH_POSITIONS = (Op.max, Op.min, Op.sort, Op.topk, Op.median, Op.kthvalue)
 
 
 def _like(ranges: Ranges, node: Node, source: Value) -> Value:
@@ -148,7 +146,7 @@ def _walked_by(variable: Node) -> Node | None:
 
 def is_positions(node: Node) -> bool:
     """Whether it is the indices that `max`, `sort` or their like give beside the values."""
-    return isinstance(node, GetItem) and node[0].op in _WITH_POSITIONS and node[1].literal() == 1
+    return isinstance(node, GetItem) and node[0].op in WITH_POSITIONS and node[1].literal() == 1
 
 
 def getitem(ranges: Ranges, node: Node) -> Value:

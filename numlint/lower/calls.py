@@ -124,8 +124,8 @@ def _plain_call(b: Builder, callee: Node, syntax: cst.Call, name: str, for_effec
     in_place = is_initialiser or (name.endswith("_") and not name.startswith("__"))
     if args and isinstance(callee, Name) and callee.dotted.removeprefix("operator.") in effects.AUGMENTED:
         effects.disturb(b, args[0], syntax)
-    elif isinstance(callee, Input) and isinstance(callee.owner, Apply) and effects.writes_to_its_receiver(callee.name):
-        effects.disturb(b, callee.owner, syntax)  # a tensor's method that was kept in a variable
+    elif (tensor := effects.written_by_calling(callee)) is not None:
+        effects.disturb(b, tensor, syntax)
     if first is not None and isinstance(args[0], Items) and in_place:
         effects.disturb(b, args[0], syntax)
         return b.unknown(syntax, args, name)

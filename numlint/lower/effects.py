@@ -143,8 +143,8 @@ def note_callback(b: Builder, handed: list[Node], syntax: cst.CSTNode) -> None:
     given = [looked_up(b, node) for node in handed] if len(handed) > 1 else []
     if any(_writes_when_called(b, node) for node in given):
         for node in given:
-            if isinstance(node, Input) and node.owner is not None and _writes_when_called(b, node):
-                disturb(b, node.owner, syntax)
+            if (tensor := written_by_calling(node)) is not None:
+                disturb(b, tensor, syntax)
             elif not isinstance(node, (FunctionRef, Name, Const, Object)):
                 disturb(b, node, syntax)
 
@@ -156,7 +156,14 @@ def _writes_when_called(b: Builder, node: Node) -> bool:
         return function.block is not None and may_write(b, Symbol(function.file, function.block))
     if isinstance(node, Name):
         return node.dotted.startswith("torch.") and writes_to_its_receiver(node.dotted.rpartition(".")[2])
-    return isinstance(node, Input) and isinstance(node.owner, Apply) and writes_to_its_receiver(node.name)
+    return written_by_calling(node) is not None
+
+
+def written_by_calling(node: Node) -> Node | None:
+    """`x` for a method such as `x.mul_` that is kept or handed on; None for any other node."""
+    if isinstance(node, Input) and isinstance(node.owner, Apply) and writes_to_its_receiver(node.name):
+        return node.owner
+    return None
 
 
 def writes_to_its_receiver(method: str) -> bool:

@@ -37,7 +37,7 @@ from numlint.lower.syntax import definition_of
 from numlint.model.finding import SourceError
 from numlint.ops.distributions import EXPORTS, PACKAGE
 from numlint.ops.layers import MODEL_LOSS
-from numlint.ops.table import UNWRITTEN, Op
+from numlint.ops.table import UNWRITTEN, WITH_POSITIONS, Op
 from numlint.project.classes import member
 from numlint.project.contents import ANY_ATTRIBUTE
 from numlint.project.files import SourceFile, Symbol
@@ -50,7 +50,7 @@ _TENSOR_ATTRIBUTES = {"shape": Op.shape, "ndim": Op.ndim, "real": Op.real, "imag
 _TENSOR_ATTRIBUTES |= dict.fromkeys(("T", "mT", "H", "mH"), Op.t)
 # The positions of the fields in the named tuples that operations return.
 _FIELDS = {
-    **{op: {"values": 0, "indices": 1} for op in (Op.max, Op.min, Op.sort, Op.topk, Op.median, Op.kthvalue)},
+    **{op: {"values": 0, "indices": 1} for op in WITH_POSITIONS},
     Op.eigh: {"eigenvalues": 0, "eigenvectors": 1},
     Op.svd: {"U": 0, "S": 1, "Vh": 2, "V": 2},
 }

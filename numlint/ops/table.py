@@ -695,6 +695,7 @@ CONVOLUTIONS, DROPOUTS, POOLS = _named("conv"), _named("dropout"), _named("avg_p
 FILLED, RANDOM, UNWRITTEN = _named("full"), _named("rand"), _named("empty")  # ways to make a tensor
 LOGARITHMS = tuple(entry for entry in OPERATIONS.values() if entry.is_logarithm)
 LOSSES = tuple(entry for entry in OPERATIONS.values() if entry.is_loss)
+WITH_POSITIONS = (Op.max, Op.min, Op.sort, Op.topk, Op.median, Op.kthvalue)  # they can give indices too
 MAKE_COMPLEX = frozenset(
     {Op.fft, Op.fft2, Op.fftn, Op.ifft, Op.ifft2, Op.ifftn, Op.rfft, Op.rfft2, Op.rfftn, Op.stft}
     | {Op.complex, Op.polar, Op.view_as_complex, Op.eig, Op.eigvals}
